@@ -1,0 +1,1 @@
+"""Start, run, interrupt and sandbox IPython kernels. Not public API."""

@@ -1,0 +1,114 @@
+"""The Python environment and the variables that cells work with."""
+
+import os
+import re
+import sys
+import sysconfig
+import venv
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from prime_kernels.errors import KernelError
+
+_SECRET = re.compile(
+    r"^PRIME_|(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(_|$)|_(PAT|JWT|HEADERS)$", re.I
+)
+_NOT_SECRET = re.compile(r"GIT_CONFIG_KEY_\d+")
+# Nobody is there to page, answer or look at a window.
+_UNATTENDED = {
+    "PAGER": "cat",
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": "false",
+    "GIT_TERMINAL_PROMPT": "0",
+    "MPLBACKEND": "Agg",
+    "NO_COLOR": "1",
+    "PYTHONUNBUFFERED": "1",
+    "TERM": "dumb",
+}
+
+
+@dataclass(frozen=True)
+class Environment:
+    prefix: Path
+    lent: Path | None = None  # the kernel's own packages, where the prefix cannot reach them
+
+    @property
+    def python(self) -> Path:
+        return self.prefix / "bin" / "python"
+
+    def variables(self, passed: Collection[str]) -> dict[str, str]:
+        """The host's variables less its secrets, with this environment activated."""
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if name in passed or not _SECRET.search(name) or _NOT_SECRET.fullmatch(name)
+        }
+        path = [str(self.python.parent), variables.get("PATH", os.defpath)]
+        if not self.lent:
+            path.append(sysconfig.get_path("scripts"))  # of the packages that show through
+        activated = {"PATH": os.pathsep.join(path), "VIRTUAL_ENV": str(self.prefix)}
+        return variables | _UNATTENDED | activated
+
+    def folders(self) -> list[Path]:
+        """What a sandbox must show for this environment to run."""
+        folders = [Path(sys.prefix), Path(sys.base_prefix), *map(Path, _own_site_folders())]
+        # Cells can redirect these links, so only a real installation of Python is shown.
+        links = [self.python]
+        while links[-1].is_symlink() and len(links) < 8:
+            links.append(links[-1].parent / links[-1].readlink())
+        bases = {link.parent.parent for link in links}
+        folders += [base for base in bases if any(base.glob("lib/python3*/os.py"))]
+        return [*folders, self.prefix, *([self.lent] if self.lent else [])]
+
+
+def find_project_environment(workspace: Path) -> Path | None:
+    """The nearest virtual environment within the repository, else the one that is activated."""
+    folders = [workspace, *workspace.parents]
+    top = next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    for folder in folders[: top + 1]:
+        for name in (".venv", "venv", "env"):
+            if (folder / name / "pyvenv.cfg").is_file():
+                return folder / name
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    return Path(active) if active and Path(active, "bin", "python").exists() else None
+
+
+async def prepare_environment(
+    project: Path | None, scratch: Path, cache: Path, announce: Callable[[str], None]
+) -> Environment:
+    """The project's environment. With none, or if it is Prime's own, a layer over Prime's."""
+    if project is None or project.resolve() == Path(sys.prefix).resolve():
+        return Environment(_layer(scratch / "venv"))
+    from prime_kernels.lending import kernel_packages
+
+    return Environment(project, await kernel_packages(_version(project), cache, announce))
+
+
+def _version(prefix: Path) -> tuple[int, int]:
+    found = [path.parent.resolve().name for path in prefix.glob("lib/python3.*/site-packages")]
+    minors = [int(match[1]) for name in found if (match := re.match(r"python3\.(\d+)", name))]
+    if not minors or not Environment(prefix).python.exists():
+        raise KernelError(
+            f"{prefix} is not a working Python environment. Create it again, "
+            "or name another with the `venv` setting."
+        )
+    return 3, max(minors)
+
+
+def _layer(prefix: Path) -> Path:
+    """An environment that sees Prime's packages, and keeps to itself what is installed in it."""
+    pip = prefix / "bin" / "pip"
+    if not pip.exists():
+        venv.create(prefix, system_site_packages=True, symlinks=True, clear=True)
+        packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
+        lines = [f"import site; site.addsitedir({path!a})\n" for path in _own_site_folders()]
+        (packages / "prime.pth").write_text("".join(lines))
+        for script in (pip.with_name("pip3"), pip):
+            script.write_text('#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n')
+            script.chmod(0o755)
+    return prefix
+
+
+def _own_site_folders() -> list[str]:
+    return [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]

@@ -1,0 +1,1 @@
+"""The code that runs in the sandbox, on the project's Python (3.9 or later)."""

@@ -1,0 +1,45 @@
+"""Run as a script, `boot.py LENT template|kernel ARGUMENT`, in an environment without Prime."""
+
+import importlib.util
+import json
+import os
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    lent, role, argument = sys.argv[1:]
+    sys.path.pop(0)  # this folder, whose modules are not top-level ones
+    # The project's own versions of packages come first, unless no kernel can run on them.
+    lent_first = os.environ.pop("PRIME_LENT_FIRST", None)
+    if lent:
+        sys.path.insert(0 if lent_first else len(sys.path), lent)
+    _load_package(Path(__file__).parent.parent)
+    try:
+        from prime_kernels.inside import shell, template
+    except Exception:
+        if lent_first or not lent:
+            raise
+        os.environ["PRIME_LENT_FIRST"] = "1"
+        os.execv(sys.executable, [sys.executable, *sys.argv])
+    if role == "kernel":
+        shell.serve(json.loads(argument))
+        return
+    request = template.serve(Path(argument))  # returns only in a child
+    if "command" in request:
+        template.become_command(request["command"])
+    if sys.platform == "darwin":  # its system libraries do not survive a fork
+        connection = json.dumps(request["connection"])
+        os.execv(sys.executable, [sys.executable, __file__, lent, "kernel", connection])
+    shell.serve(request["connection"])
+
+
+def _load_package(folder: Path) -> None:
+    """Make this one package importable, and not the others that are installed beside it."""
+    spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
+    assert spec
+    sys.modules[folder.name] = importlib.util.module_from_spec(spec)
+
+
+if __name__ == "__main__":
+    main()

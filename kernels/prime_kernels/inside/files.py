@@ -1,0 +1,126 @@
+"""Read, search and edit files from a cell."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from prime_kernels.inside.host import HelperError
+
+_LINE_CHARACTERS = 300  # of a line that `grep` shows
+
+
+def read(path: str | Path, start: int = 1, end: int | None = None) -> None:
+    """Print lines `start` to `end` of a file, numbered. With no `end`, print 200 lines."""
+    start = max(start, 1)
+    end = start + 199 if end is None else end
+    number = 0
+    with _existing(path).open(encoding="utf-8-sig", errors="backslashreplace") as file:
+        for number, line in enumerate(file, 1):
+            if start <= number <= end:
+                print(f"{number}|{line}".rstrip("\n"))
+    if number > end or number < start:
+        print(f"[{path} has {number} lines]")
+
+
+def grep(pattern: str, path: str | Path = ".", glob: str = "*", limit: int = 100) -> None:
+    """Print the lines that match a regular expression, as path:line:text.
+
+    Looks in the files under `path` that match `glob`, less binary files and what git ignores.
+    """
+    search = re.compile(pattern).search
+    found = 0
+    for file in _files(Path(path).expanduser()):
+        if not (fnmatch.fnmatch(file.name, glob) or fnmatch.fnmatch(f"/{file}", f"*/{glob}")):
+            continue
+        for number, line in _text_lines(file):
+            if search(line):
+                found += 1
+                if found > limit:
+                    print(f"[more than {limit} matches: narrow the search, or raise `limit`]")
+                    return
+                print(f"{file}:{number}:{line[:_LINE_CHARACTERS]}")
+    if not found:
+        print("[no matches]")
+
+
+def edit(path: str | Path, old: str, new: str) -> None:
+    """Replace the one place where `old` stands in a file with `new`, or say why not.
+
+    Line endings, and all bytes outside of the match, stay as they are.
+    """
+    file = _existing(path)
+    text = file.read_bytes().decode(errors="surrogateescape")
+    if not old:
+        raise HelperError("`old` is empty. To write a whole file, use Path(path).write_text().")
+    pattern = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, re.split(r"\r?\n", old)))
+    spans = [match.span(1) for match in re.finditer(f"(?=({pattern}))", text)]
+    lines = [text.count("\n", 0, start) + 1 for start, _ in spans[:10]]
+    if not spans:
+        raise HelperError(f"`old` is not in {path}, which is unchanged.{_closest(text, old)}")
+    if len(spans) > 1:
+        raise HelperError(
+            f"`old` is in {path} {len(spans)} times (lines {', '.join(map(str, lines))}), "
+            "so nothing was changed. Include more of the text around it."
+        )
+    start, end = spans[0]
+    if text.count("\r\n") * 2 > text.count("\n"):
+        new = re.sub(r"\r?\n", "\r\n", new)
+    file.write_bytes((text[:start] + new + text[end:]).encode(errors="surrogateescape"))
+    print(f"Edited {path} at line {lines[0]}.")
+
+
+def _closest(text: str, old: str) -> str:
+    """The lines that were probably meant, for the model to copy."""
+    lines, wanted = text.splitlines(), old.strip("\r\n").splitlines() or [""]
+    anchor = max(wanted, key=lambda line: len(line.strip()))
+    stripped = [line.strip() for line in lines]
+    close = difflib.get_close_matches(anchor.strip(), stripped, n=1)
+    if not close:
+        return ""
+    first = max(stripped.index(close[0]) - wanted.index(anchor), 0)
+    shown = "\n".join(lines[first : first + len(wanted)])
+    return f" The closest text, from line {first + 1}:\n{shown}"
+
+
+def _existing(path: str | Path) -> Path:
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise HelperError(f"{path} is not a file. The current folder is {Path.cwd()}.")
+    return file
+
+
+def _files(root: Path) -> Iterator[Path]:
+    if not root.is_dir():
+        yield _existing(root)
+        return
+    listing = "git ls-files -z --cached --others --exclude-standard"
+    names = subprocess.run(listing, shell=True, cwd=root, capture_output=True).stdout
+    if names:
+        for name in sorted(set(os.fsdecode(names).split("\0")[:-1])):
+            # git lists a submodule as one folder.
+            if (root / name).is_file() or (root / name / ".git").exists():
+                yield from _files(root / name)
+        return
+    for folder, folders, files in os.walk(root):
+        folders[:] = sorted(name for name in folders if not _is_vendored(Path(folder, name)))
+        yield from filter(Path.is_file, (Path(folder, name) for name in sorted(files)))
+
+
+def _is_vendored(folder: Path) -> bool:
+    return folder.name in (".git", "node_modules") or (folder / "pyvenv.cfg").exists()
+
+
+def _text_lines(file: Path) -> Iterator[tuple[int, str]]:
+    try:
+        with file.open(encoding="utf-8-sig", errors="backslashreplace") as lines:
+            if "\0" not in lines.read(4096):
+                lines.seek(0)
+                yield from enumerate((line.rstrip("\n") for line in lines), 1)
+    except PermissionError:
+        print(f"[{file} may not be read]")

@@ -1,0 +1,172 @@
+"""A persistent kernel as the host sees it: run a cell, answer its calls, outlive its death."""
+
+import asyncio
+import contextlib
+import queue
+import secrets
+import signal
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from prime_kernels.errors import KernelError
+from prime_kernels.launcher import Launcher, Process
+
+if TYPE_CHECKING:
+    from jupyter_client.asynchronous.client import AsyncKernelClient
+
+Power = Callable[..., Awaitable[Any]]
+"""What a cell can ask of the host. Arguments and results are JSON values."""
+
+Status = Literal["ok", "error", "timeout", "interrupted", "died"]
+
+START_SECONDS = 60
+GRACE_SECONDS = 3  # from an interrupt to the kill
+_TICK_SECONDS = 0.05
+_CHANNELS = ("shell", "iopub", "control", "stdin", "hb")
+
+
+@dataclass(frozen=True)
+class CellResult:
+    output: str
+    status: Status
+    error: str | None = None  # the name of the exception
+    death: str | None = None  # how the kernel ended, if it did
+
+
+class Kernel:
+    """Starts at the first cell, and again at the first cell after a death."""
+
+    def __init__(self, launcher: Launcher, powers: Mapping[str, Power]) -> None:
+        self._launcher, self._powers = launcher, powers
+        self._running: tuple[Process, AsyncKernelClient] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._interrupted = False
+        self._waiting = False
+
+    async def execute(self, code: str, timeout: float, limit: int) -> CellResult:
+        """Run a cell for up to `timeout` seconds, and return about `limit` characters of output."""
+        self._interrupted = self._waiting = False
+        process, client = self._running or await self._start()
+        if self._interrupted:
+            return CellResult("", "interrupted")
+        client.execute(code, allow_stdin=False, stop_on_error=False)
+        reply = asyncio.ensure_future(client.get_shell_msg())
+        try:
+            stopped = await self._supervise(process, reply, timeout)
+        finally:
+            reply.cancel()
+        output = process.take_output(limit)
+        if process.exit_code.done():
+            self.close()
+            death = describe_exit(process.exit_code.result())
+            return CellResult(output, stopped or "died", death=death)
+        error = reply.result()["content"].get("ename")
+        return CellResult(output, stopped or ("error" if error else "ok"), error)
+
+    def interrupt(self) -> None:
+        """Make the running `execute` return soon."""
+        self._interrupted = True
+
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        if self._running:
+            process, client = self._running
+            for channel in (client.shell_channel, client.iopub_channel, client.control_channel):
+                channel.close()
+            process.close()
+            self._running = None
+
+    async def _supervise(
+        self, process: Process, reply: asyncio.Future[Any], timeout: float
+    ) -> Status | None:
+        """Wait for the reply or a death. If the cell had to be stopped, return why."""
+        endings = [reply, process.exit_code]
+
+        async def ends_within(seconds: float) -> bool:
+            ended, _ = await asyncio.wait(endings, timeout=seconds, return_when="FIRST_COMPLETED")
+            return bool(ended)
+
+        while timeout > 0 and not self._interrupted:
+            started = time.monotonic()
+            if await ends_within(_TICK_SECONDS):
+                return None
+            if not self._waiting:
+                timeout -= time.monotonic() - started
+        process.send_signal(signal.SIGINT)
+        if not await ends_within(GRACE_SECONDS):
+            process.send_signal(signal.SIGKILL)
+            await asyncio.shield(process.exit_code)
+        return "interrupted" if self._interrupted else "timeout"
+
+    async def _start(self) -> "tuple[Process, AsyncKernelClient]":
+        import zmq.asyncio
+        from jupyter_client.asynchronous.client import AsyncKernelClient
+
+        connection: Any = {
+            "transport": "ipc",
+            "ip": str(self._launcher.sockets / secrets.token_hex(4)),
+            "key": secrets.token_hex(16),
+            **{f"{channel}_port": port for port, channel in enumerate(_CHANNELS, 1)},
+        }
+        process = self._launcher.spawn({"connection": connection})
+        context = zmq.asyncio.Context.instance()
+        context.setsockopt(zmq.RECONNECT_IVL, 5)  # the default 100 ms outlasts a forked start
+        client = AsyncKernelClient(context=context)
+        client.load_connection_info(connection)
+        client.start_channels(stdin=False, hb=False)
+        self._running = process, client
+        greeted = self._background(_greet(client))
+        starts: list[asyncio.Future[Any]] = [greeted, process.exit_code]
+        await asyncio.wait(starts, timeout=START_SECONDS, return_when="FIRST_COMPLETED")
+        printed = process.take_output(2000)
+        if not greeted.done():
+            self.close()
+            raise KernelError(
+                "The kernel did not start. Repair the project's environment, or name another "
+                f"with the `venv` setting.\n{printed or self._launcher.complaints()}"
+            )
+        greeted.result()
+        self._background(self._listen(client))
+        return process, client
+
+    def _background(self, work: Awaitable[None]) -> asyncio.Task[None]:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _listen(self, client: "AsyncKernelClient") -> None:
+        while True:
+            message = await client.get_iopub_msg()
+            if message["msg_type"] == "prime_waiting":
+                self._waiting = message["content"]["waiting"]
+            elif message["msg_type"] == "prime_call":
+                self._background(self._answer(client, message["content"]))
+
+    async def _answer(self, client: "AsyncKernelClient", call: dict[str, Any]) -> None:
+        try:
+            answer = {"value": await self._powers[call["name"]](*call["arguments"])}
+        except Exception as error:  # noqa: BLE001 - raised again in the cell, which would else hang
+            answer = {"error": f"{type(error).__name__}: {error}"}
+        # On the control channel, as the shell channel is busy with the cell that waits for this.
+        client.control_channel.send(client.session.msg("prime_reply", {"id": call["id"], **answer}))
+
+
+async def _greet(client: "AsyncKernelClient") -> None:
+    """Return once the broadcast channel works: it drops whatever is sent before that."""
+    while True:
+        client.kernel_info()
+        await client.get_shell_msg()
+        with contextlib.suppress(queue.Empty):
+            await client.get_iopub_msg(timeout=0.02)
+            return
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exit status {code}"
+    hint = ", which often means that memory ran out" if code == -signal.SIGKILL else ""
+    return f"signal {-code}, {signal.strsignal(-code)}{hint}"

@@ -1,0 +1,77 @@
+"""ipykernel for an environment that may lack it, kept outside of that environment."""
+
+import asyncio
+import hashlib
+import sys
+import tempfile
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from uv import find_uv_bin
+
+from prime_kernels.errors import KernelError
+
+OLDEST_PYTHON = (3, 9)
+
+
+async def kernel_packages(
+    version: tuple[int, int], cache: Path, announce: Callable[[str], None]
+) -> Path:
+    """A folder with ipykernel and what it needs, and nothing else, for that version of Python."""
+    python = "{}.{}".format(*version)
+    if version < OLDEST_PYTHON:
+        raise KernelError(
+            f"The project's environment has Python {python}, and kernels need 3.9 or later. "
+            "Name another environment with the `venv` setting."
+        )
+    own = _packages("ipykernel") if version == sys.version_info[:2] else set()
+    folder = cache / f"{python}-{hashlib.sha256(repr(sorted(own)).encode()).hexdigest()[:8]}"
+    if folder.exists():
+        return folder
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as temporary:
+        draft = Path(temporary, "packages")
+        draft.mkdir()
+        for package in own:
+            (draft / package.name).symlink_to(package)
+        if not own:
+            announce(f"Downloading ipykernel for the project's Python {python} into {cache}.")
+            await _download(python, draft)
+        if not folder.exists():  # another Prime may have been quicker
+            draft.rename(folder)
+    return folder
+
+
+def _packages(root: str) -> set[Path]:
+    """The importable top-level paths of an installed distribution and of all that it requires."""
+    packages: set[Path] = set()
+    names = [root]
+    for name in names:
+        distribution = metadata.distribution(name)
+        for line in (distribution.read_text("RECORD") or "").splitlines():
+            top = line.partition(",")[0].partition("/")[0]
+            if top not in ("..", "__pycache__") and not top.endswith(".dist-info"):
+                packages.add(Path(str(distribution.locate_file(top))))
+        for needed in map(Requirement, distribution.requires or []):
+            if needed.name not in names and (not needed.marker or needed.marker.evaluate()):
+                names.append(needed.name)
+    return packages
+
+
+async def _download(python: str, target: Path) -> None:
+    # The project's interpreter is not run for this: a cell may have replaced it.
+    process = await asyncio.create_subprocess_exec(
+        *[find_uv_bin(), "pip", "install", "--quiet", "--only-binary=:all:", "ipykernel<8"],
+        *["--python", sys.executable, "--python-version", python, "--target", str(target)],
+        cwd=target,
+        stdin=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    _, complaint = await process.communicate()
+    if process.returncode:
+        raise KernelError(
+            f"ipykernel could not be downloaded for Python {python}. Check the network, or name "
+            f"another environment with the `venv` setting.\n{complaint.decode(errors='replace')}"
+        )

@@ -1,0 +1,91 @@
+"""What a process printed, as a model should read it: plain text, and never too much."""
+
+import re
+import secrets
+from pathlib import Path
+from typing import BinaryIO
+
+END_BYTES = 256 * 1024  # of each end of an output, kept in memory
+FILE_BYTES = 256 * 1024**2  # of one output, kept on disk
+FOLDER_BYTES = 1024**3  # of all outputs in a folder; the oldest go first
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: str) -> str:
+    """Drop colours and overwritten progress bars, and spell out other control characters."""
+    lines = _ESCAPE.sub("", text).split("\n")
+    shown = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", shown)
+
+
+class Capture:
+    """One output. Its two ends stay in memory, and the whole of a long one goes to a file."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._size = 0
+        self._file: BinaryIO | None = None
+        self._unsaved: OSError | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._size + len(data) > 2 * END_BYTES:
+            self._save(data)
+        self._size += len(data)
+        room = END_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[:-END_BYTES]
+
+    def finish(self, limit: int) -> str:
+        """The output in about `limit` characters, with the place of whatever is left out."""
+        if self._size > 2 * END_BYTES:
+            head, tail = _text(self._head), _text(self._tail)
+        else:
+            head = tail = _text(self._head + self._tail)
+            if len(head) <= limit:
+                return head
+            self._save(b"")
+        if self._file:
+            self._file.close()
+        head, tail = head[: limit // 2], tail[-(limit // 2) :]
+        # Cut at a line's end where one is near: half a line reads as a wrong value.
+        if "\n" in head[-200:]:
+            head = head.rpartition("\n")[0]
+        if "\n" in tail[:200].rstrip():
+            tail = tail.partition("\n")[2]
+        return f"{head}\n[... clipped from {self._size:,} bytes; {self._whereabouts()} ...]\n{tail}"
+
+    def _whereabouts(self) -> str:
+        if self._unsaved or not self._file:
+            return f"the rest could not be saved: {self._unsaved}"
+        part = "all of it is" if self._size <= FILE_BYTES else f"the first {FILE_BYTES:,} are"
+        return f"{part} in {self._file.name}"
+
+    def _save(self, data: bytes) -> None:
+        if self._unsaved or self._size >= FILE_BYTES:
+            return
+        try:
+            if not self._file:
+                _make_room(self._folder)
+                self._file = (self._folder / f"{secrets.token_hex(4)}.txt").open("xb", buffering=0)
+                self._file.write(self._head + self._tail)
+            self._file.write(data[: FILE_BYTES - self._size])
+        except OSError as error:
+            self._unsaved = error
+
+
+def _text(data: bytearray) -> str:
+    return plain(data.decode(errors="backslashreplace"))
+
+
+def _make_room(folder: Path) -> None:
+    files = {path: path.stat() for path in folder.iterdir()}
+    used = FILE_BYTES
+    for path in sorted(files, key=lambda path: -files[path].st_mtime):
+        used += files[path].st_size
+        if used > FOLDER_BYTES:
+            path.unlink()
