@@ -1,0 +1,3 @@
+from prime.cli.main import main
+
+main()

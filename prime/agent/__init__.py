@@ -1,0 +1,1 @@
+"""The loop, and the prompt that it builds from the log."""

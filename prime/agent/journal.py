@@ -1,0 +1,35 @@
+"""The way that every event takes: into the log first, and then to all who read it."""
+
+from prime.agent.history import Messages, Turn
+from prime.core.events import Event, Listener, Live, Notice, Record
+from prime.store.log import Log
+
+
+class Journal:
+    def __init__(self, log: Log, listener: Listener) -> None:
+        self.session, self._log, self._listener = log.session, log, listener
+        self.messages, self.turn = Messages(), Turn()
+        for record in log.read():
+            self._apply(record.event)
+
+    def record(self, *events: Event) -> None:
+        self._publish(self._log.append(*events))
+
+    def report(self, news: Notice | Live) -> None:
+        if isinstance(news, Notice):
+            self.record(news)
+        else:
+            self._listener(news)
+
+    def take_messages(self) -> None:
+        self._publish(self._log.take_messages())
+
+    def _publish(self, records: list[Record]) -> None:
+        for record in records:
+            self._apply(record.event)
+        for record in records:
+            self._listener(record)
+
+    def _apply(self, event: Event) -> None:
+        self.messages.apply(event)
+        self.turn.apply(event)

@@ -1,0 +1,88 @@
+"""A variant's words, and the opening of a request that is made from them."""
+
+import datetime
+import platform
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from prime.core.events import Configured, Json
+from prime.core.settings import Settings
+from prime.models.base import Profile
+
+ROOT_VARIANT = Path(__file__).parent.parent / "variants" / "root"
+TOOL = "python"
+
+
+class Prompts:
+    def __init__(self, folder: Path = ROOT_VARIANT) -> None:
+        self._notes = tomllib.loads((folder / "notes.toml").read_text("utf-8-sig"))
+        for file in folder.glob("*.md"):
+            self._notes[file.stem] = file.read_text("utf-8-sig")
+        self.examples = tomllib.loads((folder / "examples.toml").read_text("utf-8-sig"))["example"]
+
+    def say(self, note: str, **values: object) -> str:
+        return Template(self._notes[note]).safe_substitute(values).strip()
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """All that an agent is told before its task."""
+
+    prompts: Prompts
+    settings: Settings
+    workspace: Path
+    instructions: dict[Path, str]
+    date: datetime.date
+
+    def configure(self, model: str, profile: Profile, sampling: Json) -> Configured:
+        say, settings = self.prompts.say, self.settings
+        form = "fenced" if profile.tools is False else "tool"
+        short = settings.prompt == "short" or (settings.prompt == "auto" and profile.small)
+        system = say(
+            "system-short" if short else "system",
+            how=say(f"how_{form}"),
+            cell_timeout=f"{settings.cell_timeout:g}",
+            surroundings=self._surroundings(),
+        )
+        standing = [say("instructions", path=p, text=text) for p, text in self.instructions.items()]
+        opening = [{"role": "system", "content": "\n\n".join([system, *standing])}]
+        if short and form == "fenced":
+            opening += self._examples()
+        tools = [_tool(say("tool"))] if form == "tool" else []
+        return Configured(model, opening, tools, say(f"observation_{form}"), sampling)
+
+    def _surroundings(self) -> str:
+        say, settings = self.prompts.say, self.settings
+        system = platform.system()
+        lines = [say("surroundings", workspace=self.workspace, system=system, date=self.date)]
+        if settings.sandbox != "off":
+            lines.append(say(f"sandbox_{settings.sandbox}"))
+        if settings.check:
+            lines.append(say("check", command=settings.check))
+        return "\n".join(lines)
+
+    def _examples(self) -> list[Json]:
+        messages = []
+        for example in self.prompts.examples:
+            messages.append({"role": "user", "content": example["task"]})
+            for step in example["steps"]:
+                messages.append({"role": "assistant", "content": fence(step["code"])})
+                if "output" in step:
+                    shown = self.prompts.say("observation_fenced", output=step["output"])
+                    messages.append({"role": "user", "content": shown})
+        return messages
+
+
+def fence(text: str, language: str = "python") -> str:
+    """A fenced block that the text cannot break out of."""
+    ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"
+
+
+def _tool(description: str) -> Json:
+    schema = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
+    function = {"name": TOOL, "description": description, "parameters": schema}
+    return {"type": "function", "function": function}

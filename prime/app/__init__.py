@@ -1,0 +1,1 @@
+"""The wiring that every front end uses."""

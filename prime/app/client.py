@@ -1,0 +1,126 @@
+"""How every front end, and every program, reaches sessions."""
+
+import asyncio
+import contextlib
+import datetime
+import os
+import shutil
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, Self
+
+from prime.agent.instructions import find_instructions
+from prime.agent.prompts import ROOT_VARIANT, Briefing, Prompts
+from prime.core.errors import UsageError
+from prime.core.events import Listener, Record, Result
+from prime.core.home import Home
+from prime.core.settings import checked, load_settings, trust_hint
+from prime.sessions.session import Session
+from prime.store.database import Database
+from prime.store.inbox import check_message
+from prime.store.store import SessionInfo, Store, Usage
+
+# A resume keeps the options that a session was given, but for these.
+_FOR_ONE_RUN = {"max_steps", "max_tokens", "max_cost", "max_time", "database_url"}
+
+
+class Client:
+    """Settings are those of config.toml, and outrank it. Any id may be cut to a unique prefix."""
+
+    def __init__(self, cwd: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        self._cwd = _folder(cwd) if cwd else None
+        self._flags = checked(settings, "the options")
+        self._home = Home.find()
+        url = load_settings(self._home, self._cwd or _folder("."), self._flags).database_url
+        self._home.create()
+        self._database = Database(self._home.data, url)
+        self._store = Store(self._database)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, session: str | None = None, *, on_event: Listener | None = None
+    ) -> AsyncIterator[Session]:
+        """Own a new or a stored session. Its kernel lives until the block ends."""
+        info = None if session is None else self._store.find(session)
+        workspace = self._cwd or _folder(info.workspace if info else ".")
+        remembered = self._store.options(info.id) if info else {}
+        settings = load_settings(self._home, workspace, self._flags, remembered)
+        instructions = find_instructions(workspace)
+        briefing = Briefing(Prompts(), settings, workspace, instructions, datetime.date.today())
+        kept = (remembered.keys() | self._flags.keys()) - _FOR_ONE_RUN
+        options = {name: getattr(settings, name) for name in kept}
+        if settings.sandbox != "off":  # however it was asked for, a resume must not drop it
+            options["sandbox"] = settings.sandbox
+        log = self._store.claim(
+            info.id if info else self._store.create(workspace, ROOT_VARIANT.name)
+        )
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.callback(log.release)
+            log.update(workspace=str(workspace))
+            opened = Session(log, briefing, self._home, options, on_event or (lambda _: None))
+            cleanup.push_async_callback(opened.close)
+            if hint := trust_hint(self._home, workspace, settings):
+                opened.notify(hint)
+            yield opened
+
+    def sessions(self, *, here: bool = False, limit: int | None = None) -> list[SessionInfo]:
+        """The most recent first; with `here`, only those of this client's folder."""
+        return self._store.latest((self._cwd or _folder(".")) if here else None, limit)
+
+    def info(self, session: str) -> SessionInfo:
+        return self._store.find(session)
+
+    def events(self, session: str, after: int = 0) -> list[Record]:
+        return self._store.read(self.info(session).id, after)
+
+    def send(self, session: str, message: str) -> None:
+        """Steer a running session at its next step. An idle one reads it when it is resumed."""
+        self._store.post(self.info(session).id, "message", message)
+
+    def stop(self, session: str) -> None:
+        """Ask whichever process runs the session to interrupt it."""
+        info = self.info(session)
+        if info.status != "running":
+            raise UsageError(f"Session {info.id} is not running: its status is {info.status}.")
+        self._store.post(info.id, "stop")
+
+    def remove(self, session: str) -> None:
+        """Delete a session with its scratch files. What it spent stays in `usage`."""
+        session = self.info(session).id
+        self._store.remove(session)
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(self._home.session_folder(session))
+
+    def usage(self, days: int = 30) -> list[Usage]:
+        first = max(datetime.date.today().toordinal() - days + 1, 1)
+        return self._store.usage(datetime.date.fromordinal(first).isoformat())
+
+
+def run(task: str, *, cwd: str | os.PathLike[str] | None = None, **settings: Any) -> Result:
+    """Do one task in a new session. Where an event loop is running, use `Client.open`."""
+    check_message(task)
+
+    async def once() -> Result:
+        with Client(cwd, **settings) as client:
+            async with client.open() as session:
+                return await session.run(task)
+
+    with contextlib.suppress(RuntimeError):
+        asyncio.get_running_loop()
+        raise UsageError("An event loop is running. Use `async with Client().open() as session`.")
+    return asyncio.run(once())
+
+
+def _folder(path: str | os.PathLike[str]) -> Path:
+    if not Path(path).expanduser().is_dir():
+        raise UsageError(f"{path} is not a folder. Name the workspace with --cwd.")
+    return Path(path).expanduser().resolve()

@@ -1,0 +1,130 @@
+"""What Prime finds on this machine, tried for real. It asks no model anything."""
+
+import contextlib
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+from prime.agent.instructions import find_instructions
+from prime.core.errors import PrimeError
+from prime.core.home import Home
+from prime.core.settings import Settings, load_settings, trust_hint
+from prime.engine.process import INSTALL_HINT, has_extra
+from prime.models.choice import PROVIDERS, choose
+from prime.models.model import Model
+from prime.sessions.workplace import project_environment, start_launcher
+from prime.store.database import Database
+from prime_kernels import sandbox
+from prime_kernels.errors import KernelError
+from prime_kernels.kernel import Kernel
+
+Verdict = tuple[Literal["ok", "note", "problem"], str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    status: str
+    detail: str
+
+
+async def examine(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Finding]:
+    home = Home.find()
+    version = metadata.version("prime-harness")
+    yield Finding("prime", "ok", f"{version} on Python {platform.python_version()}")
+    try:
+        patient = _Patient(home, workspace, load_settings(home, workspace, flags))
+    except PrimeError as error:
+        yield Finding("settings", "problem", str(error))
+        return
+    checks: dict[str, Callable[[], Awaitable[Verdict]]] = {
+        "settings": patient.settings_files,
+        "log": patient.log,
+        "instructions": patient.instructions,
+        "sandbox": patient.sandbox,
+        "kernel": patient.kernel,
+        "keys": patient.keys,
+        "engine": patient.engine,
+        "model": patient.model,
+    }
+    for name, check in checks.items():
+        try:
+            yield Finding(name, *await check())
+        except (PrimeError, KernelError) as error:
+            yield Finding(name, "problem", str(error))
+
+
+@dataclass(frozen=True)
+class _Patient:
+    home: Home
+    workspace: Path
+    settings: Settings
+
+    async def settings_files(self) -> Verdict:
+        if hint := trust_hint(self.home, self.workspace, self.settings):
+            return "note", hint
+        file = self.home.config_file
+        return "ok", str(file) if file.exists() else f"none; they would go in {file}"
+
+    async def log(self) -> Verdict:
+        self.home.create()
+        with contextlib.closing(Database(self.home.data, self.settings.database_url)) as database:
+            return "ok", database.name
+
+    async def instructions(self) -> Verdict:
+        return "ok", ", ".join(map(str, find_instructions(self.workspace))) or "no AGENTS.md"
+
+    async def sandbox(self) -> Verdict:
+        if reason := sandbox.unavailable():
+            return "note" if self.settings.sandbox == "off" else "problem", reason
+        if self.settings.sandbox == "off":
+            return "note", "off, so cells can do all that you can; --sandbox strict works here"
+        return "ok", self.settings.sandbox
+
+    async def kernel(self) -> Verdict:
+        with tempfile.TemporaryDirectory() as folder:
+            home = Home(Path(folder), self.home.config, self.home.cache)
+            launcher = await start_launcher(
+                self.settings, home, self.workspace, "doctor", _announce
+            )
+            try:
+                with contextlib.closing(Kernel(launcher, {})) as kernel:
+                    code = "import platform; print(platform.python_version())"
+                    result = await kernel.execute(code, 30, 1000)
+            finally:
+                await launcher.close()
+        if result.status != "ok":
+            return "problem", f"a trial cell failed: {result.output or result.death}"
+        place = project_environment(self.settings, self.workspace) or "an environment of its own"
+        return "ok", f"Python {result.output.strip()} in {place}"
+
+    async def keys(self) -> Verdict:
+        return "ok", ", ".join(filter(os.environ.get, PROVIDERS)) or "none set"
+
+    async def engine(self) -> Verdict:
+        return (
+            ("ok", "installed") if has_extra() else ("note", f"for local/ models, {INSTALL_HINT}")
+        )
+
+    async def model(self) -> Verdict:
+        address, why = await choose(self.settings)
+        if address.provider == "local":  # connecting would download and load it
+            return "ok", f"{address.name}, {why}"
+        model = Model(address, self.settings, self.home.cache)
+        try:
+            profile = await model.connect(lambda _: None)
+        finally:
+            await model.close()
+        window = f"{profile.window:,} tokens" if profile.window else "unknown"
+        detail = f"{address.name}, {why}; window {window}"
+        return ("note", f"{detail}; only good for a try-out") if profile.small else ("ok", detail)
+
+
+def _announce(text: str) -> None:
+    print(text, file=sys.stderr)

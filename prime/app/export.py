@@ -1,0 +1,93 @@
+"""A session as JSON Lines, Markdown or a Jupyter notebook."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from prime.agent.prompts import fence
+from prime.core import events as e
+from prime_kernels.output import plain
+
+
+@dataclass
+class _Step:
+    code: str
+    output: str = ""
+
+
+def json_line(record: e.Record) -> str:
+    place = {"session": record.session, "number": record.number, "time": record.time}
+    fields = msgspec.to_builtins(record.event)
+    return json.dumps({"kind": fields.pop("kind"), **place, **fields})
+
+
+def to_jsonl(records: list[e.Record]) -> str:
+    return "".join(f"{json_line(record)}\n" for record in records)
+
+
+def to_markdown(records: list[e.Record]) -> str:
+    parts = [
+        part if isinstance(part, str) else f"{fence(part.code)}\n\n{fence(part.output, 'text')}"
+        for part in _parts(records)
+    ]
+    return plain("\n\n".join(parts)) + "\n"
+
+
+def to_notebook(records: list[e.Record]) -> str:
+    cells: list[e.Json] = []
+    count = 0
+    for number, part in enumerate(_parts(records)):
+        cell: e.Json = {"id": f"cell-{number}", "metadata": {}}
+        if isinstance(part, str):
+            cell |= {"cell_type": "markdown", "source": part}
+        else:
+            count += 1
+            output = {"output_type": "stream", "name": "stdout", "text": part.output}
+            cell |= {"cell_type": "code", "source": part.code}
+            cell |= {"execution_count": count, "outputs": [output]}
+        cells.append(cell)
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    notebook = {"nbformat": 4, "nbformat_minor": 5, "metadata": {"kernelspec": kernel}}
+    return json.dumps(notebook | {"cells": cells}, indent=1) + "\n"
+
+
+def _parts(records: list[e.Record]) -> list[str | _Step]:
+    """The session as a reader wants it: Markdown, and cells with their output."""
+    parts: list[str | _Step] = []
+    steps: dict[str, _Step] = {}
+    for event in (record.event for record in records):
+        if isinstance(event, e.CellFinished):
+            steps[event.cell].output = event.output
+        parts += _prose(event)
+        if isinstance(event, e.Replied):
+            steps = {cell.id: _Step(cell.code) for cell in event.cells}
+            parts += steps.values()
+    return parts
+
+
+def _prose(event: e.Event) -> Iterator[str]:
+    match event:
+        case e.UserMessage():
+            yield f"## User\n\n{_quoted(event.text)}"
+        case e.Replied() if event.cells:  # any other reply comes back as the answer
+            before = re.split(r"(?m)^\s*(?:```|~~~)", event.text)[0] if event.fenced else event.text
+            if before.strip():
+                yield _quoted(before)
+        case e.Checked():
+            heading = f"Check {'passed' if event.passed else 'failed'}:"
+            yield heading + "\n\n" + fence(f"$ {event.command}\n{event.output}", "text")
+        case e.TurnEnded():
+            if event.answer is not None:
+                yield f"## Answer\n\n{_quoted(event.answer)}"
+            if event.reason:
+                yield f"## Stopped: {event.status}\n\n{_quoted(event.reason)}"
+
+
+def _quoted(text: str) -> str:
+    """A block quote, which ends whatever the text leaves open, with no live HTML or images."""
+    # A word joiner disarms a tag in prose, and unlike an entity does not show up in code.
+    inert = re.sub(r"<(?=[A-Za-z/!?])|!(?=\[)", "\\g<0>\u2060", plain(text).strip())
+    return "\n".join(f"> {line}".rstrip() for line in inert.split("\n"))

@@ -1,0 +1,58 @@
+"""Write to stdout and stderr. Text from users and models never acts on the terminal."""
+
+import datetime
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+import msgspec
+
+from prime_kernels.output import plain
+
+STYLES = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+
+
+def write(stream: TextIO | None, text: str) -> bool:
+    """Return False if nobody reads the stream any more, as after `| head -1`."""
+    if stream is None:
+        return False
+    try:
+        stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
+        stream.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # for the flush at exit
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise
+        return False
+    return True
+
+
+def styled(stream: TextIO, text: str, style: str | None) -> str:
+    coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
+    return f"\x1b[{STYLES[style]}m{plain(text)}\x1b[0m" if style and coloured else plain(text)
+
+
+def complain(message: str) -> None:
+    write(sys.stderr, styled(sys.stderr, f"prime: {message}", "red") + "\n")
+
+
+def print_json(items: Iterable[Any]) -> None:
+    write(sys.stdout, "".join(json.dumps(msgspec.to_builtins(item)) + "\n" for item in items))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Plain columns, one line a row, so that grep and awk can read it too."""
+    table = [headings, *([" ".join(plain(cell).split()) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    write(sys.stdout, "\n".join([styled(sys.stdout, lines[0], "bold"), *lines[1:], ""]))
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}"
+
+
+def moment(time: float) -> str:
+    return f"{datetime.datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"

@@ -1,0 +1,91 @@
+"""A session as lines in a terminal, whether it is live or read back from the log."""
+
+from typing import TextIO, assert_never
+
+from prime.cli.terminal import dollars, styled, write
+from prime.core import events as e
+
+_BAR_WIDTH = 30
+
+
+class Transcript:
+    def __init__(self, stream: TextIO, output_lines: int | None = None) -> None:
+        """With `output_lines`, only so many lines of each output are shown."""
+        self._stream, self._output_lines = stream, output_lines
+        self._part = ""  # of the reply that is streaming
+        self._line_open = False
+        self._streamed = False
+        self._tenths = -1
+        self.last_text = ""  # the text of the latest reply, which the reader has seen
+
+    def show(self, news: e.Record | e.Live) -> None:
+        match event := news.event if isinstance(news, e.Record) else news:
+            case e.Delta():
+                self._show_delta(event)
+            case e.Progress():
+                self._show_progress(event)
+            case e.UserMessage():
+                self._block(event.text, "bold", "> ")
+            case e.Replied():
+                self._show_reply(event)
+            case e.Spent():
+                cached = f" ({event.cached_tokens:,} cached)" if event.cached_tokens else ""
+                cost = f", {dollars(event.cost)}" if event.cost else ""
+                tokens = f"{event.input_tokens:,} tokens in{cached}, {event.output_tokens:,} out"
+                self.line(f"· {tokens}{cost}", "dim")
+            case e.CellFinished():
+                self._block(event.output, "dim" if event.status == "ok" else "red", "  ")
+            case e.Checked():
+                verdict, style = ("passed", "green") if event.passed else ("failed", "red")
+                self.line(f"Check {verdict}: {event.command}", style)
+                self._block("" if event.passed else event.output, "dim", "  ")
+            case e.Nudged():
+                self.line(event.text.partition("\n")[0], "dim")
+            case e.Notice():
+                self.line(event.text, "yellow")
+            case e.Configured() | e.TurnEnded():
+                pass
+            case _:
+                assert_never(event)
+
+    def line(self, text: str, style: str | None = None) -> None:
+        start = "\n" if self._line_open else ""
+        self._line_open, self._part = False, ""
+        write(self._stream, start + styled(self._stream, text, style) + "\n")
+
+    def _block(self, text: str, style: str, margin: str) -> None:
+        lines, most = text.rstrip().splitlines(), self._output_lines
+        if most and len(lines) > most + 1:
+            lines[most // 2 : -most // 2] = [f"… {len(lines) - most:,} more lines"]
+        if most:
+            lines = [line if len(line) <= 500 else f"{line[:500]}…" for line in lines]
+        if lines:
+            self.line("\n".join(margin + line for line in lines), style)
+
+    def _show_delta(self, delta: e.Delta) -> None:
+        if delta.part == "code":  # still JSON, and shown once it is whole
+            return
+        if self._line_open and delta.part != self._part:
+            write(self._stream, "\n")
+        style = "dim" if delta.part == "reasoning" else None
+        write(self._stream, styled(self._stream, delta.text, style))
+        self._part, self._line_open = delta.part, not delta.text.endswith("\n")
+        self._streamed = True
+
+    def _show_reply(self, reply: e.Replied) -> None:
+        if reply.text.strip() and not self._streamed:
+            self.line(reply.text.strip())
+        self._streamed, self.last_text = False, reply.text.strip()
+        for cell in [] if reply.fenced else reply.cells:
+            self.line("\n".join(f"│ {line}" for line in cell.code.split("\n")), "cyan")
+
+    def _show_progress(self, progress: e.Progress) -> None:
+        share = progress.done / progress.total if progress.total else 1
+        bar = ("#" * int(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, "-")
+        text = f"[{bar}] {progress.done / 1e6:,.0f} of {progress.total / 1e6:,.0f} MB"
+        if self._stream.isatty():
+            write(self._stream, f"\r{text}")
+            self._line_open = True
+        elif int(share * 10) > self._tenths:
+            self._tenths = int(share * 10)
+            self.line(text)

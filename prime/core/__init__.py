@@ -1,0 +1,1 @@
+"""Events, errors and settings: what every other layer speaks."""

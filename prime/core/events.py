@@ -1,0 +1,143 @@
+"""Everything that can happen in a session.
+
+Events are the stored format and the `--json` format. Add fields with defaults; rename nothing.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+Status = Literal["done", "failed", "limit", "error", "interrupted"]
+CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "skipped", "lost"]
+
+
+class _Tagged(Struct, frozen=True, tag_field="kind"):
+    pass
+
+
+class Configured(_Tagged, frozen=True, tag="configured"):
+    """How requests are made from here on. With the events before it, this rebuilds each one."""
+
+    model: str
+    opening: list[Json]  # the system prompt, and any solved examples
+    tools: list[Json]  # none if cells are fenced blocks
+    observation: str  # how a cell's result is shown; holds "$output"
+    sampling: Json
+
+
+class UserMessage(_Tagged, frozen=True, tag="user_message"):
+    text: str
+
+
+class Cell(Struct, frozen=True):
+    id: str
+    code: str
+    problem: str | None = None  # why it cannot run
+    extra: Json = {}  # what the provider wants back with this call, such as a signature
+
+
+class Replied(_Tagged, frozen=True, tag="replied"):
+    model: str
+    text: str
+    cells: list[Cell] = []
+    reasoning: str = ""
+    fenced: bool = False  # the cell is a block within the text, and not a tool call
+    cut_off: bool = False
+    extra: Json = {}  # what the provider wants back with this message, such as signed reasoning
+
+
+class Spent(_Tagged, frozen=True, tag="spent"):
+    model: str
+    purpose: str
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int = 0  # of the input tokens
+    cost: float | None = None  # in USD; None if the price is unknown
+    estimated: bool = False  # the server reported no counts
+
+
+class CellFinished(_Tagged, frozen=True, tag="cell_finished"):
+    cell: str
+    status: CellStatus
+    output: str  # as the model sees it
+    seconds: float = 0
+    answer: str | None = None  # what the cell gave to `done`
+
+
+class Checked(_Tagged, frozen=True, tag="checked"):
+    command: str
+    passed: bool
+    output: str
+
+
+class Nudged(_Tagged, frozen=True, tag="nudged"):
+    """The harness's own words to the model."""
+
+    text: str
+
+
+class Notice(_Tagged, frozen=True, tag="notice"):
+    """The harness's own words to the user. The model does not see them."""
+
+    text: str
+
+
+class TurnEnded(_Tagged, frozen=True, tag="turn_ended"):
+    status: Status
+    answer: str | None = None
+    reason: str | None = None  # for every status but "done"
+
+
+Event = (
+    Configured
+    | UserMessage
+    | Replied
+    | Spent
+    | CellFinished
+    | Checked
+    | Nudged
+    | Notice
+    | TurnEnded
+)
+
+
+class Record(Struct, frozen=True):
+    """An event with its place in the log."""
+
+    session: str
+    number: int
+    time: float
+    event: Event
+
+
+class Delta(_Tagged, frozen=True, tag="delta"):
+    """A piece of a reply as it streams. Shown, and not stored."""
+
+    part: Literal["text", "reasoning", "code"]
+    text: str
+
+
+class Progress(_Tagged, frozen=True, tag="progress"):
+    """How far a download is, in bytes. Shown, and not stored."""
+
+    done: int
+    total: int
+
+
+Live = Delta | Progress
+Listener = Callable[[Record | Live], None]
+Report = Callable[[Notice | Live], None]
+
+
+class Result(_Tagged, frozen=True, tag="result"):
+    """How a run ended, and what it spent."""
+
+    session: str
+    status: Status
+    answer: str | None
+    steps: int
+    tokens: int
+    cost: float | None
+    reason: str | None = None

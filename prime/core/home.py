@@ -1,0 +1,42 @@
+"""Where Prime keeps its state."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from prime.core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Home:
+    data: Path
+    config: Path
+    cache: Path
+
+    @classmethod
+    def find(cls) -> "Home":
+        if chosen := os.environ.get("PRIME_HOME"):
+            root = Path(chosen).expanduser().resolve()
+            return cls(root, root, root / "cache")
+        folders = platformdirs.PlatformDirs("prime")
+        paths = folders.user_data_path, folders.user_config_path, folders.user_cache_path
+        return cls(*(path.resolve() for path in paths))
+
+    @property
+    def config_file(self) -> Path:
+        return self.config / "config.toml"
+
+    def session_folder(self, session: str) -> Path:
+        return self.data / "sessions" / session
+
+    def create(self) -> None:
+        """Make the folders that Prime writes, for their owner alone."""
+        try:
+            for folder in (self.data, self.data / "sessions", self.cache):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"Prime's home cannot be made: {error}. Set PRIME_HOME to a folder you can write."
+            ) from error

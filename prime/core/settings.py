@@ -1,0 +1,168 @@
+"""Settings, and the layers that they come from."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct
+
+from prime.core.errors import UsageError
+from prime.core.home import Home
+
+Count = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(gt=0)]
+Price = Annotated[float, Meta(ge=0)]
+SandboxMode = Literal["off", "workspace", "strict"]
+
+
+class Settings(Struct, frozen=True):
+    """docs/settings.md explains each one."""
+
+    model: str | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    fallback_models: tuple[str, ...] = ()
+    context_window: Annotated[int, Meta(ge=1024)] | None = None
+    max_reply_tokens: Count | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    reasoning_effort: str | None = None
+    cell_format: Literal["auto", "tool", "fenced"] = "auto"
+    prompt: Literal["auto", "full", "short"] = "auto"
+    retries: Annotated[int, Meta(ge=0)] = 6
+    stall_timeout: Amount = 300
+    prices: dict[str, tuple[Price, Price]] = {}
+
+    max_steps: Count | None = None
+    max_tokens: Count | None = None
+    max_cost: Amount | None = None
+    max_time: Amount | None = None
+    check: str | None = None
+    check_attempts: Count = 5
+
+    cell_timeout: Amount = 600
+    sandbox: SandboxMode = "off"
+    allow_write: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    venv: str | None = None
+
+    trusted: tuple[str, ...] = ()
+    database_url: str | None = None
+
+
+_FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
+_DURATIONS = {"max_time", "cell_timeout", "stall_timeout"}
+_CHOICES = {"sandbox", "cell_format", "prompt"}
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SPAN = r"(\d+(?:\.\d+)?) ?([dhms])(?:ays?|ours?|in(?:ute)?s?|ec(?:ond)?s?)? ?"
+
+
+def load_settings(
+    home: Home, workspace: Path, flags: Mapping[str, Any], remembered: Mapping[str, Any] = {}
+) -> Settings:
+    """Flags, then variables, a resumed session's own, a trusted project's, and the home's."""
+    layers = [_from_file(home.config_file)]
+    personal = _from_variables()
+    if _is_trusted(workspace, Settings(**layers[0] | personal)):
+        layers.append(_from_file(_project_file(workspace)))
+    layers += [checked(remembered, "the session"), personal, checked(flags, "the options")]
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        # A URL that came with one provider's model must not receive another provider's key.
+        if {"model"} <= merged.keys() & layer.keys() and _provider(merged) != _provider(layer):
+            merged.pop("base_url", None)
+            merged.pop("api_key_env", None)
+        merged |= layer
+    return Settings(**merged)
+
+
+def trust_hint(home: Home, workspace: Path, settings: Settings) -> str | None:
+    """What to tell a user whose project has settings that do not count."""
+    file = _project_file(workspace)
+    if not file.is_file() or file == home.config_file or _is_trusted(workspace, settings):
+        return None
+    line = f'trusted = ["{file.parent.parent}"]'
+    return f"{file} is ignored, as its folder is not trusted. Add {line} to {home.config_file}."
+
+
+def _project_file(workspace: Path) -> Path:
+    """The nearest project settings at or above the workspace. The file need not exist."""
+    files = [folder / ".prime" / "config.toml" for folder in (workspace, *workspace.parents)]
+    return next(filter(os.path.isfile, files), files[0])
+
+
+def _is_trusted(workspace: Path, settings: Settings) -> bool:
+    project = _project_file(workspace).parent.parent
+    return any(project == Path(folder).expanduser().resolve() for folder in settings.trusted)
+
+
+def checked(values: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """The values that are set, under their proper names and types."""
+    result = {}
+    for written, value in values.items():
+        name = written.lower().replace("-", "_")
+        if name not in _FIELDS:
+            close = difflib.get_close_matches(name, _FIELDS, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(_FIELDS)}."
+            raise UsageError(f"{written!r} in {source} is not a setting. {remedy}")
+        try:
+            if value is not None:
+                result[name] = _convert(name, value)
+        except (msgspec.ValidationError, ValueError) as error:
+            raise UsageError(f"{name} cannot be {value!r} in {source}. {error}.") from error
+    return result
+
+
+def _convert(name: str, value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, str):
+        value = value.strip()
+        if name in _DURATIONS:
+            value = _seconds(value)
+        elif name in _CHOICES:
+            value = value.lower()
+            if value not in (choices := _FIELDS[name].type.__args__):
+                raise ValueError(f"Choose from {', '.join(choices)}")
+        elif name == "base_url" and value:
+            url = urlsplit(value)
+            if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+                raise ValueError("Write it as http://localhost:8080/v1")
+        elif _FIELDS[name].default == ():
+            value = [item.strip() for item in value.split(",") if item.strip()]
+    return msgspec.convert(value, _FIELDS[name].type, strict=False)
+
+
+def _seconds(text: str) -> float:
+    if re.fullmatch(r"-?\d+(\.\d+)?", text):
+        return float(text)
+    if not re.fullmatch(f"(?:{_SPAN})+", text.lower()):
+        raise ValueError("Write a time as 90, 45s, 10m, 1h30m or 2d")
+    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_SPAN, text.lower()))
+
+
+def _provider(layer: Mapping[str, Any]) -> str:
+    provider, slash, _ = str(layer["model"]).partition("/")
+    return provider if slash else "openai"
+
+
+def _from_variables() -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name in _FIELDS:
+        variable = f"PRIME_{name.upper()}"
+        values |= checked({name: os.environ.get(variable) or None}, variable)
+    return values
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        return checked(tomllib.loads(path.read_text("utf-8-sig")), str(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path} cannot be read: {error}. Save it as TOML in UTF-8.") from error

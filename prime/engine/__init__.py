@@ -1,0 +1,1 @@
+"""The embedded model: one process, shared by all sessions of a home."""

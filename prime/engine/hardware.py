@@ -1,0 +1,39 @@
+"""The embedded models that this machine can run at a useful speed."""
+
+import platform
+import shutil
+import subprocess
+
+import psutil
+
+GIB = 1024**3
+# Best first: the hub id, then the GiB that it needs on a GPU, and the cores and GiB on a CPU.
+_MODELS: list[tuple[str, float, tuple[int, float] | None]] = [
+    ("Qwen/Qwen3.5-9B", 22, None),
+    ("Qwen/Qwen3.5-4B", 11, None),
+    ("Qwen/Qwen3.5-2B", 5.5, (8, 15)),
+    ("HuggingFaceTB/SmolLM2-1.7B-Instruct", 5, (2, 15)),
+    ("HuggingFaceTB/SmolLM2-360M-Instruct", 1.5, (1, 3.5)),
+    ("HuggingFaceTB/SmolLM2-135M-Instruct", 0, (1, 0)),
+]
+
+
+def suitable_models() -> list[str]:
+    cores, memory = psutil.cpu_count() or 1, psutil.virtual_memory().total / GIB
+    gpu = gpu_memory() / GIB
+    return [
+        name
+        for name, on_gpu, on_cpu in _MODELS
+        if gpu >= on_gpu or (on_cpu and cores >= on_cpu[0] and memory >= on_cpu[1])
+    ]
+
+
+def gpu_memory() -> int:
+    """In bytes, found without the seconds that importing torch takes."""
+    if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+        return psutil.virtual_memory().total // 2  # shared with all else that runs
+    if not shutil.which("nvidia-smi"):
+        return 0
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    listing = subprocess.run(query, capture_output=True, text=True).stdout.split()
+    return int(listing[0]) * 1024**2 if listing and listing[0].isdigit() else 0

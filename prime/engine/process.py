@@ -1,0 +1,72 @@
+"""Reach the engine for a model, starting it if no other session has."""
+
+import asyncio
+import hashlib
+import importlib.util
+import os
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+from prime.core.errors import PrimeError
+
+INSTALL_HINT = "install the embedded engine with `pip install '.[local]'` in Prime's source folder"
+LINE_BYTES = 64 * 1024**2
+
+
+def has_extra() -> bool:
+    return all(map(importlib.util.find_spec, ("torch", "transformers", "accelerate")))
+
+
+def require_extra() -> None:
+    if not has_extra():
+        raise PrimeError(f"local/ models need torch and transformers: {INSTALL_HINT}.")
+
+
+class EngineProcess:
+    def __init__(self, model: str, cache: Path) -> None:
+        folder = Path(model).expanduser()
+        self._model = str(folder.resolve()) if folder.is_dir() else model
+        self._key = hashlib.sha256(f"{cache}\0{self._model}".encode()).hexdigest()[:16]
+        self._log = cache / f"engine-{self._key}.log"
+        self._started: subprocess.Popen[bytes] | None = None
+
+    async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        socket = _private_folder() / self._key
+        attempts = 0
+        while True:
+            try:
+                return await asyncio.open_unix_connection(socket, limit=LINE_BYTES)
+            except (FileNotFoundError, ConnectionRefusedError):
+                # An engine leaves at once if another has the lock, which may itself be leaving.
+                if self._started is None or self._started.poll() is not None:
+                    if (attempts := attempts + 1) > 20:
+                        raise PrimeError(self.obituary()) from None
+                    self._start(socket)
+                await asyncio.sleep(0.05)
+
+    def obituary(self) -> str:
+        return f"The embedded engine ended, perhaps for lack of memory; see {self._log}"
+
+    def _start(self, socket: Path) -> None:
+        with self._log.open("ab") as log:
+            self._started = subprocess.Popen(
+                # -P, as the current folder may hold a json.py, or a prime.py.
+                [sys.executable, "-P", "-m", "prime.engine.server", self._model, str(socket)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"},
+                start_new_session=True,
+            )
+
+
+def _private_folder() -> Path:
+    """Not in the home, as a socket's path may have only 104 bytes."""
+    folder = Path(f"/tmp/prime-engines-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
+        raise PrimeError(f"{folder} is not a folder that is yours alone. Remove it.")
+    return folder

@@ -1,0 +1,65 @@
+"""Find a model's files: in a folder, in the hub's cache, or by a download that is announced."""
+
+import contextlib
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from huggingface_hub import constants, snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
+from tqdm import tqdm
+
+from prime.core.events import Json
+
+# No pickled weights and no Python: nothing that is downloaded is run.
+_FILES: Json = {
+    "allow_patterns": ["*.safetensors", "*.json", "*.txt", "*.jinja", "*.model"],
+    "ignore_patterns": ["*/*"],
+}
+UNREACHABLE = (OSError, ValueError, httpx2.HTTPError)
+
+
+def is_available(name: str) -> bool:
+    with contextlib.suppress(*UNREACHABLE):
+        return bool(_on_disk(name) or _bytes_missing(name))
+    return False
+
+
+def fetch(name: str, tell: Callable[[Json], None]) -> Path:
+    if folder := _on_disk(name):
+        return folder
+    total = _bytes_missing(name)
+    place = constants.HF_HUB_CACHE
+    tell({"notice": f"Downloading {name} ({total / 1e9:.2f} GB) from huggingface.co to {place}."})
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            quiet = {"file": io.StringIO(), "disable": False, "mininterval": 0.2}
+            super().__init__(*arguments, **options | quiet)
+
+        def display(self, *_: Any, **__: Any) -> None:
+            if self.unit == "B":
+                seen.append(max(self.n, seen.pop()))  # there are bars for network and for disk
+                tell({"progress": [min(int(seen[0]), total - 1), total]})
+
+    seen = [0]
+    folder = Path(snapshot_download(name, tqdm_class=Bar, **_FILES))
+    tell({"progress": [total, total]})
+    return folder
+
+
+def _on_disk(name: str) -> Path | None:
+    if Path(name).is_dir():
+        return Path(name)
+    with contextlib.suppress(FileNotFoundError):  # also if the download is incomplete
+        folder = Path(snapshot_download(name, local_files_only=True, **_FILES))
+        return folder if any(folder.glob("*.safetensors")) else None
+    return None
+
+
+def _bytes_missing(name: str) -> int:
+    with disable_progress_bars():
+        files = snapshot_download(name, dry_run=True, **_FILES)
+    return sum(file.file_size or 0 for file in files if file.will_download)

@@ -1,0 +1,1 @@
+"""Hosted, served and embedded models behind one streaming interface."""

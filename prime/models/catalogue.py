@@ -1,0 +1,34 @@
+"""Windows and prices from litellm's own table, read without the seconds that its import takes."""
+
+import functools
+import importlib.util
+from pathlib import Path
+
+import msgspec
+
+from prime.core.events import Json
+from prime.models.base import Price, Profile
+
+
+def profile(name: str) -> Profile:
+    """What is known of a hosted model that a gateway serves under its usual name."""
+    entry = _table().get(name)
+    return from_entry(msgspec.json.decode(entry)) if entry else Profile()
+
+
+def from_entry(entry: Json) -> Profile:
+    read, written = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
+    cached = entry.get("cache_read_input_token_cost")
+    # litellm fills in 0 for prices that it does not know.
+    price = Price(read, written, read if cached is None else cached) if read and written else None
+    return Profile(
+        entry.get("max_input_tokens"), entry.get("supports_function_calling"), None, price
+    )
+
+
+@functools.cache
+def _table() -> dict[str, msgspec.Raw]:
+    package = importlib.util.find_spec("litellm")
+    assert package and package.origin
+    file = Path(package.origin).with_name("model_prices_and_context_window_backup.json")
+    return msgspec.json.decode(file.read_bytes(), type=dict[str, msgspec.Raw])

@@ -1,0 +1,123 @@
+"""Which models a session uses, and where they are, with or without settings."""
+
+import asyncio
+import contextlib
+import os
+import re
+from dataclasses import dataclass
+
+from prime.core.settings import Settings
+from prime.engine.hardware import suitable_models
+from prime.engine.process import INSTALL_HINT, has_extra
+from prime.models.base import ModelError, Outage
+from prime.models.http import Endpoint
+from prime.models.server import list_models
+
+PROVIDERS = {
+    "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-5-5",
+    "OPENAI_API_KEY": "openai/gpt-6.2-sol",
+    "GEMINI_API_KEY": "gemini/gemini-pro-latest",
+    "OPENROUTER_API_KEY": "openrouter/openai/gpt-6.2-sol",
+    "DEEPSEEK_API_KEY": "deepseek/deepseek-v4-pro",
+    "XAI_API_KEY": "xai/grok-4.7-latest",
+    "MISTRAL_API_KEY": "mistral/mistral-large-latest",
+    "GROQ_API_KEY": "groq/openai/gpt-oss-120b",
+}
+SERVERS = {  # by the prefix of their models' names
+    "ollama": "http://127.0.0.1:11434/v1",
+    "lm_studio": "http://127.0.0.1:1234/v1",
+    "hosted_vllm": "http://127.0.0.1:8000/v1",
+    "sglang": "http://127.0.0.1:30000/v1",
+    "llama_cpp": "http://127.0.0.1:8080/v1",
+}
+_PROBE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Address:
+    name: str
+    url: str | None = None
+    key: str | None = None  # the variable that holds it, where it is not litellm's to find
+
+    @classmethod
+    def of(cls, name: str, url: str | None, key: str | None = None) -> "Address":
+        name = re.sub("^ollama_chat/", "ollama/", name)
+        provider = cls(name).provider
+        if provider in SERVERS:
+            return cls(name, url or _server_url(provider), key)
+        usual = f"{provider.upper()}_API_KEY"
+        return cls(name, url or None, key or (usual if url and usual in PROVIDERS else None))
+
+    @property
+    def provider(self) -> str:
+        provider, slash, _ = self.name.partition("/")
+        return provider if slash else ""
+
+    @property
+    def served_name(self) -> str:
+        """The name that its server knows it by."""
+        prefixed = self.provider in (*SERVERS, "openai", "openrouter")
+        return self.name.partition("/")[2] if prefixed else self.name
+
+
+def fallbacks(settings: Settings) -> list[Address]:
+    """Each is written `name` or `name@url`."""
+    parts = [re.split(r"@(?=https?://)", text, maxsplit=1) for text in settings.fallback_models]
+    return [Address.of(name, url[0] if url else None) for name, *url in parts]
+
+
+async def choose(settings: Settings) -> tuple[Address, str]:
+    """The model to use, and why that one."""
+    url, key = settings.base_url, settings.api_key_env
+    if settings.model:
+        return Address.of(settings.model, url, key), "as set"
+    if url:
+        if not (name := await _first_model(url, key, seconds=15)):
+            raise ModelError("--base-url lists no model. Check the URL, or name one with --model.")
+        return Address(name, url, key), "the first that the server lists"
+    for variable, name in PROVIDERS.items():
+        if os.environ.get(variable):
+            return Address(name), f"as {variable} is set"
+    if served := await running_servers():
+        return served[0], f"as a server runs at {served[0].url}"
+    if not has_extra():
+        raise ModelError(
+            "No model was found. Set a provider's key, such as ANTHROPIC_API_KEY or "
+            f"OPENAI_API_KEY; start a server, such as Ollama; or {INSTALL_HINT}."
+        )
+    from prime.engine.weights import is_available
+
+    for name in suitable_models():
+        if await asyncio.to_thread(is_available, name):
+            return Address(f"local/{name}"), "as no provider's key and no local server was found"
+    raise ModelError(
+        "No model could be downloaded from huggingface.co. Check the network, set a provider's "
+        "key, or name a folder of weights with --model local/<folder>."
+    )
+
+
+async def running_servers() -> list[Address]:
+    """The first chat model of each server that answers on its usual port."""
+    urls = {prefix: _server_url(prefix) for prefix in SERVERS}
+    names = await asyncio.gather(*(_first_model(url) for url in urls.values()))
+    found = zip(urls.items(), names, strict=True)
+    return [Address(f"{prefix}/{name}", url) for (prefix, url), name in found if name]
+
+
+async def _first_model(
+    url: str, key: str | None = None, seconds: float = _PROBE_SECONDS
+) -> str | None:
+    with contextlib.suppress(Outage, TimeoutError):  # nothing there
+        async with contextlib.aclosing(Endpoint(url, key)) as endpoint, asyncio.timeout(seconds):
+            names = [str(entry["id"]) for entry in await list_models(endpoint)]
+            return next((name for name in names if not re.search("embed|rerank", name, re.I)), None)
+    return None
+
+
+def _server_url(prefix: str) -> str:
+    """The server's usual place, unless the variable that litellm or Ollama reads moves it."""
+    if moved := os.environ.get(f"{prefix.upper()}_API_BASE"):
+        return moved
+    if prefix == "ollama" and (host := os.environ.get("OLLAMA_HOST")):
+        return host if "://" in host else f"http://{host}{'' if ':' in host else ':11434'}"
+    return SERVERS[prefix]

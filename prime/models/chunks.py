@@ -1,0 +1,130 @@
+"""The one parser of streamed replies, whichever backend they come from."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from prime.core.events import Delta, Json
+from prime.core.text import well_formed
+
+MAX_CHARACTERS = 4_000_000  # of one reply; past this it counts as cut off
+
+# Reasoning that providers sign or encrypt, and want back as it came.
+_BLOCK_LISTS = ("thinking_blocks", "reasoning_details", "reasoning_items")
+_BLOCK_TEXTS = ("thinking", "signature", "text", "summary")
+_CALL_FIELDS = {"index", "id", "type", "function"}
+
+
+@dataclass
+class ToolCall:
+    index: int | None
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    extra: Json = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> str:
+        return well_formed("".join(self.pieces))
+
+
+class Completion:
+    """A reply, built up chunk by chunk."""
+
+    def __init__(self) -> None:
+        self.calls: list[ToolCall] = []
+        self.finish: str | None = None
+        self.usage: Json = {}
+        self.size = 0
+        self._texts: dict[str, list[str]] = defaultdict(list)
+        self._blocks: dict[str, list[Json]] = defaultdict(list)
+
+    @property
+    def text(self) -> str:
+        return self._joined("content")
+
+    @property
+    def reasoning(self) -> str:
+        return self._joined("reasoning_content") or self._joined("reasoning")
+
+    @property
+    def refusal(self) -> str | None:
+        filtered = self.finish in ("content_filter", "refusal")
+        return self._joined("refusal") or ("its content filter stopped it" if filtered else None)
+
+    @property
+    def extra(self) -> Json:
+        """The reasoning, under the names that it came by."""
+        texts = {name: self._joined(name) for name in ("reasoning_content", "reasoning")}
+        return {name: value for name, value in {**texts, **self._blocks}.items() if value}
+
+    def feed(self, chunk: Json) -> Iterator[Delta]:
+        self.usage = chunk.get("usage") or self.usage
+        for choice in (chunk.get("choices") or [])[:1]:
+            self.finish = choice.get("finish_reason") or self.finish
+            for delta in self._feed_delta(choice.get("delta") or {}):
+                self.size += len(delta.text)
+                yield delta
+
+    def close(self) -> None:
+        """Give each call an id of its own, as its result must name it."""
+        seen = {""}
+        for call in self.calls:
+            if call.id in seen:
+                call.id = secrets.token_hex(5)[:9]  # Mistral takes exactly nine characters
+            seen.add(call.id)
+
+    def _feed_delta(self, delta: Json) -> Iterator[Delta]:
+        for name in ("reasoning_content", "reasoning", "content", "refusal"):
+            if delta.get(name):
+                self._texts[name].append(delta[name])
+        if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+            yield Delta("reasoning", thought)
+        if text := delta.get("content"):
+            yield Delta("text", text)
+        for name in _BLOCK_LISTS:
+            for block in delta.get(name) or []:
+                _merge_block(self._blocks[name], block)
+        for piece in delta.get("tool_calls") or []:
+            function = piece.get("function") or {}
+            call = self._call_for(piece.get("index"), piece.get("id"), function)
+            call.id = call.id or piece.get("id") or ""
+            call.name = call.name or function.get("name") or ""
+            call.extra |= {k: v for k, v in piece.items() if v and k not in _CALL_FIELDS}
+            if arguments := function.get("arguments"):
+                call.pieces.append(arguments if isinstance(arguments, str) else repr(arguments))
+                yield Delta("code", call.pieces[-1])
+
+    def _call_for(self, index: int | None, call_id: str | None, function: Json) -> ToolCall:
+        """The call that a piece belongs to. Servers omit, repeat and reuse indexes and ids."""
+        for call in reversed(self.calls):
+            if index is not None and call.index is not None and index != call.index:
+                continue
+            if call_id and call.id == call_id and not _restarts(call, function):
+                return call
+            if not (call_id and call.id and function.get("name")) and not _restarts(call, function):
+                return call
+            break
+        self.calls.append(ToolCall(index))
+        return self.calls[-1]
+
+    def _joined(self, name: str) -> str:
+        return well_formed("".join(self._texts[name]))
+
+
+def _restarts(call: ToolCall, function: Json) -> bool:
+    """Whether a piece names the tool again after a call whose arguments were complete."""
+    named = bool(function.get("name") and call.pieces)
+    opens = str(function.get("arguments") or "{").lstrip().startswith("{")
+    return named and opens and call.arguments.rstrip().endswith(('"}', "'}", "\n}"))
+
+
+def _merge_block(blocks: list[Json], piece: Json) -> None:
+    last = blocks[-1] if blocks else {}
+    texts = [name for name in _BLOCK_TEXTS if isinstance(piece.get(name), str)]
+    same = all(last.get(name) == piece.get(name) for name in ("type", "index"))
+    if not (blocks and texts and same) or last.get("signature"):
+        blocks.append(dict(piece))
+        return
+    last |= piece | {name: (last.get(name) or "") + piece[name] for name in texts}

@@ -1,0 +1,62 @@
+"""The embedded model, as a backend. prime.engine.server describes the protocol."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from pathlib import Path
+
+import msgspec
+
+from prime.core.events import Json, Notice, Progress, Report
+from prime.engine.process import EngineProcess, require_extra
+from prime.models.base import ModelError, Outage, Overflow, Price, Profile, Request
+
+
+class Embedded:
+    def __init__(self, name: str, cache: Path) -> None:
+        self._engine = EngineProcess(name, cache)
+        self._hold: asyncio.StreamWriter | None = None  # the engine lives while one is open
+        self._report: Report = lambda _: None
+
+    async def connect(self, report: Report) -> Profile:
+        require_extra()
+        await self.close()
+        self._report = report
+        reader, self._hold = await self._engine.connect()
+        async for line in self._exchange(reader, self._hold, {}):
+            if "notice" in line:
+                report(Notice(line["notice"]))
+            elif "progress" in line:
+                report(Progress(*line["progress"]))
+            else:
+                return Profile(line["window"], False, line["parameters"], Price(0, 0, 0))
+        raise Outage(self._engine.obituary())
+
+    async def stream(self, request: Request) -> AsyncGenerator[Json]:
+        if self._hold is None:
+            await self.connect(self._report)
+        reader, writer = await self._engine.connect()
+        with contextlib.closing(writer):
+            question = {"session": request.session, **request.body}
+            async for chunk in self._exchange(reader, writer, question):
+                yield chunk
+                if "usage" in chunk:
+                    return
+        await self.close()
+        raise Outage(self._engine.obituary())
+
+    async def close(self) -> None:
+        if self._hold:
+            self._hold.close()
+            self._hold = None
+
+    async def _exchange(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, question: Json
+    ) -> AsyncGenerator[Json]:
+        writer.write(msgspec.json.encode(question) + b"\n")
+        with contextlib.suppress(ConnectionError):  # the caller finds the answer unfinished
+            async for raw in reader:
+                line = msgspec.json.decode(raw)
+                if "error" in line:
+                    raise (Overflow if line.get("overflow") else ModelError)(line["error"])
+                yield line

@@ -1,0 +1,94 @@
+"""Plain HTTP to a model server, with its failures put in the models' terms."""
+
+import contextlib
+import json
+import os
+from collections.abc import AsyncIterator
+from typing import Any
+
+import httpx2
+import msgspec
+
+from prime.core.events import Json
+from prime.models.base import ModelError, Outage, Request, failure
+
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_METADATA_SECONDS = 10
+
+
+class Endpoint:
+    def __init__(self, url: str, key: str | None = None) -> None:
+        """`key` names the variable that holds the API key."""
+        given = httpx2.URL(url)
+        path = given.path.rstrip("/").removesuffix("/chat/completions")
+        self._base, self._key = given.copy_with(path=path or "/v1"), key
+        self.url = str(self._base.copy_with(userinfo=b"", query=None))  # safe to show
+        secret = os.environ.get(key or "", "").strip()
+        if not (secret.isascii() and secret.isprintable()):
+            raise ModelError(f"{key} holds characters that no key has. Set it again.")
+        self._client = httpx2.AsyncClient(
+            headers={"Authorization": f"Bearer {secret}"} if secret else {},
+            timeout=httpx2.Timeout(None, connect=10),
+            trust_env=given.host not in _LOOPBACK,  # a proxy cannot reach this machine's loopback
+        )
+
+    async def describe(self, path: str, body: Json | None = None) -> Json:
+        """What the server says of itself at a path, or nothing if it has no such page."""
+        async with self._reaching():
+            response = await self._client.request(
+                "POST" if body else "GET", self._at(path), json=body, timeout=_METADATA_SECONDS
+            )
+        if response.status_code == 503:  # llama.cpp, while it loads the model
+            raise self._failure(response)
+        with contextlib.suppress(ValueError):
+            if response.is_success and isinstance(page := response.json(), dict):
+                return page
+        return {}
+
+    @contextlib.asynccontextmanager
+    async def post(self, path: str, body: Json, request: Request) -> AsyncIterator[httpx2.Response]:
+        headers = {"Content-Type": "application/json", **request.headers}
+        content = msgspec.json.encode(body)
+        async with (
+            self._reaching(),
+            self._client.stream("POST", self._at(path), content=content, headers=headers) as reply,
+        ):
+            if not reply.is_success:
+                await reply.aread()
+                raise self._failure(reply)
+            yield reply
+
+    def parse(self, line: str) -> Json:
+        """One chunk of a stream. Servers report a failure midway as a chunk too."""
+        try:
+            chunk: Any = json.loads(line)
+            error = chunk.get("error")
+        except (ValueError, AttributeError, RecursionError):
+            raise Outage(f"The stream held a broken chunk: {line[:100]!r}") from None
+        if error:
+            code = error.get("code") if isinstance(error, dict) else None
+            raise failure(code if isinstance(code, int) else 500, str(error), {}, self._key)
+        return dict(chunk)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    def _at(self, path: str) -> httpx2.URL:
+        """A path that starts with a slash is beside /v1, and any other is below it."""
+        base = self._base.path
+        return self._base.copy_with(
+            path=base.removesuffix("/v1") + path if path[0] == "/" else f"{base}/{path}"
+        )
+
+    def _failure(self, response: httpx2.Response) -> ModelError:
+        return failure(response.status_code, response.text, response.headers, self._key)
+
+    @contextlib.asynccontextmanager
+    async def _reaching(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except httpx2.SSEError as error:
+            raise ModelError(f"{self.url} did not stream ({error}). Check --base-url.") from error
+        except httpx2.RequestError as error:
+            cause = str(error) or type(error).__name__
+            raise Outage(f"The connection to {self.url} failed: {cause.rstrip('.')}") from error

@@ -1,0 +1,161 @@
+"""A model by name: the right backend, with retries, a watch for stalls, and its costs."""
+
+import asyncio
+import contextlib
+import itertools
+import random
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from prime.core.events import Delta, Json, Notice, Report, Spent
+from prime.core.settings import Settings
+from prime.models.base import Backend, Outage, Price, Profile, Request
+from prime.models.choice import Address
+from prime.models.chunks import MAX_CHARACTERS, Completion
+from prime.models.embedded import Embedded
+from prime.models.hosted import Hosted
+from prime.models.http import Endpoint
+from prime.models.server import Server
+
+T = TypeVar("T")
+
+LONGEST_WAIT = 600  # seconds that a Retry-After may ask for
+_CONNECT_RETRIES = 3  # a server that never answered is more likely mistyped than busy
+# Providers whose API is not OpenAI's, so that even at a given URL they need litellm.
+_OWN_PROTOCOL = {"anthropic", "azure", "azure_ai", "bedrock", "cohere", "gemini", "vertex_ai"}
+
+
+class Model:
+    def __init__(self, address: Address, settings: Settings, cache: Path) -> None:
+        self.name, self._settings = address.name, settings
+        self._backend = _backend(address, settings, cache)
+        self._profile: Profile | None = None
+        self._connecting = asyncio.Lock()
+
+    @property
+    def sampling(self) -> Json:
+        chosen = {
+            "temperature": self._settings.temperature,
+            "max_tokens": self._settings.max_reply_tokens,
+            "reasoning_effort": self._settings.reasoning_effort,
+        }
+        return {name: value for name, value in chosen.items() if value is not None}
+
+    async def connect(self, report: Report) -> Profile:
+        async with self._connecting:
+            if self._profile is None:
+                retries = min(self._settings.retries, _CONNECT_RETRIES)
+                found = await self._retry(lambda: self._backend.connect(report), retries, report)
+                self._profile = self._overruled(found)
+                for warning in self._warnings(self._profile):
+                    report(Notice(warning))
+        return self._profile
+
+    @property
+    def profile(self) -> Profile:
+        return self._profile or Profile()
+
+    def forgo_tools(self) -> None:
+        self._profile = replace(self.profile, tools=False)
+
+    async def complete(self, request: Request, report: Report, retries: int) -> Completion:
+        return await self._retry(lambda: self._stream(request, report), retries, report)
+
+    def spent(self, request: Request, completion: Completion, purpose: str) -> Spent:
+        usage = completion.usage
+        read = usage.get("prompt_tokens") or len(msgspec.json.encode(request.body)) // 4
+        written = usage.get("completion_tokens") or completion.size // 4
+        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+        cost = None if self.name in self._settings.prices else usage.get("cost")
+        if cost is None and (price := self.profile.price):
+            cost = (read - cached) * price.input + cached * price.cached + written * price.output
+        estimated = not usage.get("prompt_tokens")
+        return Spent(self.name, purpose, read, written, cached, cost, estimated)
+
+    async def close(self) -> None:
+        await self._backend.close()
+
+    async def _stream(self, request: Request, report: Report) -> Completion:
+        completion, patience = Completion(), self._settings.stall_timeout
+        try:
+            async with (
+                asyncio.timeout(patience) as stall,
+                contextlib.aclosing(self._backend.stream(request)) as chunks,
+            ):
+                async for chunk in chunks:
+                    stall.reschedule(asyncio.get_running_loop().time() + patience)
+                    for delta in _parsed(completion, chunk):
+                        report(delta)
+                    if completion.size > MAX_CHARACTERS:
+                        completion.finish = "length"
+                        break
+        except TimeoutError:
+            if completion.finish is None:
+                raise Outage(f"The stream stalled for {patience:g} s") from None
+        if completion.finish is None:
+            raise Outage("The stream ended before the reply did")
+        completion.close()
+        return completion
+
+    async def _retry(self, attempt: Callable[[], Awaitable[T]], retries: int, report: Report) -> T:
+        for number in itertools.count(1):
+            try:
+                return await attempt()
+            except Outage as outage:
+                backoff = min(2 ** min(number - 1, 6), 60) * random.uniform(0.75, 1)
+                wait = backoff if outage.retry_after is None else outage.retry_after
+                if wait > LONGEST_WAIT:
+                    raise Outage(f"{outage}. It asks for a wait of {wait:.0f} s") from outage
+                if number > retries:
+                    raise
+                report(Notice(f"{outage}. Retry {number} of {retries} in {wait:.1f} s."))
+            await asyncio.sleep(wait)
+        raise AssertionError("unreachable")
+
+    def _overruled(self, profile: Profile) -> Profile:
+        """The profile, with what the user has set."""
+        settings = self._settings
+        if settings.context_window:
+            profile = replace(profile, window=settings.context_window)
+        if settings.cell_format != "auto":
+            profile = replace(profile, tools=settings.cell_format == "tool")
+        elif profile.small:
+            profile = replace(profile, tools=False)
+        if per_million := settings.prices.get(self.name):
+            read, written = (price / 1e6 for price in per_million)
+            profile = replace(profile, price=Price(read, written, read))
+        return profile
+
+    def _warnings(self, profile: Profile) -> list[str]:
+        warnings = []
+        if profile.small:
+            warnings.append(
+                f"{self.name} is a small model, only good for a try-out: expect wrong answers. "
+                "For real work, set a provider's key or start a local server."
+            )
+        if self._settings.max_cost and not profile.price:
+            warnings.append(
+                f"--max-cost cannot hold: the price of {self.name} is unknown, unless its server "
+                "reports costs. Add it to the `prices` setting, or use --max-tokens."
+            )
+        return warnings
+
+
+def _parsed(completion: Completion, chunk: Json) -> list[Delta]:
+    try:
+        return list(completion.feed(chunk))
+    except (TypeError, AttributeError, LookupError):
+        raise Outage(f"The stream held a chunk of the wrong shape: {str(chunk)[:100]}") from None
+
+
+def _backend(address: Address, settings: Settings, cache: Path) -> Backend:
+    if address.provider == "local":
+        return Embedded(address.name.removeprefix("local/"), cache)
+    if address.url is None or address.provider in _OWN_PROTOCOL:
+        return Hosted(address.name, address.url, address.key)
+    endpoint = Endpoint(address.url, address.key)
+    return Server(endpoint, address.served_name, settings.context_window)

@@ -1,0 +1,76 @@
+"""Ollama's own chat API. Its /v1 cannot set the window, and drops what overflows in silence."""
+
+import json
+import re
+from collections.abc import AsyncGenerator
+
+from prime.core.events import Json, Report
+from prime.models.base import ModelError, Profile, Request
+from prime.models.http import Endpoint
+
+DEFAULT_WINDOW = 32_768  # a model's whole window can take more memory than its weights
+_OPTIONS = {"temperature": "temperature", "max_tokens": "num_predict"}
+
+
+class Ollama:
+    def __init__(self, endpoint: Endpoint, name: str, window: int | None) -> None:
+        self._endpoint, self._name, self._window = endpoint, name, window
+
+    @staticmethod
+    async def is_at(endpoint: Endpoint) -> bool:
+        return (await endpoint.describe("/api/version")).keys() == {"version"}
+
+    async def connect(self, report: Report) -> Profile:
+        shown = await self._endpoint.describe("/api/show", {"model": self._name})
+        if not shown:
+            raise ModelError(f"Ollama has no such model. Run `ollama pull {self._name}`.")
+        facts = shown.get("model_info") or {}
+        own = re.search(r"^num_ctx\s+(\d+)", shown.get("parameters", ""), re.M)
+        wanted = self._window or (int(own[1]) if own else DEFAULT_WINDOW)
+        trained = facts.get(f"{facts.get('general.architecture')}.context_length", wanted)
+        self._window = min(wanted, trained)
+        tools = "tools" in shown.get("capabilities", [])
+        return Profile(self._window, tools, facts.get("general.parameter_count"))
+
+    async def stream(self, request: Request) -> AsyncGenerator[Json]:
+        options = {_OPTIONS[k]: value for k, value in request.sampling.items() if k in _OPTIONS}
+        body = {
+            "model": self._name,
+            "messages": [_message(message) for message in request.messages],
+            "tools": request.tools,
+            "options": {"num_ctx": self._window, **options},
+            "truncate": False,
+            "shift": False,
+        }
+        if effort := request.sampling.get("reasoning_effort"):
+            body["think"] = effort != "none" and effort
+        async with self._endpoint.post("/api/chat", body, request) as response:
+            # Not aiter_lines: it also splits at separators that JSON strings may hold.
+            rest = ""
+            async for text in response.aiter_text():
+                *lines, rest = (rest + text).split("\n")
+                for line in filter(None, lines):
+                    yield _chunk(self._endpoint.parse(line))
+
+
+def _message(message: Json) -> Json:
+    calls = [
+        {**call, "function": {**function, "arguments": json.loads(function["arguments"])}}
+        for call in message.get("tool_calls", [])
+        for function in [call["function"]]
+    ]
+    return {**message, "tool_calls": calls, "thinking": message.get("reasoning", "")}
+
+
+def _chunk(line: Json) -> Json:
+    message = line.get("message", {})
+    calls = [
+        {"id": call.get("id"), "function": {**f, "arguments": json.dumps(f["arguments"])}}
+        for call in message.get("tool_calls", [])
+        for f in [call["function"]]
+    ]
+    delta = {"content": message.get("content"), "reasoning": message.get("thinking")}
+    choice = {"delta": {**delta, "tool_calls": calls}, "finish_reason": line.get("done_reason")}
+    counts = {"prompt_tokens": "prompt_eval_count", "completion_tokens": "eval_count"}
+    usage = {ours: line[theirs] for ours, theirs in counts.items() if theirs in line}
+    return {"choices": [choice], "usage": usage}

@@ -1,0 +1,80 @@
+"""An OpenAI-compatible server, over plain HTTP: vLLM, SGLang, llama.cpp, LM Studio, gateways."""
+
+import re
+from collections.abc import AsyncGenerator
+from dataclasses import replace
+
+import httpx2
+
+from prime.core.events import Json, Report
+from prime.models import catalogue
+from prime.models.base import Profile, Request
+from prime.models.chunks import MAX_CHARACTERS
+from prime.models.http import Endpoint
+from prime.models.ollama import Ollama
+
+_SIZE_IN_NAME = re.compile(r"(?<![a-z\d.])(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.I)
+
+
+class Server:
+    def __init__(self, endpoint: Endpoint, name: str, window: int | None) -> None:
+        self._endpoint, self._name, self._window = endpoint, name, window
+        self._ollama: Ollama | None = None
+
+    async def connect(self, report: Report) -> Profile:
+        listed = await list_models(self._endpoint)
+        # A server with one model answers to any name.
+        named = [entry for entry in listed if entry["id"] == self._name or len(listed) == 1]
+        entry = named[0] if named else {}
+        owner = listed[0].get("owned_by") if listed else None
+        window = entry.get("max_model_len") or entry.get("context_length")  # vLLM, SGLang, gateways
+        profile = replace(catalogue.profile(self._name), parameters=_size(self._name))
+        if owner == "llamacpp":
+            return await self._llama_cpp(entry)
+        if owner == "organization_owner":
+            return await self._lm_studio(profile)
+        if not window and await Ollama.is_at(self._endpoint):
+            self._ollama = Ollama(self._endpoint, self._name, self._window)
+            return await self._ollama.connect(report)
+        return replace(profile, window=window or profile.window)
+
+    def stream(self, request: Request) -> AsyncGenerator[Json]:
+        return self._ollama.stream(request) if self._ollama else self._stream(request)
+
+    async def close(self) -> None:
+        await self._endpoint.aclose()
+
+    async def _stream(self, request: Request) -> AsyncGenerator[Json]:
+        body = {"model": self._name, **request.body}
+        async with self._endpoint.post("chat/completions", body, request) as response:
+            async for event in httpx2.EventSource(response, 8 * MAX_CHARACTERS):
+                if event.data.strip() not in ("", "[DONE]"):
+                    yield self._endpoint.parse(event.data)
+
+    async def _llama_cpp(self, entry: Json) -> Profile:
+        properties = await self._endpoint.describe("/props")
+        return Profile(
+            window=properties.get("default_generation_settings", {}).get("n_ctx") or None,
+            tools=properties.get("chat_template_caps", {}).get("supports_tool_calls"),
+            parameters=(entry.get("meta") or {}).get("n_params") or _size(self._name),
+        )
+
+    async def _lm_studio(self, profile: Profile) -> Profile:
+        for entry in (await self._endpoint.describe("/api/v0/models")).get("data", []):
+            if entry["id"] == self._name:
+                tools = "tool_use" in entry.get("capabilities", [])
+                return Profile(entry.get("loaded_context_length"), tools, profile.parameters)
+        return profile
+
+
+async def list_models(endpoint: Endpoint) -> list[Json]:
+    entries = (await endpoint.describe("models")).get("data") or []
+    return [entry for entry in entries if isinstance(entry, dict) and "id" in entry]
+
+
+def _size(name: str) -> float | None:
+    """The number of parameters that a name such as Qwen3-0.6B states."""
+    sizes = [(unit.lower(), float(count)) for count, unit in _SIZE_IN_NAME.findall(name)]
+    # A lone "1M" is a context length.
+    counts = [n * 1e9 if unit == "b" else n * 1e6 for unit, n in sizes if unit == "b" or n >= 50]
+    return max(counts, default=None)

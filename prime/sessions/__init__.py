@@ -1,0 +1,1 @@
+"""Owning a session while it runs: its lease, budget, kernel and stops."""

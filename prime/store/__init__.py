@@ -1,0 +1,1 @@
+"""The event log and the inbox, in one SQL database."""

@@ -1,0 +1,57 @@
+"""Events as rows. A large field is stored once, under the hash of its content."""
+
+import datetime
+import hashlib
+from collections import defaultdict
+
+import msgspec
+import sqlalchemy as sa
+
+from prime.core.events import Event, Json, Record, Spent
+from prime.store.schema import blobs, events, large_fields, spending
+
+_LARGE_BYTES = 1024
+_INSERT_EVENT = events.insert()
+_INSERT_SPENDING = spending.insert()
+
+
+def write(connection: sa.Connection, record: Record) -> None:
+    place = {"session": record.session, "number": record.number}
+    fields = msgspec.to_builtins(record.event)
+    kind, small = fields.pop("kind"), {}
+    for name, value in fields.items():
+        content = msgspec.json.encode(value)
+        if len(content) < _LARGE_BYTES:
+            small[name] = value
+            continue
+        key = hashlib.sha256(content).hexdigest()
+        if not connection.scalar(sa.select(blobs.c.hash).where(blobs.c.hash == key)):
+            connection.execute(blobs.insert(), {"hash": key, "content": content})
+        connection.execute(large_fields.insert(), {**place, "field": name, "hash": key})
+    data = msgspec.json.encode(small).decode()
+    connection.execute(_INSERT_EVENT, {**place, "time": record.time, "kind": kind, "data": data})
+    if isinstance(record.event, Spent):
+        day = datetime.date.fromtimestamp(record.time).isoformat()
+        connection.execute(_INSERT_SPENDING, {**fields, "session": record.session, "day": day})
+
+
+def read(connection: sa.Connection, session: str, after: int) -> list[Record]:
+    # Events first: the large fields of each were committed with it, even if more come meanwhile.
+    query = events.select().where(events.c.session == session, events.c.number > after)
+    rows = connection.execute(query.order_by(events.c.number)).all()
+    large: dict[int, Json] = defaultdict(dict)
+    for number, field, content in connection.execute(
+        sa.select(large_fields.c.number, large_fields.c.field, blobs.c.content)
+        .join(blobs)
+        .where(large_fields.c.session == session, large_fields.c.number > after)
+    ):
+        large[number][field] = msgspec.json.decode(content)
+    return [
+        Record(session, row.number, row.time, _event(row.kind, row.data, large[row.number]))
+        for row in rows
+    ]
+
+
+def _event(kind: str, data: str, large: Json) -> Event:
+    event: Event = msgspec.convert({"kind": kind, **msgspec.json.decode(data), **large}, Event)
+    return event

@@ -1,0 +1,103 @@
+"""The tables, and how a database of any earlier version is brought up to them."""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from prime.core.errors import StoreError
+
+metadata = sa.MetaData()
+
+
+def _session(*, primary_key: bool = False) -> sa.Column[str]:
+    target = sa.ForeignKey("sessions.id", ondelete="CASCADE")
+    return sa.Column("session", sa.Text, target, primary_key=primary_key, nullable=False)
+
+
+version = sa.Table("version", metadata, sa.Column("number", sa.Integer, nullable=False))
+
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("parent", sa.Text, index=True),
+    sa.Column("fork_point", sa.Integer),  # the parent's last event that a fork shares
+    sa.Column("variant", sa.Text, nullable=False),
+    sa.Column("workspace", sa.Text, nullable=False, index=True),
+    sa.Column("title", sa.Text, nullable=False),
+    sa.Column("options", sa.JSON, nullable=False),  # the settings that a resume keeps
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("updated", sa.Double, nullable=False),
+    sa.Column("lease", sa.Integer, nullable=False),
+    sa.Column("holder", sa.Text),  # the process that has the lease
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    _session(primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("data", sa.Text, nullable=False),  # JSON, less the fields in large_fields
+)
+
+blobs = sa.Table(
+    "blobs",
+    metadata,
+    sa.Column("hash", sa.Text, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+large_fields = sa.Table(
+    "large_fields",
+    metadata,
+    _session(primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("field", sa.Text, primary_key=True),
+    sa.Column("hash", sa.Text, sa.ForeignKey("blobs.hash"), nullable=False, index=True),
+)
+
+inbox = sa.Table(
+    "inbox",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    _session(),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Index("inbox_by_session", "session", "kind"),
+)
+
+# Apart from the events, as removing a session does not give its money back.
+spending = sa.Table(
+    "spending",
+    metadata,
+    sa.Column("session", sa.Text, nullable=False),
+    sa.Column("day", sa.Text, nullable=False, index=True),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("purpose", sa.Text, nullable=False),
+    sa.Column("input_tokens", sa.BigInteger, nullable=False),
+    sa.Column("output_tokens", sa.BigInteger, nullable=False),
+    sa.Column("cached_tokens", sa.BigInteger, nullable=False),
+    sa.Column("cost", sa.Double),
+)
+
+MIGRATIONS: list[Callable[[sa.Connection], None]] = []
+"""The first takes version 1 to version 2, and so on. A change of an event's shape needs one too."""
+
+
+def upgrade(connection: sa.Connection) -> None:
+    current = len(MIGRATIONS) + 1
+    if not sa.inspect(connection).has_table(version.name):
+        metadata.create_all(connection)
+        connection.execute(version.insert().values(number=current))
+    found: int = connection.execute(version.select()).scalar_one()
+    if found > current:
+        raise StoreError(
+            f"The log has format {found}, and this Prime reads up to {current}. Upgrade Prime."
+        )
+    for number, migrate in enumerate(MIGRATIONS[found - 1 :], found + 1):
+        migrate(connection)
+        connection.execute(version.update().values(number=number))

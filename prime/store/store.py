@@ -1,0 +1,136 @@
+"""All sessions: make, find, read, claim and remove them, and post to their inboxes."""
+
+import getpass
+import secrets
+import time
+from pathlib import Path
+
+import msgspec
+import sqlalchemy as sa
+
+from prime.core.errors import UsageError
+from prime.core.events import Json, Record
+from prime.store import holders, inbox, records
+from prime.store.database import Database
+from prime.store.log import Log
+from prime.store.schema import blobs, large_fields, sessions, spending
+
+
+class SessionInfo(msgspec.Struct, frozen=True):
+    id: str
+    title: str
+    status: str  # how its last turn ended, or "running"
+    workspace: str
+    created: float
+    updated: float
+    owner: str
+    variant: str
+    parent: str | None
+    fork_point: int | None
+
+
+class Usage(msgspec.Struct, frozen=True):
+    day: str
+    model: str
+    purpose: str
+    requests: int
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cost: float | None  # None if any request had no known price
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def create(self, workspace: Path, variant: str) -> str:
+        session, now = secrets.token_hex(6), time.time()
+        row = sessions.insert().values(
+            id=session,
+            owner=getpass.getuser(),
+            variant=variant,
+            workspace=str(workspace),
+            title="",
+            options={},
+            status="new",
+            created=now,
+            updated=now,
+            lease=0,
+        )
+        with self._database.transaction() as connection:
+            connection.execute(row)
+        return session
+
+    def find(self, prefix: str) -> SessionInfo:
+        """The one session whose id starts so."""
+        starts = sessions.c.id.startswith(prefix.strip().lower(), autoescape=True)
+        rows = self._database.rows(sessions.select().where(starts).limit(2)) if prefix else []
+        if len(rows) != 1:
+            problem = "Several sessions start with" if rows else "There is no session"
+            raise UsageError(f"{problem} {prefix!r}. `prime sessions list` shows their ids.")
+        return _info(rows[0])
+
+    def options(self, session: str) -> Json:
+        query = sa.select(sessions.c.options).where(sessions.c.id == session)
+        return dict(self._database.rows(query)[0]["options"])
+
+    def latest(self, workspace: Path | None = None, limit: int | None = None) -> list[SessionInfo]:
+        query = sessions.select().order_by(sessions.c.updated.desc()).limit(limit)
+        if workspace:
+            query = query.where(sessions.c.workspace == str(workspace))
+        return [_info(row) for row in self._database.rows(query)]
+
+    def read(self, session: str, after: int = 0) -> list[Record]:
+        with self._database.transaction() as connection:
+            return records.read(connection, session, after)
+
+    def claim(self, session: str) -> Log:
+        """Take the session's lease, unless a live process has it."""
+        this = sessions.c.id == session
+        with self._database.transaction() as connection:
+            # Written first, so that of two claims the second waits here and then sees the first.
+            taken = sessions.update().where(this).values(lease=sessions.c.lease + 1)
+            row = connection.execute(taken.returning(sessions)).mappings().first()
+            if row is None:
+                raise UsageError(f"Session {session} has been removed.")
+            if _is_held(row):
+                raise UsageError(
+                    f"Session {session} is in use by {holders.describe(row['holder'])}. "
+                    f"Wait for it, or end it with `prime sessions stop {session}`."
+                )
+            mine = {"holder": holders.this_process(), "updated": time.time()}
+            connection.execute(sessions.update().where(this).values(mine))
+        return Log(self._database, session, row["lease"])
+
+    def post(self, session: str, kind: inbox.Kind, text: str = "") -> None:
+        inbox.post(self._database, session, kind, text)
+
+    def remove(self, session: str) -> None:
+        self.claim(session)
+        unused = ~sa.exists().where(large_fields.c.hash == blobs.c.hash)
+        with self._database.transaction() as connection:
+            connection.execute(sessions.delete().where(sessions.c.id == session))
+            connection.execute(blobs.delete().where(unused))
+
+    def usage(self, since: str = "") -> list[Usage]:
+        column, count, total = spending.c, sa.func.count, sa.func.sum
+        group = column.day, column.model, column.purpose
+        tokens = column.input_tokens, column.cached_tokens, column.output_tokens
+        query = sa.select(
+            *group,
+            count().label("requests"),
+            *(sa.cast(total(each), sa.BigInteger).label(each.name) for each in tokens),
+            sa.case((count(column.cost) == count(), total(column.cost))).label("cost"),
+        )
+        query = query.where(column.day >= since).group_by(*group).order_by(*group)
+        return [Usage(**row) for row in self._database.rows(query)]
+
+
+def _is_held(row: sa.RowMapping) -> bool:
+    return row["holder"] is not None and holders.is_alive(row["holder"], row["updated"])
+
+
+def _info(row: sa.RowMapping) -> SessionInfo:
+    killed = row["status"] == "running" and not _is_held(row)
+    return msgspec.convert({**row, **({"status": "interrupted"} if killed else {})}, SessionInfo)
