@@ -12,9 +12,10 @@ from pathlib import Path
 from prime_kernels.errors import KernelError
 
 _SECRET = re.compile(
-    r"^PRIME_|(KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(_|$)|_(PAT|JWT|HEADERS)$", re.I
+    r"^PRIME_|((?<!GIT_CONFIG_)KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(_|$)"
+    r"|_(PAT|JWT|HEADERS)$",
+    re.I,
 )
-_NOT_SECRET = re.compile(r"GIT_CONFIG_KEY_\d+")
 # Nobody is there to page, answer or look at a window.
 _UNATTENDED = {
     "PAGER": "cat",
@@ -37,12 +38,12 @@ class Environment:
     def python(self) -> Path:
         return self.prefix / "bin" / "python"
 
-    def variables(self, passed: Collection[str]) -> dict[str, str]:
+    def variables(self, passed: Collection[str], secret: Collection[str]) -> dict[str, str]:
         """The host's variables less its secrets, with this environment activated."""
         variables = {
             name: value
             for name, value in os.environ.items()
-            if name in passed or not _SECRET.search(name) or _NOT_SECRET.fullmatch(name)
+            if name in passed or not (name in secret or _SECRET.search(name))
         }
         path = [str(self.python.parent), variables.get("PATH", os.defpath)]
         if not self.lent:

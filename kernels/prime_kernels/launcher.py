@@ -36,7 +36,8 @@ class CommandResult:
 class Process:
     """A child of the template: one pipe for all its output, and a socket for its fate."""
 
-    def __init__(self, channel: socket.socket, pipe: int, outputs: Path) -> None:
+    def __init__(self, channel: socket.socket, pipe: int, outputs: Path, template: subprocess.Popen[bytes]) -> None:
+        self._template = template
         self._channel, self._pipe, self._outputs = channel, pipe, outputs
         self._capture = Capture(outputs)
         self._loop = asyncio.get_running_loop()
@@ -75,6 +76,8 @@ class Process:
         try:
             self.exit_code.set_result(int(self._channel.recv(16)))
         except (ConnectionError, ValueError):  # the template itself has gone
+            self._template.kill()
+            self._template.wait()  # so that the next spawn sees that
             self.exit_code.set_result(-signal.SIGHUP)
 
 
@@ -88,14 +91,18 @@ class Launcher:
         outputs: Path,
         sandbox: Sandbox | None = None,
         passed: Collection[str] = (),
+        secret: Collection[str] = (),
     ) -> None:
-        """Cells may write `scratch`, and read the long outputs that are kept in `outputs`."""
+        """Cells may write `scratch`, and read the long outputs that are kept in `outputs`.
+
+        They see no variable that is named as keys are, or in `secret`, unless it is `passed`.
+        """
         self.workspace, self._outputs = workspace, outputs
         for folder in (scratch, outputs):
             folder.mkdir(parents=True, exist_ok=True)
         # Not under TMPDIR or the scratch folder: a socket's path may have only 104 bytes.
         self.sockets = Path(tempfile.mkdtemp(prefix="prime-", dir="/tmp"))
-        self._variables = environment.variables(passed) | {
+        self._variables = environment.variables(passed, secret) | {
             "PRIME_SCRATCH": str(scratch),
             "IPYTHONDIR": str(scratch),  # the user's startup files are no part of the task
         }
@@ -148,7 +155,7 @@ class Launcher:
             channel.sendall(json.dumps(request).encode() + b"\n")
         theirs.close()
         os.close(write_end)
-        return Process(channel, pipe, self._outputs)
+        return Process(channel, pipe, self._outputs, self._template)
 
     async def run(self, command: str, timeout: float, limit: int) -> CommandResult:
         """Run a shell command in the workspace, as confined as a cell."""

@@ -16,6 +16,7 @@ from prime.models.chunks import Completion, ToolCall
 
 _PYTHON = {"python", "python3", "py", "ipython", "ipython3"}
 _FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([^\s`]*)[^`]*")
+_LATE_FENCE = re.compile(r"(?<=[:.>])() ?(```)(\w+)\s*$")  # on the line of the prose before it
 _THOUGHT = re.compile(r"\s*<(think|thinking)>(.*?)(?:</\1>|\Z)\s*", re.S)
 # Comments and one-line strings are matched only so that the quotes inside them are passed over.
 _QUOTES = re.compile(r"""\"\"\"|'''|#.*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""")
@@ -60,7 +61,7 @@ def python_blocks(text: str) -> Iterator[Block]:
     for line in lines:
         tags = re.findall(r"(?<!`)</?think>", line)
         thinking = tags[-1] == "<think>" if tags else thinking
-        if not thinking and (opening := _FENCE.fullmatch(line)):
+        if not thinking and (opening := _FENCE.fullmatch(line) or _LATE_FENCE.search(line)):
             is_python = opening[3].lower() in _PYTHON
             block = _take_block(lines, opening[1], opening[2], is_python)
             if is_python:

@@ -68,11 +68,7 @@ class Briefing:
         messages = []
         for example in self.prompts.examples:
             messages.append({"role": "user", "content": example["task"]})
-            for step in example["steps"]:
-                messages.append({"role": "assistant", "content": fence(step["code"])})
-                if "output" in step:
-                    shown = self.prompts.say("observation_fenced", output=step["output"])
-                    messages.append({"role": "user", "content": shown})
+            messages.append({"role": "assistant", "content": fence(example["code"])})
         return messages
 
 

@@ -34,6 +34,8 @@ class _Run:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
         async with client.open(resume, on_event=self._show) as self._session:
+            if self._signal:  # nobody read the first notice
+                return 128 + self._signal
             result = await self._session.run(task)
         self._show_result(result)
         return EXIT_CODES.get(result.status, 128 + (self._signal or signal.SIGINT))

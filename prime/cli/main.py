@@ -1,6 +1,8 @@
 """The `prime` command. Commands import what they need when they run, so that help is quick."""
 
+import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -39,6 +41,9 @@ def _options(
 
 
 def main() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller; a socket must not take its place
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     try:
         app(prog_name="prime")
     except (PrimeError, OSError) as error:

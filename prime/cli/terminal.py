@@ -14,10 +14,8 @@ from prime_kernels.output import plain
 STYLES = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 
 
-def write(stream: TextIO | None, text: str) -> bool:
+def write(stream: TextIO, text: str) -> bool:
     """Return False if nobody reads the stream any more, as after `| head -1`."""
-    if stream is None:
-        return False
     try:
         stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
         stream.flush()

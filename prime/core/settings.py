@@ -110,6 +110,8 @@ def checked(values: Mapping[str, Any], source: str) -> dict[str, Any]:
             close = difflib.get_close_matches(name, _FIELDS, n=1)
             remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(_FIELDS)}."
             raise UsageError(f"{written!r} in {source} is not a setting. {remedy}")
+        if name in result:
+            raise UsageError(f"{name} is set twice in {source}. Remove one.")
         try:
             if value is not None:
                 result[name] = _convert(name, value)

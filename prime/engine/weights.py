@@ -9,7 +9,7 @@ from typing import Any
 import httpx2
 from huggingface_hub import constants, snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars
-from tqdm import tqdm
+from tqdm.auto import tqdm
 
 from prime.core.events import Json
 
@@ -35,16 +35,17 @@ def fetch(name: str, tell: Callable[[Json], None]) -> Path:
     tell({"notice": f"Downloading {name} ({total / 1e9:.2f} GB) from huggingface.co to {place}."})
 
     class Bar(tqdm):  # type: ignore[type-arg]
+        furthest = 0  # of all bars, as there is one for the network and one for the disk
+
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            quiet = {"file": io.StringIO(), "disable": False, "mininterval": 0.2}
-            super().__init__(*arguments, **options | quiet)
+            options.update(file=io.StringIO(), disable=False, mininterval=0.2)
+            super().__init__(*arguments, **options)
 
         def display(self, *_: Any, **__: Any) -> None:
-            if self.unit == "B":
-                seen.append(max(self.n, seen.pop()))  # there are bars for network and for disk
-                tell({"progress": [min(int(seen[0]), total - 1), total]})
+            if self.unit == "B" and self.n < total:
+                Bar.furthest = max(Bar.furthest, int(self.n))
+                tell({"progress": [Bar.furthest, total]})
 
-    seen = [0]
     folder = Path(snapshot_download(name, tqdm_class=Bar, **_FILES))
     tell({"progress": [total, total]})
     return folder

@@ -1,6 +1,7 @@
 """What every model offers, and how one can fail."""
 
 import email.utils
+import os
 import re
 import time
 from collections.abc import AsyncGenerator, Mapping
@@ -109,6 +110,8 @@ _DECLINED = re.compile(
 
 def failure(status: int, detail: str, headers: Mapping[str, str], key: str | None) -> ModelError:
     """What an HTTP error means. `key` names the variable whose value was sent."""
+    if len(secret := os.environ.get(key or "", "").strip()) >= 8:
+        detail = detail.replace(secret, f"${key}")  # the message goes into the log
     message = f"HTTP {status}: {' '.join(detail.split())[:500].rstrip('.')}"
     if status in (401, 403):
         remedy = f"Check {key}." if key else "Name the key's variable in the api_key_env setting."

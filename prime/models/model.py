@@ -96,6 +96,9 @@ class Model:
         except TimeoutError:
             if completion.finish is None:
                 raise Outage(f"The stream stalled for {patience:g} s") from None
+        except Outage:
+            if completion.finish is None:  # else only the token counts were lost
+                raise
         if completion.finish is None:
             raise Outage("The stream ended before the reply did")
         completion.close()

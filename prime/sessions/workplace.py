@@ -32,6 +32,7 @@ async def start_launcher(
         outputs=folder / "outputs",
         sandbox=_sandbox(settings, home, workspace),
         passed=settings.env,
+        secret=[settings.api_key_env or ""],
     )
 
 

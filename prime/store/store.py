@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from prime.core.errors import UsageError
 from prime.core.events import Json, Record
+from prime.core.text import well_formed
 from prime.store import holders, inbox, records
 from prime.store.database import Database
 from prime.store.log import Log
@@ -64,7 +65,8 @@ class Store:
 
     def find(self, prefix: str) -> SessionInfo:
         """The one session whose id starts so."""
-        starts = sessions.c.id.startswith(prefix.strip().lower(), autoescape=True)
+        prefix = well_formed(prefix).strip().lower()
+        starts = sessions.c.id.startswith(prefix, autoescape=True)
         rows = self._database.rows(sessions.select().where(starts).limit(2)) if prefix else []
         if len(rows) != 1:
             problem = "Several sessions start with" if rows else "There is no session"
@@ -132,5 +134,7 @@ def _is_held(row: sa.RowMapping) -> bool:
 
 
 def _info(row: sa.RowMapping) -> SessionInfo:
-    killed = row["status"] == "running" and not _is_held(row)
-    return msgspec.convert({**row, **({"status": "interrupted"} if killed else {})}, SessionInfo)
+    fields = {name: row[name] for name in SessionInfo.__struct_fields__}
+    if row["status"] == "running" and not _is_held(row):  # its process was killed
+        fields["status"] = "interrupted"
+    return SessionInfo(**fields)

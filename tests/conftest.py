@@ -1,0 +1,95 @@
+import os
+import socket
+
+import pytest
+from hypothesis import settings
+from model_server import ModelServer
+from support import SANDBOX, Harness
+
+from prime.models.choice import PROVIDERS, SERVERS
+from prime_kernels.environment import find_project_environment, prepare_environment
+from prime_kernels.kernel import Kernel
+from prime_kernels.launcher import Launcher
+from prime_kernels.sandbox import Sandbox
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def closed_url():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}/v1"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch, closed_url):
+    """No test sees the settings, keys or servers of whoever runs it."""
+    for name in list(os.environ):
+        if name.startswith("PRIME_") or name in (*PROVIDERS, "VIRTUAL_ENV", "CONDA_PREFIX"):
+            monkeypatch.delenv(name)
+    for prefix in SERVERS:
+        monkeypatch.setenv(f"{prefix.upper()}_API_BASE", closed_url)
+    monkeypatch.setenv("PRIME_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    (tmp_path / "work").mkdir()
+    return tmp_path / "work"
+
+
+@pytest.fixture
+def server():
+    started = ModelServer()
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def other_server():
+    started = ModelServer()
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def harness(workspace, server):
+    made = Harness(workspace, server)
+    yield made
+    for process in made.processes:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+async def make_kernel(tmp_path, workspace):
+    made = []
+
+    async def make(powers=None, sandbox=SANDBOX == "strict", scratch=tmp_path / "scratch", **more):
+        project = find_project_environment(workspace)
+        environment = await prepare_environment(project, scratch, tmp_path / "cache", print)
+        launcher = Launcher(
+            environment,
+            workspace=workspace,
+            scratch=scratch,
+            outputs=tmp_path / "outputs",
+            sandbox=Sandbox(network=False) if sandbox else None,
+            **more,
+        )
+        made.append((launcher, Kernel(launcher, powers or {})))
+        return made[-1][1]
+
+    yield make
+    for launcher, kernel in made:
+        kernel.close()
+        await launcher.close()
+
+
+@pytest.fixture
+async def cell(make_kernel):
+    """Runs a cell in one real kernel."""
+    kernel = await make_kernel()
+    return lambda code, timeout=30, limit=4000: kernel.execute(code, timeout, limit)

@@ -1,0 +1,127 @@
+"""A scripted model behind a real HTTP server on loopback. It tests plumbing, not ability."""
+
+import contextlib
+import json
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+
+
+@dataclass
+class Stream:
+    """Server-sent events as given. Then the stream closes, stalls, or drops midway."""
+
+    events: list
+    then: str = "close"
+
+
+@dataclass
+class Refusal:
+    status: int
+    message: str = "no"
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Code:
+    """A cell: a tool call where the request offers tools, and else a fenced block."""
+
+    code: str
+
+
+def deltas(*pieces, finish="stop", usage=USAGE, then="close"):
+    choices = [{"index": 0, "delta": piece, "finish_reason": None} for piece in pieces]
+    if finish:
+        choices.append({"index": 0, "delta": {}, "finish_reason": finish})
+    chunks = [{"choices": [choice]} for choice in choices]
+    if finish and usage:
+        chunks.append({"choices": [], "usage": usage})
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+    return Stream([head | chunk for chunk in chunks] + (["[DONE]"] if finish else []), then)
+
+
+def call(arguments, name="python", **more):
+    function = {"name": name, "arguments": arguments}
+    return {"tool_calls": [{"index": 0, "id": "c1", "type": "function", "function": function} | more]}
+
+
+class ModelServer(ThreadingHTTPServer):
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.root = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{self.root}/v1"
+        self.pages = {"/v1/models": {"data": [{"id": "scripted"}]}}
+        self.requests = []
+        self.answer = lambda request: Refusal(400, "The script has ended.")
+        self.closing = threading.Event()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def script(self, *replies):
+        remaining = iter(replies)
+        self.answer = lambda request: next(remaining, Refusal(400, "The script has ended."))
+
+    def last_message(self, request=-1):
+        return self.requests[request]["messages"][-1]["content"]
+
+    def close(self):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        with contextlib.suppress(ConnectionError, json.JSONDecodeError):  # the client left
+            raise
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        page = self.server.pages.get(self.path)
+        self.send(200 if page else 404, json.dumps(page))
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "messages" not in request and "input" not in request:
+            return self.do_GET()
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request |= {"headers": headers, "path": self.path, "arrived": time.monotonic()}
+        self.server.requests.append(request)
+        reply = self.server.answer(request)
+        if isinstance(reply, Refusal):
+            error = {"type": "error", "error": {"type": "error", "message": reply.message}}
+            return self.send(reply.status, json.dumps(error), reply.headers)
+        if isinstance(reply, Code) and request.get("tools"):
+            piece = call(json.dumps({"code": reply.code}), id=f"call{len(self.server.requests)}")
+            reply = deltas(piece, finish="tool_calls")
+        elif isinstance(reply, Code):
+            reply = f"```python\n{reply.code}\n```"
+        return self.stream(deltas({"content": reply}) if isinstance(reply, str) else reply)
+
+    def stream(self, reply):
+        lines = [event if isinstance(event, str) else json.dumps(event) for event in reply.events]
+        frame = "{}\n" if self.path == "/api/chat" else "data: {}\n\n"
+        body = "".join(map(frame.format, lines))
+        missing = 0 if reply.then == "close" else 1000
+        self.send(200, body, {"Content-Type": "text/event-stream"}, missing)
+        if reply.then == "stall":
+            self.server.closing.wait(60)
+        self.close_connection = bool(missing)
+
+    def send(self, status, text, headers=None, missing=0):
+        self.send_response(status)
+        for name, value in ({"Content-Type": "application/json"} | (headers or {})).items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(text.encode()) + missing))
+        self.end_headers()
+        self.wfile.write(text.encode())

@@ -1,0 +1,98 @@
+import json
+import os
+import subprocess
+import sys
+import time
+import zipfile
+
+import psutil
+import pytest
+
+import prime
+from prime_kernels.sandbox import unavailable
+
+SANDBOX = "off" if unavailable() else "strict"
+# CI installs bubblewrap, so there a test that needs it fails rather than skips.
+needs_sandbox = pytest.mark.skipif(
+    SANDBOX == "off" and not os.environ.get("CI"), reason="needs bubblewrap"
+)
+PRIME = [sys.executable, "-P", "-m", "prime"]
+
+
+class Harness:
+    """Prime against a scripted server, from Python or as a command."""
+
+    def __init__(self, workspace, server):
+        self.workspace, self.server = workspace, server
+        self.settings = {"model": "openai/scripted", "base_url": server.url, "sandbox": SANDBOX}
+        self.processes = []
+        self.events = []
+
+    def client(self, **settings):
+        return prime.Client(self.workspace, **self.settings | settings)
+
+    async def run(self, *replies, task="Do it", resume=None, **settings):
+        if replies:
+            self.server.script(*replies)
+        with self.client(**settings) as client:
+            async with client.open(resume) as session:
+                result = await session.run(task)
+            self.events = [record.event for record in client.events(result.session)]
+        return result
+
+    def seen(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def start(self, *arguments, **options):
+        """`prime run`, left running."""
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in self.settings.items()]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [*PRIME, "run", *flags, *arguments]
+        self.processes.append(
+            subprocess.Popen(command, cwd=self.workspace, text=True, **pipes | options)
+        )
+        return self.processes[-1]
+
+    def command(self, *arguments, stdin=""):
+        process = self.start(*arguments)
+        stdout, stderr = process.communicate(stdin, timeout=100)
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    def cli(self, *arguments, **options):
+        return subprocess.run(
+            [*PRIME, *arguments], cwd=self.workspace, capture_output=True, text=True, **options
+        )
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return value
+
+
+def alive(processes):
+    def lives(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(lives, processes))
+
+
+def make_wheel(folder):
+    """A package named `tiny`, to install with no network."""
+    path = folder / "tiny-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr("tiny.py", "VALUE = 7\n")
+        info = "tiny-1.0.dist-info"
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return path

@@ -1,0 +1,143 @@
+"""Finding the cell in a reply, and building a reply from its chunks."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from model_server import call, deltas
+
+from prime.agent.cells import read_reply
+from prime.agent.prompts import fence
+from prime.models.chunks import Completion
+
+TICKS = "```"
+
+
+def parse(*pieces, finish="stop", fences_run=True):
+    completion = Completion()
+    for chunk in deltas(*pieces, finish=finish).events[:-1]:
+        list(completion.feed(chunk))
+    completion.close()
+    return read_reply("m", completion, fences_run=fences_run)
+
+
+def runnable(reply):
+    return [cell.code for cell in reply.cells if not cell.problem]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("```py\na\n```", "a"),
+        ("```ipython\na\n```", "a"),
+        ("So:\r\n``` Python\r\na\r\nb\r\n```\r\n", "a\nb"),
+        ("Let me look: ```python\na\n```", "a"),
+        ("1. First\n   ```python\n   if a:\n       b\n   ```", "if a:\n    b"),
+        ("<think>\n```python\nno\n```\n</think>\n```python\nyes\n```", "yes"),
+        ("```python\nno\n```\n</think>\n\n```python\nyes\n```", "yes"),
+        ("Well. <think>\n```python\nno\n```\n</think>\n```python\nyes\n```", "yes"),
+        ("<think>\n```python\nno\n```", None),
+        ("```python\nx.split('</think> ')\n```", "x.split('</think> ')"),
+        ('```python\ns = """\n```sh\nls\n```\n"""\n```', 's = """\n```sh\nls\n```\n"""'),
+        ("```python\ns = '''\n```\n'''  # it's \"\"\"\n```", "s = '''\n```\n'''  # it's \"\"\""),
+        ("```python\n%%writefile a\n```sh\nit's\n```\n```", "%%writefile a\n```sh\nit's\n```"),
+        ("```python\nfirst\n```\nOutput: 3\n```python\nsecond\n```", "first"),
+        ("````markdown\n```python\nno\n```\n````", None),
+        ("```json\n{}\n```\n```python\nyes\n```", "yes"),
+        ("```\nno\n```", None),
+        ("```python\nhalf(", None),
+    ],
+)
+def test_only_what_was_meant_runs(text, expected):
+    assert runnable(parse({"content": text})) == ([expected] if expected else [])
+
+
+def test_a_thought_is_no_part_of_the_answer():
+    reply = parse({"content": "<think>Hm.</think>\nIt is `</think>`."})
+
+    assert (reply.reasoning, reply.text) == ("Hm.", "It is `</think>`.")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ('{"code": "a\nb"}', "a\nb"),
+        (r'{"code": "re.compile(r\"\d\\\\\")"}', r're.compile(r"\d\\")'),
+        ("{'code': 'a'}", "a"),
+        ('{"code": "a",}', "a"),
+        ('{"code": "a"}}', "a"),
+        (json.dumps('{"code": "a"}'), "a"),
+        ('{"source": "a"}', "a"),
+        ({"code": "a"}, "a"),
+        ('{"code": "print("a")"}', None),
+        ('{"code": "d = {1: "}; rest"}', None),
+        ('{"code": 3}', None),
+        ("{}", None),
+        ("[" * 100_000, None),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_broken_arguments_are_repaired_or_refused(arguments, expected):
+    assert runnable(parse(call(arguments))) == ([expected] if expected else [])
+
+
+def pieces(*parts):
+    return [
+        {"tool_calls": [{**fields, "function": {"name": name, "arguments": arguments}}]}
+        for fields, name, arguments in parts
+    ]
+
+
+A, B = '{"code": "a"}', '{"code": "b"}'
+FIRST, SECOND = {"index": 0}, {"index": 1}
+
+
+@pytest.mark.parametrize(
+    ("parts", "expected"),
+    [
+        ([({}, "python", A[:5]), ({}, None, A[5:])], "a"),
+        ([({}, "python", A[:5]), ({}, "python", A[5:])], "a"),
+        ([({"id": "x"}, "python", A[:5]), ({"id": "x"}, "python", A[5:])], "a"),
+        ([({"id": "x"}, "python", A[:5]), ({"id": "y"}, None, A[5:])], "a"),
+        ([({}, "python", A), ({}, "python", B)], "ab"),
+        ([(FIRST | {"id": "x"}, "python", A), (FIRST | {"id": "y"}, "python", B)], "ab"),
+        ([(FIRST | {"id": "x"}, "python", A), (SECOND | {"id": "x"}, "python", B)], "ab"),
+        ([(FIRST, "python", ""), (SECOND, "python", B), (FIRST, None, A)], "ab"),
+    ],
+)
+def test_calls_are_put_together_whatever_their_ids(parts, expected):
+    reply = parse(*pieces(*parts))
+
+    assert runnable(reply) == list(expected)
+    assert len({cell.id for cell in reply.cells} - {""}) == len(expected)
+
+
+strings = st.text("a`'\"#\\\n {}", max_size=12)
+statements = strings.map(lambda text: f"x = {text!r}") | st.just(f'y = """\n{TICKS}\n"""')
+programs = st.lists(statements, min_size=1, max_size=4).map("\n".join)
+
+
+@given(programs, st.data())
+def test_a_reply_cut_anywhere_runs_its_whole_cell_or_nothing(code, data):
+    text, arguments = f"{TICKS}python\n{code}\n{TICKS}", json.dumps({"code": code})
+    cut_text = text[: data.draw(st.integers(0, len(text) - 1))]
+    cut_arguments = arguments[: data.draw(st.integers(0, len(arguments) - 1))]
+
+    assert runnable(parse({"content": text})) == runnable(parse(call(arguments))) == [code]
+    assert runnable(parse({"content": fence(code)})) == [code]
+    for finish in ("length", "stop"):
+        assert runnable(parse({"content": cut_text}, finish=finish)) == []
+        assert runnable(parse(call(cut_arguments), finish=finish)) == []
+
+
+@given(programs, st.integers(1, 9))
+def test_how_a_call_is_chunked_does_not_matter(code, size):
+    arguments = json.dumps({"code": code})
+    parts = [({}, None, arguments[at : at + size]) for at in range(0, len(arguments), size)]
+
+    assert runnable(parse(*pieces(({}, "python", ""), *parts))) == [code]
+
+
+def test_a_character_split_between_chunks_is_joined():
+    assert parse({"content": "\ud83d"}, {"content": "\ude00 \ud800"}).text == "😀 \ufffd"

@@ -1,0 +1,156 @@
+"""Where cells run: the project's environment, its variables, and the sandbox."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import venv
+
+import pytest
+from model_server import Code
+from support import make_wheel, needs_sandbox
+
+from prime.core.events import CellFinished, Checked
+
+
+def site_packages(prefix):
+    return next(prefix.glob("lib/python*/site-packages"))
+
+
+async def test_cells_work_in_a_project_environment_that_lacks_ipykernel(make_kernel, workspace):
+    project = workspace / ".venv"
+    venv.create(project, symlinks=True)
+    (site_packages(project) / "only_here.py").write_text("VALUE = 5")
+    kernel = await make_kernel()
+    code = "import only_here, sys\nprint(only_here.VALUE, sys.prefix)\n!which python\nimport litellm"
+    result = await kernel.execute(code, 30, 1000)
+
+    assert result.output.startswith(f"5 {project}\n{project}/bin/python\n")
+    assert result.error == "ModuleNotFoundError"  # Prime's own packages do not show through
+    assert {path.name for path in site_packages(project).iterdir()} <= {"only_here.py", "__pycache__"}
+
+
+async def test_the_kernel_starts_beside_packages_that_it_cannot_run_on(make_kernel, workspace):
+    venv.create(workspace / "venv", symlinks=True)
+    (site_packages(workspace / "venv") / "traitlets.py").write_text("# too old")
+
+    assert (await (await make_kernel()).execute("1", 30, 100)).output == "1\n"
+
+
+async def test_a_broken_environment_is_an_error_with_a_remedy(harness, workspace):
+    venv.create(workspace / ".venv", symlinks=True)
+    (workspace / ".venv/bin/python").unlink()
+    result = await harness.run("unused")
+
+    assert result.status == "error"
+    assert "`venv` setting" in result.reason
+    assert (await harness.run("Fine.", task=None, resume=result.session, venv="none")).answer
+    assert harness.server.last_message() == "Do it"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["3.9", "3.13"])
+async def test_a_project_on_another_python(make_kernel, workspace, tool, version):
+    python = tool(f"python{version}")
+    subprocess.run([python, "-m", "venv", "--without-pip", workspace / ".venv"], check=True)
+    kernel = await make_kernel()
+    code = "import asyncio, sys\nawait asyncio.sleep(0)\nbackground('python -V').wait()\nsys.version"
+    lines = (await kernel.execute(code, 30, 1000)).output.splitlines()
+
+    assert lines[0].startswith(f"Python {version}.")
+    assert lines[1].startswith(f"'{version}.")
+    assert not list(site_packages(workspace / ".venv").iterdir())
+
+
+async def test_workspace_files_do_not_shadow_the_kernels_modules(make_kernel, workspace):
+    for name in ("json", "zmq", "ipykernel", "prime_kernels", "psutil", "selectors"):
+        (workspace / f"{name}.py").write_text("raise SystemExit('shadowed')")
+    (workspace / "mine.py").write_text("VALUE = 3")
+    result = await (await make_kernel()).execute("import json, mine; json.dumps(mine.VALUE)", 30, 99)
+
+    assert result.output == "'3'\n"
+
+
+@pytest.mark.parametrize("pip", ["%pip", "!pip"])
+@pytest.mark.parametrize("activated", [False, True])
+async def test_pip_leaves_primes_environment_alone(
+    make_kernel, workspace, monkeypatch, pip, activated
+):
+    if activated:
+        monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
+    kernel = await make_kernel(sandbox=False)  # the sandbox would hide a failure
+    await kernel.execute(f"{pip} install -q --no-index {make_wheel(workspace)}", 60, 1000)
+
+    assert (await kernel.execute("import tiny; tiny.VALUE", 30, 1000)).output == "7\n"
+    importlib.invalidate_caches()
+    assert importlib.util.find_spec("tiny") is None
+
+
+async def test_deep_folders_do_not_stop_the_kernel(harness, tmp_path, monkeypatch):
+    deep = tmp_path / ("d" * 120) / ("é " * 40)
+    deep.mkdir(parents=True)
+    for name in ("PRIME_HOME", "TMPDIR"):
+        monkeypatch.setenv(name, str(deep))
+    harness.server.script(Code("done(6 * 7)"))
+
+    assert harness.command("Work").stdout == "42\n"
+
+
+async def test_cells_and_checks_see_no_key_unless_it_is_passed(harness, monkeypatch):
+    secrets = ["OPENAI_API_KEY", "AWS_SECRET_ACCESS_KEY", "HF_TOKEN", "SOME_PROVIDER_APIKEY"]
+    for name in [*secrets, "MY_GATEWAY"]:
+        monkeypatch.setenv(name, "hunter2")
+    monkeypatch.setenv("GITHUB_TOKEN", "on-purpose")
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "harmless")
+    code = "import os; print(*(v for v in os.environ.values() if len(v) < 12))"
+    settings = {"env": ["GITHUB_TOKEN"], "api_key_env": "MY_GATEWAY"}
+    await harness.run(Code(code), "Seen.", check="! env | grep hunter2", **settings)
+
+    shown = harness.seen(CellFinished)[0].output
+    assert "on-purpose" in shown
+    assert "harmless" in shown
+    assert "hunter2" not in shown
+    assert harness.seen(Checked)[0].passed
+
+
+@needs_sandbox
+@pytest.mark.parametrize(("mode", "network"), [("strict", False), ("workspace", True)])
+async def test_the_sandbox_confines_cells_and_checks(
+    harness, workspace, tmp_path, home, monkeypatch, mode, network
+):
+    user, granted = tmp_path / "user", tmp_path / "granted"
+    for folder in (user, granted):
+        folder.mkdir()
+    (user / "key").write_text("secret")
+    monkeypatch.setenv("HOME", str(user))
+    attempts = {
+        "echo > inside": True,
+        f"echo > {granted}/file": True,
+        f"touch {sys.prefix}/pyvenv.cfg": False,
+        f"mount -o remount,rw {sys.prefix}": False,
+        f"cat {user}/key": False,
+        f"cat {home}/log.db": False,
+        f"kill -0 {os.getpid()}": False,
+        f"echo > /dev/tcp/127.0.0.1/{harness.server.server_port}": network,
+    }
+    (workspace / "try.sh").write_text(
+        "".join(f"({line}) &>/dev/null && echo True || echo False\n" for line in attempts)
+        + f"echo > {tmp_path}/outside\n"
+    )
+    settings = {"sandbox": mode, "allow_write": [str(granted)], "check": "bash try.sh"}
+    await harness.run(Code("!bash try.sh"), "Tried.", **settings)
+
+    for event in (*harness.seen(CellFinished), *harness.seen(Checked)):
+        assert event.output.split() == [str(allowed) for allowed in attempts.values()]
+    assert (workspace / "inside").exists()
+    assert (granted / "file").exists()
+    assert not (tmp_path / "outside").exists()
+
+
+async def test_a_sandbox_that_cannot_be_had_stops_the_run(harness, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    result = await harness.run(Code("1"), sandbox="strict")
+
+    assert result.status == "error"
+    assert "bubblewrap is not installed" in result.reason
+    assert not harness.server.requests

@@ -1,0 +1,153 @@
+"""The log: leases, large values, versions and several writers."""
+
+import contextlib
+import sqlite3
+import stat
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from model_server import Code
+
+from prime.core import events as e
+from prime.core.errors import StoreError, UsageError
+from prime.store import holders, schema
+from prime.store.database import Database
+from prime.store.store import Store
+
+
+@pytest.fixture
+def store(tmp_path):
+    with contextlib.closing(Database(tmp_path)) as database:
+        yield Store(database)
+
+
+def sql(folder, statement):
+    with contextlib.closing(sqlite3.connect(folder / "log.db")) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+texts = st.text() | st.text(min_size=1, max_size=5).map(lambda text: text * 1100)
+events = st.one_of(
+    st.builds(e.UserMessage, texts),
+    st.builds(e.Replied, texts, texts, st.lists(st.builds(e.Cell, texts, texts), max_size=2)),
+    st.builds(e.CellFinished, texts, st.just("ok"), texts, answer=st.none() | texts),
+    st.builds(e.TurnEnded, st.just("done"), texts),
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@given(st.lists(events, max_size=6))
+def test_events_come_back_as_written_and_numbered(store, tmp_path, written):
+    session = store.create(tmp_path, "root")
+    for event in written:
+        log = store.claim(session)
+        log.append(event)
+        log.release()
+
+    assert [(r.number, r.event) for r in store.read(session)] == list(enumerate(written, 1))
+    assert [r.event for r in store.read(session, after=2)] == written[2:]
+
+
+def test_a_large_value_is_stored_once_and_goes_with_its_last_session(store, tmp_path):
+    large = e.UserMessage("x" * 5000)
+    first, second = (store.create(tmp_path, "root") for _ in range(2))
+    for log in map(store.claim, (first, second)):
+        log.append(large, large, e.Spent("m", "step", 5, 1, cost=0.25))
+        log.release()
+    assert sql(tmp_path, "select count(*) from blobs") == [(1,)]
+
+    store.remove(first)
+    assert store.read(second)[1].event == large
+    store.remove(second)
+    assert sql(tmp_path, "select hash from blobs union select kind from events") == []
+    assert store.usage()[0].cost == 0.5
+
+
+def test_of_many_claims_one_wins(store, tmp_path):
+    session = store.create(tmp_path, "root")
+    with ThreadPoolExecutor(8) as pool:
+        claims = [pool.submit(store.claim, session) for _ in range(8)]
+
+    [winner] = [claim.result() for claim in claims if not claim.exception()]
+    assert sum(isinstance(claim.exception(), UsageError) for claim in claims) == 7
+    assert winner.append(e.Notice("still mine"))
+
+
+def test_a_process_that_lost_its_session_cannot_write(store, tmp_path, monkeypatch):
+    session = store.create(tmp_path, "root")
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(holders, "this_process", lambda: "1 1 another-machine")
+        old = store.claim(session)
+    with pytest.raises(UsageError, match="another-machine"):
+        store.claim(session)
+    sql(tmp_path, "update sessions set updated = 0")
+    new = store.claim(session)
+    store.post(session, "message", "Hello")
+
+    for write in (lambda: old.append(e.Notice("late")), old.take_messages):
+        with pytest.raises(StoreError, match="taken over"):
+            write()
+    old.release()
+    assert [record.event for record in new.take_messages()] == [e.UserMessage("Hello")]
+
+
+def test_many_first_uses_of_one_home_agree(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: Store(Database(tmp_path)).create(tmp_path, "root"), range(8)))
+
+    assert len(Store(Database(tmp_path)).latest()) == 8
+
+
+def test_a_newer_log_is_refused(store, tmp_path):
+    sql(tmp_path, "update version set number = 99")
+
+    with pytest.raises(StoreError, match="Upgrade Prime"):
+        Database(tmp_path)
+
+
+def test_a_migration_happens_whole_or_not_at_all(store, tmp_path, monkeypatch):
+    def step(statement):
+        return lambda connection: connection.exec_driver_sql(statement)
+
+    good = step("create table later (a)")
+    monkeypatch.setattr(schema, "MIGRATIONS", [good, step("nonsense")])
+    with pytest.raises(StoreError):
+        Database(tmp_path)
+    monkeypatch.setattr(schema, "MIGRATIONS", [good])
+    for _ in range(2):
+        Database(tmp_path).close()
+
+    assert sql(tmp_path, "select number from version") == [(2,)]
+
+
+def test_a_file_that_is_no_database_is_left_alone(tmp_path):
+    (tmp_path / "log.db").write_text("notes " * 100)
+
+    with pytest.raises(StoreError, match="not a database"):
+        Database(tmp_path)
+    assert (tmp_path / "log.db").read_text() == "notes " * 100
+
+
+def test_an_id_is_never_a_pattern(store, tmp_path):
+    store.create(tmp_path, "root")
+
+    for pattern in ("%", "_", "", " "):
+        with pytest.raises(UsageError, match="no session"):
+            store.find(pattern)
+
+
+async def test_state_is_for_its_owner_alone(harness, home):
+    await harness.run("Hi.")
+
+    for path in (home, home / "log.db", home / "sessions"):
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+
+
+async def test_a_session_in_a_shared_store_resumes_from_another_home(harness, tmp_path, monkeypatch):
+    monkeypatch.setenv("PRIME_DATABASE_URL", f"sqlite:///{tmp_path}/shared.db")
+    first = await harness.run(Code("1"), max_steps=1)
+    monkeypatch.setenv("PRIME_HOME", str(tmp_path / "second-home"))
+
+    assert (await harness.run(Code("done(2)"), task=None, resume=first.session)).answer == "2"
