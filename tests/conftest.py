@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 
 import pytest
@@ -21,6 +22,18 @@ def closed_url():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{reserved.getsockname()[1]}/v1"
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Finds a program that a slow test needs. CI installs them all, so there none may be missing."""
+
+    def find(name):
+        path = shutil.which(name)
+        assert path or not os.environ.get("CI"), f"{name} is not installed"
+        return path or pytest.skip(f"needs {name}")
+
+    return find
 
 
 @pytest.fixture(autouse=True)

@@ -45,7 +45,9 @@ def deltas(*pieces, finish="stop", usage=USAGE, then="close"):
 
 def call(arguments, name="python", **more):
     function = {"name": name, "arguments": arguments}
-    return {"tool_calls": [{"index": 0, "id": "c1", "type": "function", "function": function} | more]}
+    return {
+        "tool_calls": [{"index": 0, "id": "c1", "type": "function", "function": function} | more]
+    }
 
 
 class ModelServer(ThreadingHTTPServer):

@@ -30,7 +30,13 @@ async def test_a_task_is_worked_through_cells(harness, workspace, cell_format):
 @FORMATS
 async def test_requests_only_grow_and_can_be_rebuilt_from_the_log(harness, cell_format):
     settings = {"cell_format": cell_format, "check": "test -e ok"}
-    replies = [Code("print('x' * 5000)"), Code("1 / 0"), "Done?", Code("!touch ok"), Code("done(1)")]
+    replies = [
+        Code("print('x' * 5000)"),
+        Code("1 / 0"),
+        "Done?",
+        Code("!touch ok"),
+        Code("done(1)"),
+    ]
     first = await harness.run(*replies, **settings)
     await harness.run("Again.", task="More", resume=first.session, **settings)
 
@@ -86,7 +92,7 @@ async def test_every_call_of_a_reply_gets_a_result(harness):
         (deltas({"content": ""}), "empty"),
         (deltas({"content": "The answer is"}, finish="length"), "cut off"),
         (deltas({"content": "```python\nopen('ran', 'w')\n"}, finish="length"), "cut off"),
-        (deltas(call('{"code": "open(\'ran\', \'w\')'), finish="length"), "cut off"),
+        (deltas(call("{\"code\": \"open('ran', 'w')"), finish="length"), "cut off"),
         (deltas(call("{code")), "not valid JSON"),
         (deltas(call('{"cmd": "touch ran"}', name="bash")), "only tool"),
     ],
@@ -215,7 +221,9 @@ async def test_instructions_come_from_the_workspace_and_its_parents(harness, wor
 
 
 @pytest.mark.parametrize(
-    ("content", "reason"), [("é".encode("utf-16"), "UTF-8"), (b"x" * 300_000, "Shorten")], ids=["utf-16", "long"]
+    ("content", "reason"),
+    [("é".encode("utf-16"), "UTF-8"), (b"x" * 300_000, "Shorten")],
+    ids=["utf-16", "long"],
 )
 async def test_instructions_that_cannot_be_used_are_refused(harness, workspace, content, reason):
     (workspace / "AGENTS.md").write_bytes(content)

@@ -28,8 +28,8 @@ def test_json_is_one_event_a_line_and_ends_with_the_result(harness):
 
     assert all(line["kind"] and line["session"] == session for line in lines)
     assert lines[-1] == {
-        **{"kind": "result", "session": session, "status": "done", "answer": "42"},
-        **{"steps": 2, "tokens": 220, "cost": None, "reason": None},
+        "kind": "result", "session": session, "status": "done", "answer": "42",
+        "steps": 2, "tokens": 220, "cost": None, "reason": None,
     }
     assert json_lines(harness.cli("sessions", "show", session, "--json").stdout) == lines[:-1]
 
@@ -178,7 +178,9 @@ def test_a_full_disk_ends_in_an_error_that_can_be_resumed(harness):
 def test_a_resume_keeps_the_folder_model_and_check(harness, workspace, tmp_path):
     harness.server.script("One.", Code("!rm ok"), "Two.", Code("!touch ok"), "Three.")
     (workspace / "ok").touch()
-    session = json_lines(harness.command("--json", "--check", "ls ok", "Work").stdout)[-1]["session"]
+    session = json_lines(harness.command("--json", "--check", "ls ok", "Work").stdout)[-1][
+        "session"
+    ]
     harness.workspace = tmp_path
 
     assert harness.cli("run", "--resume", session[:5]).stdout == "One.\n"

@@ -22,12 +22,17 @@ async def test_cells_work_in_a_project_environment_that_lacks_ipykernel(make_ker
     venv.create(project, symlinks=True)
     (site_packages(project) / "only_here.py").write_text("VALUE = 5")
     kernel = await make_kernel()
-    code = "import only_here, sys\nprint(only_here.VALUE, sys.prefix)\n!which python\nimport litellm"
+    code = (
+        "import only_here, sys\nprint(only_here.VALUE, sys.prefix)\n!which python\nimport litellm"
+    )
     result = await kernel.execute(code, 30, 1000)
 
     assert result.output.startswith(f"5 {project}\n{project}/bin/python\n")
     assert result.error == "ModuleNotFoundError"  # Prime's own packages do not show through
-    assert {path.name for path in site_packages(project).iterdir()} <= {"only_here.py", "__pycache__"}
+    assert {path.name for path in site_packages(project).iterdir()} <= {
+        "only_here.py",
+        "__pycache__",
+    }
 
 
 async def test_the_kernel_starts_beside_packages_that_it_cannot_run_on(make_kernel, workspace):
@@ -54,7 +59,9 @@ async def test_a_project_on_another_python(make_kernel, workspace, tool, version
     python = tool(f"python{version}")
     subprocess.run([python, "-m", "venv", "--without-pip", workspace / ".venv"], check=True)
     kernel = await make_kernel()
-    code = "import asyncio, sys\nawait asyncio.sleep(0)\nbackground('python -V').wait()\nsys.version"
+    code = (
+        "import asyncio, sys\nawait asyncio.sleep(0)\nbackground('python -V').wait()\nsys.version"
+    )
     lines = (await kernel.execute(code, 30, 1000)).output.splitlines()
 
     assert lines[0].startswith(f"Python {version}.")
@@ -66,7 +73,9 @@ async def test_workspace_files_do_not_shadow_the_kernels_modules(make_kernel, wo
     for name in ("json", "zmq", "ipykernel", "prime_kernels", "psutil", "selectors"):
         (workspace / f"{name}.py").write_text("raise SystemExit('shadowed')")
     (workspace / "mine.py").write_text("VALUE = 3")
-    result = await (await make_kernel()).execute("import json, mine; json.dumps(mine.VALUE)", 30, 99)
+    result = await (await make_kernel()).execute(
+        "import json, mine; json.dumps(mine.VALUE)", 30, 99
+    )
 
     assert result.output == "'3'\n"
 

@@ -20,7 +20,11 @@ def anthropic(*blocks, stop="end_turn", whole=True):
         events.append({"type": "content_block_start", "index": index, "content_block": opening})
         events += [{"type": "content_block_delta", "index": index, "delta": d} for d in pieces]
         events.append({"type": "content_block_stop", "index": index})
-    ending = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 20}}
+    ending = {
+        "type": "message_delta",
+        "delta": {"stop_reason": stop},
+        "usage": {"output_tokens": 20},
+    }
     return Stream([*events, ending, {"type": "message_stop"}] if whole else events)
 
 
@@ -55,7 +59,9 @@ async def test_openai_runs_a_cell_and_has_a_cost(harness, monkeypatch):
     assert harness.server.requests[0]["headers"]["x-session-id"] == result.session
 
 
-async def test_anthropic_gets_its_signed_thinking_back_and_marks_for_its_cache(harness, monkeypatch):
+async def test_anthropic_gets_its_signed_thinking_back_and_marks_for_its_cache(
+    harness, monkeypatch
+):
     say = use("anthropic", harness, monkeypatch)
     thinking = [
         {"type": "thinking", "thinking": ""},
@@ -109,12 +115,14 @@ async def test_openais_default_gets_its_encrypted_reasoning_back(harness, monkey
 
     reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "opaque"}
     replies = response(reasoning, function(1, "n = 42")), response(function(2, "done(n)"))
-    result = await harness.run(*replies, model=None)
+    result = await harness.run(*replies, model=None, reasoning_effort="medium")
 
     assert (result.answer, result.tokens, result.reason) == ("42", 220, None)
     assert result.cost > 0
     assert harness.server.requests[1]["path"] == "/v1/responses"
-    assert [i.get("encrypted_content") for i in harness.server.requests[1]["input"]].count("opaque") == 1
+    assert [i.get("encrypted_content") for i in harness.server.requests[1]["input"]].count(
+        "opaque"
+    ) == 1
 
 
 async def test_limits_and_outages_are_retried_by_prime_alone(harness, provider):
@@ -155,7 +163,9 @@ async def test_anthropics_refusal_goes_to_the_fallback(harness, other_server, mo
     other_server.script("I can.")
     fallback = [f"spare@{other_server.url}"]
 
-    assert (await harness.run(anthropic(stop="refusal"), fallback_models=fallback)).answer == "I can."
+    assert (
+        await harness.run(anthropic(stop="refusal"), fallback_models=fallback)
+    ).answer == "I can."
 
 
 async def test_a_name_with_no_provider_is_a_usage_error(harness):

@@ -51,7 +51,9 @@ async def test_retry_after_is_obeyed(harness):
 
 
 def test_retry_after_may_be_a_date():
-    assert failure(429, "", {"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}, None).retry_after > 1e9
+    assert (
+        failure(429, "", {"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}, None).retry_after > 1e9
+    )
     assert failure(429, "", {"retry-after": "soon"}, None).retry_after is None
 
 
@@ -188,7 +190,9 @@ async def test_ollama_is_given_a_window_and_may_not_truncate(harness, asked, win
     calls = [{"function": {"name": "python", "arguments": {"code": "6 * 7"}}}]
     end = {"done": True, "done_reason": "stop", "prompt_eval_count": 9, "eval_count": 1}
     replies = [{"thinking": "Hm", "tool_calls": calls}, {"content": "42"}]
-    result = await harness.run(*(Stream([{"message": m}, end]) for m in replies), context_window=asked)
+    result = await harness.run(
+        *(Stream([{"message": m}, end]) for m in replies), context_window=asked
+    )
 
     request = harness.server.requests[1]
     assert (result.answer, result.tokens) == ("42", 20)

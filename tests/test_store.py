@@ -145,7 +145,9 @@ async def test_state_is_for_its_owner_alone(harness, home):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
 
 
-async def test_a_session_in_a_shared_store_resumes_from_another_home(harness, tmp_path, monkeypatch):
+async def test_a_session_in_a_shared_store_resumes_from_another_home(
+    harness, tmp_path, monkeypatch
+):
     monkeypatch.setenv("PRIME_DATABASE_URL", f"sqlite:///{tmp_path}/shared.db")
     first = await harness.run(Code("1"), max_steps=1)
     monkeypatch.setenv("PRIME_HOME", str(tmp_path / "second-home"))

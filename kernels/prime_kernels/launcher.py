@@ -36,7 +36,9 @@ class CommandResult:
 class Process:
     """A child of the template: one pipe for all its output, and a socket for its fate."""
 
-    def __init__(self, channel: socket.socket, pipe: int, outputs: Path, template: subprocess.Popen[bytes]) -> None:
+    def __init__(
+        self, channel: socket.socket, pipe: int, outputs: Path, template: subprocess.Popen[bytes]
+    ) -> None:
         self._template = template
         self._channel, self._pipe, self._outputs = channel, pipe, outputs
         self._capture = Capture(outputs)

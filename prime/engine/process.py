@@ -13,6 +13,8 @@ from prime.core.errors import PrimeError
 
 INSTALL_HINT = "install the embedded engine with `pip install '.[local]'` in Prime's source folder"
 LINE_BYTES = 64 * 1024**2
+# Threads that spin while they wait make sampling crawl as soon as a cell needs a core.
+_DEFAULTS = {"OMP_WAIT_POLICY": "PASSIVE", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def has_extra() -> bool:
@@ -57,7 +59,7 @@ class EngineProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env={**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"},
+                env={**_DEFAULTS, **os.environ},
                 start_new_session=True,
             )
 

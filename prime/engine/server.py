@@ -86,7 +86,11 @@ class Engine:
             ) from error
         from prime.engine.sampler import Sampler
 
-        return Sampler(folder)
+        try:
+            return Sampler(folder)
+        except Exception as error:
+            remedy = "Use a chat model in transformers' format that fits this machine's memory"
+            raise RuntimeError(f"{model} could not be loaded. {remedy}. ({error})") from error
 
 
 async def main(model: str, socket: Path) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import gc
 import os
+import warnings
 from collections.abc import AsyncGenerator
 from typing import Any
 
@@ -116,5 +117,6 @@ def _litellm() -> Any:
     finally:
         gc.freeze()
         gc.enable()
+    warnings.filterwarnings("ignore", module="pydantic")  # about litellm's own types
     litellm.suppress_debug_info = True  # it prints to stdout, which is the answer's
     return litellm

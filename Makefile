@@ -1,0 +1,34 @@
+PYTHON ?= python3
+TASK ?= How many lines does the file LICENSE have?
+BIN := .venv/bin
+
+.PHONY: demo install test test-slow lint bench
+
+# Set everything up and ask a question, in the sandbox where there is one.
+demo: install
+	$(BIN)/prime run --max-steps 8 $$(bwrap --unshare-all --ro-bind / / true 2>/dev/null && echo --sandbox strict) "$(TASK)"
+
+install: .venv/has-local
+
+test: .venv/has-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 -q
+
+test-slow: .venv/has-dev .venv/has-local
+	$(BIN)/pytest -m slow -q --timeout 900 --durations 5
+
+lint: .venv/has-dev .venv/has-local
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-dev
+	$(BIN)/python benchmarks/overhead.py
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Prime needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv

@@ -1,0 +1,167 @@
+"""Real SmolLM2 weights: in the embedded engine, in llama-server and in Ollama."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+
+import httpx2
+import psutil
+import pytest
+from gguf_model import convert
+from support import alive, json_lines, needs_sandbox, wait_until
+
+from prime.core.events import Notice, Spent
+
+pytestmark = [pytest.mark.slow, needs_sandbox]
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTION = "How many lines does the file names.txt have?"
+
+
+@pytest.fixture(autouse=True)
+def real(harness, workspace, monkeypatch):
+    (workspace / "names.txt").write_text("Ada\n" * 137)  # a count that cannot be guessed
+    harness.settings = {"sandbox": "strict", "max_steps": 3}
+    monkeypatch.setenv("PRIME_TEMPERATURE", "0")
+
+
+def weights(name):
+    from prime.engine.weights import fetch
+
+    return fetch(name, print)
+
+
+@pytest.fixture(scope="module")
+def gguf_file(tmp_path_factory):
+    file = convert(weights(MODEL), tmp_path_factory.mktemp("gguf") / "smol.gguf")
+    yield file
+    file.unlink()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as reserved:
+        return reserved.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(command, url, **options):
+    def answers():
+        with contextlib.suppress(httpx2.TransportError):
+            return httpx2.get(f"{url}/models", trust_env=False).is_success
+
+    with subprocess.Popen(command, **options) as process:
+        try:
+            wait_until(answers, seconds=60)
+            yield
+        finally:
+            process.terminate()
+
+
+def engines():
+    children = psutil.Process().children(recursive=True)
+    return [child for child in alive(children) if "prime.engine.server" in child.cmdline()]
+
+
+async def test_sessions_share_one_engine_that_answers_by_running_code(harness):
+    harness.settings["model"] = f"local/{MODEL}"
+    client = harness.client()
+    async with client.open() as first, client.open() as second:
+        results = await asyncio.gather(first.run(QUESTION), second.run(QUESTION))
+        [engine] = engines()
+        engine.kill()
+        await first.run("What is the first line of names.txt?")
+        assert (await first.run("What is the last line of names.txt?")).answer == "Ada"
+
+    assert [(result.answer, result.cost) for result in results] == [("137", 0)] * 2
+    *_, before, last = [r.event for r in client.events(first.id) if isinstance(r.event, Spent)]
+    assert last.cached_tokens >= before.input_tokens
+    await asyncio.sleep(2)
+    assert not engines()
+
+
+def test_a_download_is_announced_once_with_its_size_and_progress(harness, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    first, second = (harness.command("--model", f"local/{TINY}", QUESTION) for _ in range(2))
+
+    assert f"Downloading {TINY} (0.27 GB)" in first.stderr
+    assert f"[{'#' * 30}] 272 of 272 MB" in first.stderr
+    assert "only good for a try-out" in first.stderr
+    assert "Downloading" not in second.stderr
+
+
+async def test_weights_that_cannot_be_used_are_an_error(harness, tmp_path):
+    result = await harness.run(model=f"local/{tmp_path}")
+
+    assert result.status == "error"
+    assert str(tmp_path) in result.reason
+
+
+@pytest.mark.parametrize("architecture", ["full attention", "recurrent hybrid"])
+def test_reusing_the_cache_changes_no_token(tmp_path, architecture):
+    import torch
+    import transformers
+
+    from prime.engine.sampler import Sampler
+
+    folder = weights(TINY)
+    if architecture == "recurrent hybrid":  # random weights, in the shape of Qwen3.5
+        torch.manual_seed(0)
+        shape = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 4}
+        config = transformers.Qwen3_5TextConfig(vocab_size=49152, initializer_range=0.2, **shape)
+        transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+        transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(tmp_path)
+        folder = tmp_path
+    sampler = Sampler(folder)
+
+    def say(session, *texts, tokens=8):
+        roles = ["user", "assistant", "user"]
+        messages = [{"role": role, "content": t} for role, t in zip(roles, texts, strict=False)]
+        *chunks, last = sampler.stream(
+            {"session": session, "messages": messages, "max_tokens": tokens}
+        )
+        text = "".join(c["choices"][0]["delta"]["content"] or "" for c in chunks if c["choices"])
+        return text, last["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    reply, _ = say("warm", "Name a colour.", tokens=1)
+    longer, cached = say("warm", "Name a colour.", reply, "And a fruit?")
+    assert cached
+    assert say("cold", "Name a colour.", reply, "And a fruit?") == (longer, 0)
+    assert say("warm", "Name a city.")[0] == say("colder", "Name a city.")[0]
+
+
+def test_llama_server_is_found_and_answers_by_running_code(harness, gguf_file, tool, monkeypatch):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/v1"
+    monkeypatch.setenv("LLAMA_CPP_API_BASE", url)
+    with serving([tool("llama-server"), "-m", gguf_file, "--port", str(port), "-c", "2048"], url):
+        lines = json_lines(harness.command("--json", QUESTION).stdout)
+        doctor = harness.cli("doctor").stdout
+        overflow = harness.command("-", stdin="many words " * 2000)
+
+    assert lines[-1]["answer"] == "137"
+    assert "window 2,048 tokens" in doctor
+    assert overflow.returncode == 4
+    assert "larger window" in overflow.stderr
+
+
+async def test_ollama_gets_a_window_and_truncates_nothing(harness, gguf_file, tool, tmp_path):
+    host = f"127.0.0.1:{free_port()}"
+    variables = {"OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1", "HOME": str(tmp_path)}
+    options = {"env": os.environ | variables, "cwd": tmp_path}
+    (tmp_path / "Modelfile").write_text(f"FROM {gguf_file}\n")
+    harness.settings |= {"model": "ollama/smol", "base_url": f"http://{host}"}
+    with serving([tool("ollama"), "serve"], f"http://{host}/v1", **options):
+        subprocess.run([tool("ollama"), "create", "smol"], check=True, **options)
+        result = await harness.run(task=QUESTION)
+        assert "try-out" in harness.seen(Notice)[0].text
+        [loaded] = httpx2.get(f"http://{host}/api/ps", trust_env=False).json()["models"]
+        overflow = await harness.run(task="many words " * 5000)
+
+    assert result.answer == "137"
+    assert (
+        loaded["context_length"] == 8192
+    )  # all that the model has, where Ollama's default is 4096
+    assert "larger window" in overflow.reason
