@@ -26,7 +26,7 @@ def closed_url():
 
 @pytest.fixture(scope="session")
 def tool():
-    """Finds a program that a slow test needs. CI installs them all, so there none may be missing."""
+    """Finds a program for a slow test. CI installs them all, so there none may be missing."""
 
     def find(name):
         path = shutil.which(name)

@@ -28,8 +28,14 @@ def test_json_is_one_event_a_line_and_ends_with_the_result(harness):
 
     assert all(line["kind"] and line["session"] == session for line in lines)
     assert lines[-1] == {
-        "kind": "result", "session": session, "status": "done", "answer": "42",
-        "steps": 2, "tokens": 220, "cost": None, "reason": None,
+        "kind": "result",
+        "session": session,
+        "status": "done",
+        "answer": "42",
+        "steps": 2,
+        "tokens": 220,
+        "cost": None,
+        "reason": None,
     }
     assert json_lines(harness.cli("sessions", "show", session, "--json").stdout) == lines[:-1]
 

@@ -23,6 +23,10 @@ async def test_variables_survive_a_failed_cell(cell):
     assert (await cell("n * 7")).output == "42\n"
 
 
+async def test_a_traceback_leaves_out_the_kernels_own_frames(cell):
+    assert "IPython" not in (await cell("open('missing')")).output
+
+
 async def test_await_works_at_the_top_level(cell):
     assert (await cell("import asyncio\nawait asyncio.sleep(0, 'woken')")).output == "'woken'\n"
 

@@ -18,12 +18,12 @@ pytestmark = [pytest.mark.slow, needs_sandbox]
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-QUESTION = "How many lines does the file names.txt have?"
+QUESTION = "How many lines does guests.txt have?"
 
 
 @pytest.fixture(autouse=True)
 def real(harness, workspace, monkeypatch):
-    (workspace / "names.txt").write_text("Ada\n" * 137)  # a count that cannot be guessed
+    (workspace / "guests.txt").write_text("Ada\n" * 137)  # a count that cannot be guessed
     harness.settings = {"sandbox": "strict", "max_steps": 3}
     monkeypatch.setenv("PRIME_TEMPERATURE", "0")
 
@@ -72,8 +72,8 @@ async def test_sessions_share_one_engine_that_answers_by_running_code(harness):
         results = await asyncio.gather(first.run(QUESTION), second.run(QUESTION))
         [engine] = engines()
         engine.kill()
-        await first.run("What is the first line of names.txt?")
-        assert (await first.run("What is the last line of names.txt?")).answer == "Ada"
+        await first.run("What is the first line of guests.txt?")
+        assert (await first.run("What is the last line of guests.txt?")).answer == "Ada"
 
     assert [(result.answer, result.cost) for result in results] == [("137", 0)] * 2
     *_, before, last = [r.event for r in client.events(first.id) if isinstance(r.event, Spent)]

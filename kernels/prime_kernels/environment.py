@@ -57,7 +57,8 @@ class Environment:
         # Cells can redirect these links, so only a real installation of Python is shown.
         links = [self.python]
         while links[-1].is_symlink() and len(links) < 8:
-            links.append(links[-1].parent / links[-1].readlink())
+            links.append(Path(os.path.normpath(links[-1].parent / links[-1].readlink())))
+        folders += filter(Path.is_symlink, links[1:])
         bases = {link.parent.parent for link in links}
         folders += [base for base in bases if any(base.glob("lib/python3*/os.py"))]
         return [*folders, self.prefix, *([self.lent] if self.lent else [])]

@@ -28,8 +28,15 @@ class Sandbox:
             readable = [*readable, Path("/etc/resolv.conf").resolve()]  # often a link into /run
         private = [path.resolve() for path in (*_PRIVATE, Path.home(), *self.hidden)]
         mounts = {path: ["--tmpfs"] for path in private if path.is_dir() and path.name}
-        mounts |= {path: ["--ro-bind-try", str(path)] for path in readable}
         mounts |= {path: ["--bind", str(path)] for path in (*writable, *self.writable)}
+        for path in sorted(readable):
+            above = next(
+                (mounts[each][0] for each in (path, *path.parents) if each in mounts), None
+            )
+            if above == "--tmpfs" and path.is_symlink() and path.is_file():
+                mounts[path] = ["--symlink", str(path.readlink())]
+            elif above == "--tmpfs" or (above == "--bind" and not path.is_symlink()):
+                mounts.setdefault(path, ["--ro-bind-try", str(path)])
         words = ["bwrap", *_ISOLATION, *_SYSTEM, *(["--share-net"] if self.network else [])]
         for path in sorted(mounts):  # parents first, so that the deepest rule wins
             words += [*mounts[path], str(path)]

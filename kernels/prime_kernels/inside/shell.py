@@ -33,7 +33,7 @@ import ipykernel.debugger  # noqa: E402, F401
 
 del sys.modules["debugpy"]
 
-_OWN_FRAME = re.compile(r"\S*\s+File .*/(IPython|ipykernel|prime_kernels)/")
+_OWN_FRAME = re.compile(r"\s*File .*/(IPython|ipykernel|prime_kernels)/")
 
 
 class _PrintedResults(ZMQShellDisplayHook):
@@ -105,7 +105,12 @@ def serve(connection: dict[str, Any]) -> None:
         Session={"key": connection.pop("key").encode()},
         HistoryManager={"enabled": False},
         Kernel={"_execute_sleep": 0},
-        InteractiveShell={"xmode": "Plain", "cache_size": 10, "display_page": True},
+        InteractiveShell={
+            "xmode": "Plain",
+            "colors": "nocolor",
+            "cache_size": 10,
+            "display_page": True,
+        },
     )
     app = IPKernelApp.instance(
         config=config,
