@@ -257,7 +257,8 @@ async def test_the_shell_completes_commands_and_session_ids(harness):
 
     def complete(line):
         words = {"COMP_WORDS": line, "COMP_CWORD": str(len(line.split()) - 1)}
-        return harness.cli(env=os.environ | words | {"_PRIME_COMPLETE": "complete_bash"}).stdout
+        return harness.cli(env=os.environ | words | {"_PRIME_COMPLETE": "bash_complete"}).stdout
 
-    assert complete("prime sess").split() == ["sessions"]
-    assert complete(f"prime run --resume {session[:2]}").split() == [session]
+    assert complete("prime sess").split() == ["plain,sessions"]
+    assert complete(f"prime run --resume {session[:2]}").split() == [f"plain,{session}"]
+    assert "_PRIME_COMPLETE" in harness.cli("completion", "zsh").stdout

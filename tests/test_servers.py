@@ -196,7 +196,7 @@ async def test_ollama_is_given_a_window_and_may_not_truncate(harness, asked, win
 
     request = harness.server.requests[1]
     assert (result.answer, result.tokens) == ("42", 20)
-    assert (request["options"], request["truncate"]) == ({"num_ctx": window}, False)
+    assert (request["options"]["num_ctx"], request["truncate"]) == (window, False)
     assert request["messages"][-2]["tool_calls"][0]["function"] == calls[0]["function"]
     assert request["messages"][-2]["thinking"] == "Hm"
 

@@ -1,51 +1,52 @@
 """The `prime` command. Commands import what they need when they run, so that help is quick."""
 
+import gc
 import os
+import signal
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
+from click.shell_completion import get_completion_class
 
 from prime.cli import reports, run, sessions
 from prime.cli.terminal import complain
 from prime.core.errors import PrimeError, UsageError
 
-app = typer.Typer(
-    help="An agent that does its work in a persistent IPython kernel, on any model.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+
+@click.group(
+    commands=[run.run, sessions.sessions, reports.usage, reports.doctor],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(run.run)
-app.add_typer(sessions.app, name="sessions")
-app.command()(reports.usage)
-app.command()(reports.doctor)
+@click.version_option(package_name="prime-harness", message="prime %(version)s")
+def cli() -> None:
+    """An agent that does its work in a persistent IPython kernel, on any model."""
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib import metadata
+@cli.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands and session ids.
 
-        print(f"prime {metadata.version('prime-harness')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    pass
+    For bash, add this to ~/.bashrc: eval "$(prime completion bash)"
+    """
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(cli, {}, "prime", "_PRIME_COMPLETE").source())
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default, collecting takes a tenth of the time to start
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller; a socket must not take its place
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     try:
-        app(prog_name="prime")
+        sys.exit(cli.main(prog_name="prime", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:  # click would exit with 1, which means that the task failed
+        sys.exit(128 + signal.SIGINT)
     except (PrimeError, OSError) as error:
         complain(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 4)

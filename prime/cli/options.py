@@ -1,38 +1,31 @@
 """Options that several commands share."""
 
 import re
-from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
+from click.shell_completion import CompletionItem
 
-
-def complete_session(incomplete: str) -> list[tuple[str, str]]:
-    from prime.app.client import Client
-
-    with Client() as client:
-        found = [info for info in client.sessions(limit=200) if info.id.startswith(incomplete)]
-    # Shells evaluate the help beside a completion, so only harmless characters go there.
-    return [(info.id, re.sub(r"[^\w .,/-]", "", info.title)[:60]) for info in found]
+import prime
 
 
-Model = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME",
-        help="A litellm name, or local/<hub id or folder>. Default: what is found.",
-        rich_help_panel="Model",
-    ),
-]
-BaseUrl = Annotated[
-    str | None,
-    typer.Option(metavar="URL", help="The server that has the model.", rich_help_panel="Model"),
-]
-Cwd = Annotated[Path | None, typer.Option(metavar="DIR", help="The workspace. Default: here.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
-SessionId = Annotated[
-    str,
-    typer.Argument(
-        metavar="ID", help="Its id, or the start of it.", autocompletion=complete_session
-    ),
-]
+def complete_session(_context: object, _parameter: object, start: str) -> list[CompletionItem]:
+    with prime.Client() as client:
+        found = [info for info in client.sessions(limit=200) if info.id.startswith(start)]
+    # A title is the user's text, and the shell shows it as it is.
+    return [CompletionItem(s.id, help=re.sub(r"[^\w .,/-]", "", s.title)[:60]) for s in found]
+
+
+model = click.option(
+    "--model",
+    metavar="NAME",
+    help="A litellm name, or local/<hub id or folder>. Default: as found.",
+)
+base_url = click.option("--base-url", metavar="URL", help="The server that has the model.")
+cwd = click.option(
+    "--cwd",
+    type=click.Path(exists=True, file_okay=False),
+    metavar="DIR",
+    help="The workspace. Default: here.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+session = click.argument("session", metavar="ID", shell_complete=complete_session)

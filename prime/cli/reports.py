@@ -2,9 +2,8 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 import prime
 from prime.cli import options
@@ -13,10 +12,12 @@ from prime.cli.terminal import dollars, print_json, print_table, styled, write
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
 
 
-def usage(
-    days: Annotated[int, typer.Option(min=1, metavar="N", help="How far back.")] = 30,
-    as_json: options.AsJson = False,
-) -> None:
+@click.command()
+@click.option(
+    "--days", type=click.IntRange(1), default=30, metavar="N", help="Default: the last 30."
+)
+@options.as_json
+def usage(days: int, as_json: bool) -> None:
     """Show tokens and cost by day, model and purpose."""
     with prime.Client() as client:
         spent = client.usage(days)
@@ -35,12 +36,12 @@ def usage(
     print_table(headings, [*rows, ["total", "", "", *totals, cost]])
 
 
-def doctor(
-    cwd: options.Cwd = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    as_json: options.AsJson = False,
-) -> None:
+@click.command()
+@options.cwd
+@options.model
+@options.base_url
+@options.as_json
+def doctor(cwd: str | None, model: str | None, base_url: str | None, as_json: bool) -> None:
     """Check the settings, log, kernel, sandbox and model. Exits with 1 if there is a problem."""
     import asyncio
 
@@ -48,7 +49,7 @@ def doctor(
 
     async def report() -> bool:
         statuses = set()
-        workspace = (cwd or Path()).resolve()
+        workspace = Path(cwd or ".").resolve()
         async for finding in examine(workspace, {"model": model, "base_url": base_url}):
             statuses.add(finding.status)
             if as_json:
@@ -59,4 +60,4 @@ def doctor(
             write(sys.stdout, f"{status}{finding.name:14}{detail}\n")
         return "problem" in statuses
 
-    raise typer.Exit(int(asyncio.run(report())))
+    sys.exit(int(asyncio.run(report())))

@@ -2,9 +2,8 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
 
-import typer
+import click
 
 import prime
 from prime.cli import options
@@ -13,17 +12,19 @@ from prime.cli.transcript import Transcript
 from prime.core.errors import UsageError
 from prime.core.events import TurnEnded
 
-app = typer.Typer(help="List, read, export, stop and remove sessions.", no_args_is_help=True)
-
 _FORMATS = {".md": "markdown", ".jsonl": "jsonl", ".ipynb": "notebook"}
 
 
-@app.command("list")
-def list_(
-    here: Annotated[bool, typer.Option("--here", help="Only this folder's.")] = False,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the latest.")] = None,
-    as_json: options.AsJson = False,
-) -> None:
+@click.group()
+def sessions() -> None:
+    """List, read, export, stop and remove sessions. An ID may be cut to its first characters."""
+
+
+@sessions.command("list")
+@click.option("--here", is_flag=True, help="Only this folder's.")
+@click.option("--limit", type=click.IntRange(1, 10**9), metavar="N", help="Only the latest.")
+@options.as_json
+def list_(here: bool, limit: int | None, as_json: bool) -> None:
     """List sessions, the most recent first."""
     with prime.Client() as client:
         found = client.sessions(here=here, limit=limit)
@@ -36,14 +37,18 @@ def list_(
         print_table(["ID", "UPDATED", "STATUS", "FOLDER", "TASK"], rows)
 
 
-@app.command()
-def show(session: options.SessionId, as_json: options.AsJson = False) -> None:
+@sessions.command()
+@options.session
+@options.as_json
+def show(session: str, as_json: bool) -> None:
     """Print a session's steps, outputs and answers."""
-    if as_json:
-        export(session, form="jsonl")
-        return
+    from prime.app.export import to_jsonl
+
     with prime.Client() as client:
         info, records = client.info(session), client.events(session)
+    if as_json:
+        write(sys.stdout, to_jsonl(records))
+        return
     transcript = Transcript(sys.stdout)
     transcript.line(f"Session {info.id} ({info.status}) in {info.workspace}", "dim")
     for record in records:
@@ -52,17 +57,21 @@ def show(session: options.SessionId, as_json: options.AsJson = False) -> None:
             transcript.line(f"{ending.status}: {ending.reason or ending.answer}", "bold")
 
 
-@app.command()
-def export(
-    session: options.SessionId,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")
-    ] = None,
-    form: Annotated[
-        Literal["markdown", "jsonl", "notebook", "md", "ipynb"] | None,
-        typer.Option("--format", help="Default: by the file's ending, else markdown."),
-    ] = None,
-) -> None:
+@sessions.command()
+@options.session
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to write. Default: stdout.",
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice([*_FORMATS.values(), "md", "ipynb"], case_sensitive=False),
+    help="Default: by the file's ending, else markdown.",
+)
+def export(session: str, output: Path | None, form: str | None) -> None:
     """Write a session as Markdown, JSON Lines or a Jupyter notebook."""
     from prime.app.export import to_jsonl, to_markdown, to_notebook
 
@@ -78,21 +87,21 @@ def export(
         write(sys.stdout, text)
 
 
-@app.command()
-def stop(session: options.SessionId) -> None:
+@sessions.command()
+@options.session
+def stop(session: str) -> None:
     """Interrupt a session that another process is running."""
     with prime.Client() as client:
         client.stop(session)
 
 
-@app.command()
-def rm(
-    sessions: Annotated[
-        list[str], typer.Argument(metavar="ID...", autocompletion=options.complete_session)
-    ],
-) -> None:
+@sessions.command()
+@click.argument(
+    "ids", metavar="ID...", nargs=-1, required=True, shell_complete=options.complete_session
+)
+def rm(ids: tuple[str, ...]) -> None:
     """Delete sessions for good. The workspace's files stay."""
     with prime.Client() as client:
-        for session in dict.fromkeys(client.info(prefix).id for prefix in sessions):
+        for session in dict.fromkeys(client.info(prefix).id for prefix in ids):
             client.remove(session)
             write(sys.stderr, f"Removed {session}.\n")

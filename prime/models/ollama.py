@@ -15,6 +15,7 @@ _OPTIONS = {"temperature": "temperature", "max_tokens": "num_predict"}
 class Ollama:
     def __init__(self, endpoint: Endpoint, name: str, window: int | None) -> None:
         self._endpoint, self._name, self._window = endpoint, name, window
+        self._options: Json = {}
 
     @staticmethod
     async def is_at(endpoint: Endpoint) -> bool:
@@ -29,6 +30,9 @@ class Ollama:
         wanted = self._window or (int(own[1]) if own else DEFAULT_WINDOW)
         trained = facts.get(f"{facts.get('general.architecture')}.context_length", wanted)
         self._window = min(wanted, trained)
+        self._options = {"num_ctx": self._window}
+        if "repeat_penalty" not in shown.get("parameters", ""):
+            self._options["repeat_penalty"] = 1  # Ollama's default steers code off its own names
         tools = "tools" in shown.get("capabilities", [])
         return Profile(self._window, tools, facts.get("general.parameter_count"))
 
@@ -38,7 +42,7 @@ class Ollama:
             "model": self._name,
             "messages": [_message(message) for message in request.messages],
             "tools": request.tools,
-            "options": {"num_ctx": self._window, **options},
+            "options": self._options | options,
             "truncate": False,
             "shift": False,
         }
