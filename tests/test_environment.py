@@ -81,12 +81,15 @@ async def test_workspace_files_do_not_shadow_the_kernels_modules(make_kernel, wo
 
 
 @pytest.mark.parametrize("pip", ["%pip", "!pip"])
-@pytest.mark.parametrize("activated", [False, True])
+@pytest.mark.parametrize("project", ["none", "Prime's own", "without pip"])
 async def test_pip_leaves_primes_environment_alone(
-    make_kernel, workspace, monkeypatch, pip, activated
+    make_kernel, workspace, monkeypatch, pip, project
 ):
-    if activated:
+    monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
+    if project == "Prime's own":
         monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
+    elif project == "without pip":
+        venv.create(workspace / ".venv", symlinks=True)
     kernel = await make_kernel(sandbox=False)  # the sandbox would hide a failure
     await kernel.execute(f"{pip} install -q --no-index {make_wheel(workspace)}", 60, 1000)
 

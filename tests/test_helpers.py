@@ -37,6 +37,12 @@ async def test_a_server_job_survives_an_interrupt_and_stops_on_request(cell):
     assert (await cell("job.stop().exit_code")).output == "-15\n"
 
 
+async def test_editing_an_imported_module_says_that_it_is_stale(cell, workspace):
+    (workspace / "mine.py").write_text("A = 1")
+
+    assert "reload(mine)" in (await cell("import mine\nedit('mine.py', '1', '2')")).output
+
+
 async def test_help_explains_a_helper(cell):
     assert "Replace the one place" in (await cell("help(edit)")).output
 

@@ -27,6 +27,24 @@ async def test_a_traceback_leaves_out_the_kernels_own_frames(cell):
     assert "IPython" not in (await cell("open('missing')")).output
 
 
+async def test_asyncio_run_works_as_in_a_script(cell):
+    assert (await cell("import asyncio\nasyncio.run(asyncio.sleep(0, 1))")).output == "1\n"
+    assert (await cell("await asyncio.sleep(0, 2)")).output == "2\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("!echo {p} {p.upper()} $p", "py PY py"),
+        ("!for p in sh; do echo $p ${p} '$p'; done", "sh sh $p"),
+        ("!echo {1,2} {p} | awk '{print $2, $3}'", "2 py"),
+        ("def f(q):\n    lines = !echo {q}; echo $q\n    return lines\nf(1)", "['1', '1']"),
+    ],
+)
+async def test_python_variables_reach_a_command_and_spare_its_syntax(cell, code, expected):
+    assert (await cell(f"p = 'py'\n{code}")).output == f"{expected}\n"
+
+
 async def test_await_works_at_the_top_level(cell):
     assert (await cell("import asyncio\nawait asyncio.sleep(0, 'woken')")).output == "'woken'\n"
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from prime_kernels.errors import KernelError
 
+_SCRIPTS = Path(__file__).parent / "inside" / "bin"
 _SECRET = re.compile(
     r"^PRIME_|((?<!GIT_CONFIG_)KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(_|$)"
     r"|_(PAT|JWT|HEADERS)$",
@@ -45,10 +46,11 @@ class Environment:
             for name, value in os.environ.items()
             if name in passed or not (name in secret or _SECRET.search(name))
         }
-        path = [str(self.python.parent), variables.get("PATH", os.defpath)]
+        path = [str(self.python.parent), str(_SCRIPTS), variables.get("PATH", os.defpath)]
         if not self.lent:
             path.append(sysconfig.get_path("scripts"))  # of the packages that show through
         activated = {"PATH": os.pathsep.join(path), "VIRTUAL_ENV": str(self.prefix)}
+        activated["PRIME_PYTHON"] = sys.executable
         return variables | _UNATTENDED | activated
 
     def folders(self) -> list[Path]:
@@ -100,15 +102,11 @@ def _version(prefix: Path) -> tuple[int, int]:
 
 def _layer(prefix: Path) -> Path:
     """An environment that sees Prime's packages, and keeps to itself what is installed in it."""
-    pip = prefix / "bin" / "pip"
-    if not pip.exists():
+    link = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}), "prime.pth")
+    if not link.exists():
         venv.create(prefix, system_site_packages=True, symlinks=True, clear=True)
-        packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
         lines = [f"import site; site.addsitedir({path!a})\n" for path in _own_site_folders()]
-        (packages / "prime.pth").write_text("".join(lines))
-        for script in (pip.with_name("pip3"), pip):
-            script.write_text('#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n')
-            script.chmod(0o755)
+        link.write_text("".join(lines))
     return prefix
 
 

@@ -16,6 +16,7 @@ class Transcript:
         self._line_open = False
         self._streamed = False
         self._tenths = -1
+        self._previous: e.Event | e.Live | None = None
         self.last_text = ""  # the text of the latest reply, which the reader has seen
 
     def show(self, news: e.Record | e.Live) -> None:
@@ -40,13 +41,15 @@ class Transcript:
                 self.line(f"Check {verdict}: {event.command}", style)
                 self._block("" if event.passed else event.output, "dim", "  ")
             case e.Nudged():
-                self.line(event.text.partition("\n")[0], "dim")
+                if not isinstance(self._previous, e.Checked):  # else it repeats the output
+                    self.line(event.text, "dim")
             case e.Notice():
                 self.line(event.text, "yellow")
             case e.Configured() | e.TurnEnded():
                 pass
             case _:
                 assert_never(event)
+        self._previous = event
 
     def line(self, text: str, style: str | None = None) -> None:
         start = "\n" if self._line_open else ""

@@ -7,8 +7,10 @@ import fnmatch
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 from prime_kernels.inside.host import HelperError
 
@@ -73,6 +75,16 @@ def edit(path: str | Path, old: str, new: str) -> None:
         new = re.sub(r"\r?\n", "\r\n", new)
     file.write_bytes((text[:start] + new + text[end:]).encode(errors="surrogateescape"))
     print(f"Edited {path} at line {lines[0]}.")
+    for name in _importers(file):
+        print(
+            f"[`{name}` is imported, and keeps its old code here until importlib.reload({name}).]"
+        )
+
+
+def _importers(file: Path) -> list[str]:
+    target = str(file.resolve())
+    modules = [(name, m) for name, m in sys.modules.copy().items() if type(m) is ModuleType]
+    return [name for name, module in modules if vars(module).get("__file__") == target]
 
 
 def _closest(text: str, old: str) -> str:

@@ -8,24 +8,24 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import io
 import os
 import re
 import signal
-import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ipykernel.displayhook import ZMQShellDisplayHook
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
 from ipykernel.zmqshell import ZMQDisplayPublisher, ZMQInteractiveShell
+from IPython.utils.text import SList
 from traitlets import Type
 from traitlets.config import Config
 
-from prime_kernels.inside import helpers, host
-from prime_kernels.inside.jobs import SHELL
+from prime_kernels.inside import commands, helpers, host
 
 # The debugger would double the time and memory that a start takes.
 sys.modules["debugpy"] = None  # type: ignore[assignment]
@@ -51,11 +51,16 @@ class _Shell(ZMQInteractiveShell):
     display_pub_class = Type(_PrintedDisplays)
 
     def system(self, cmd: str) -> None:
-        """Run a `!command`, with no terminal to wait on, and say if it failed."""
-        status = subprocess.call([SHELL, "-c", self.var_expand(cmd, depth=1)])  # type: ignore[no-untyped-call]
+        self._command(cmd, sys._getframe(1).f_locals, capture=False)
+
+    def getoutput(self, cmd: str, split: bool = True, depth: int = 0) -> SList | str:
+        output = self._command(cmd, sys._getframe(depth + 1).f_locals, capture=True)
+        return SList(output.splitlines()) if split else output
+
+    def _command(self, command: str, local: Mapping[str, Any], *, capture: bool) -> str:
+        status, output = commands.run(command, {**self.user_ns, **local}, capture=capture)
         self.user_ns["_exit_code"] = status
-        if status:
-            print(f"[exit status {status}]")
+        return output
 
     def init_user_ns(self) -> None:
         super().init_user_ns()  # type: ignore[no-untyped-call]
@@ -98,12 +103,30 @@ def _stream(descriptor: int) -> io.TextIOWrapper:
     return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
 
 
+def _allow_asyncio_run() -> None:
+    """Let code that was written as a script start its own loop, while the kernel's stands still."""
+    run = asyncio.run
+
+    @functools.wraps(run)
+    def run_nested(*arguments: Any, **options: Any) -> Any:
+        outer = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+        try:
+            return run(*arguments, **options)
+        finally:
+            asyncio._set_running_loop(outer)
+            asyncio.set_event_loop(outer)
+
+    asyncio.run = run_nested
+
+
 def serve(connection: dict[str, Any]) -> None:
     vars(sys).update(stdout=_stream(1), stderr=_stream(2))
     vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
     config = Config(
         Session={"key": connection.pop("key").encode()},
         HistoryManager={"enabled": False},
+        PlainTextFormatter={"pprint": False},  # it spends a line on each item of a list
         Kernel={"_execute_sleep": 0},
         InteractiveShell={
             "xmode": "Plain",
@@ -121,6 +144,9 @@ def serve(connection: dict[str, Any]) -> None:
         **connection,
     )
     app.initialize([])
+    shell = app.kernel.shell
+    shell.register_magic_function(lambda line: shell.system(f"pip {line}"), magic_name="pip")
+    _allow_asyncio_run()
     host.connect(app.kernel)
-    helpers.install(app.kernel.shell)
+    helpers.install(shell)
     app.start()
