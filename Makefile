@@ -24,6 +24,8 @@ lint: .venv/has-dev .venv/has-local
 
 bench: .venv/has-dev
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/soak.py
+	$(BIN)/python benchmarks/subagents.py
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'

@@ -8,19 +8,21 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 Json = dict[str, Any]
+Reply = Callable[[int, bytes], Json]
 
 
 class InstantModel(ThreadingHTTPServer):
-    """Answers request n with `reply(n)`. It parses no long request, as that would take time."""
+    """Answers step n with `reply(n, body)`. It parses no long request, as that would take time."""
 
     daemon_threads = True
 
-    def __init__(self, reply: Callable[[int], Json], requests: int) -> None:
+    def __init__(self, reply: Reply, requests: int) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.reply, self.requests = reply, requests
         self.arrivals: list[float] = []
         self.first: Json = {}
+        self.most_tokens = self.summaries = 0
         self.finished = threading.Event()  # the last request is never answered
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -48,15 +50,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body, model = self.rfile.read(int(self.headers["Content-Length"])), self.server
-        model.arrivals.append(time.perf_counter())
+        if side := self.headers["X-Turn-Type"] == "side":
+            model.summaries += 1
+        else:
+            model.arrivals.append(time.perf_counter())
         model.first = model.first or json.loads(body)
         if len(model.arrivals) >= model.requests:
             model.finished.set()
             self.rfile.read()
             return
-        message = {"role": "assistant", **model.reply(len(model.arrivals))}
+        said = {"content": "Counted on. " * 50} if side else model.reply(len(model.arrivals), body)
+        message = {"role": "assistant", **said}
         choice = {"index": 0, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         tokens = len(body) // 4
+        model.most_tokens = max(model.most_tokens, tokens)
         usage = {"prompt_tokens": tokens, "completion_tokens": 9, "total_tokens": tokens + 9}
         reply = {"id": "r", "created": 1, "model": "scripted", "usage": usage}
         if model.first.get("stream"):

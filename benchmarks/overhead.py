@@ -12,12 +12,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from instant_model import InstantModel, Json, tool_call
+from instant_model import InstantModel, Json, Reply, tool_call
+from targets import report
 from uv import find_uv_bin
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -29,16 +29,16 @@ STARTS, RUNS, STEPS = 7, 3, 500
 @dataclass(frozen=True)
 class Harness:
     command: list[str]  # {url} stands for the server
-    reply: Callable[[int], Json]
+    reply: Reply
     files: int = 0  # in the workspace
 
 
 def prime(*flags: str, files: int = 0) -> Harness:
     command = [str(Path(sys.executable).with_name("prime")), "run", "Count.", *flags]
-    return Harness(command, lambda n: tool_call(n, "python", code=f"print({n})"), files)
+    return Harness(command, lambda n, _: tool_call(n, "python", code=f"print({n})"), files)
 
 
-def peer(name: str, reply: Callable[[int], Json]) -> Harness:
+def peer(name: str, reply: Reply) -> Harness:
     return Harness([str(PEER_PYTHON), str(ROOT / "benchmarks/peers.py"), name, "{url}"], reply)
 
 
@@ -48,9 +48,9 @@ HARNESSES = {
     "Prime, defaults, 5,000 files": prime(*BY_URL, files=5000),
     "Prime, strict sandbox": prime(*BY_URL, "--no-learn", "--sandbox", "strict"),
     "Prime through litellm": prime("--model", "openai/gpt-4o", "--no-learn"),
-    "mini-swe-agent": peer("mini", lambda n: tool_call(n, "bash", command=f"echo {n}")),
-    "smolagents": peer("smolagents", lambda n: {"content": f"<code>\nprint({n})\n</code>"}),
-    "rlms": peer("rlms", lambda n: {"content": f"```repl\nprint({n})\n```"}),
+    "mini-swe-agent": peer("mini", lambda n, _: tool_call(n, "bash", command=f"echo {n}")),
+    "smolagents": peer("smolagents", lambda n, _: {"content": f"<code>\nprint({n})\n</code>"}),
+    "rlms": peer("rlms", lambda n, _: {"content": f"```repl\nprint({n})\n```"}),
 }
 
 
@@ -155,10 +155,7 @@ def main() -> int:
         ("Tokens in the first request", tokens["Prime"], 1200),
         ("Idle MiB, host and kernel", memory["Prime"], 150),
     ]
-    print("\n| | Measured | At most |\n|---|---|---|")
-    for name, value, most in targets:
-        print(f"| {name} | {value:.3g}{'' if value <= most else ' MISSED'} | {most:,} |")
-    return int(any(value > most for _, value, most in targets))
+    return report(targets)
 
 
 if __name__ == "__main__":

@@ -60,6 +60,8 @@ class ModelServer(ThreadingHTTPServer):
         self.url = f"{self.root}/v1"
         self.pages = {"/v1/models": {"data": [{"id": "scripted"}]}}
         self.requests = []
+        self.window = None  # with one, tokens are counted, at four characters each
+        self.overflows = 0
         self.answer = lambda request: Refusal(400, "The script has ended.")
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -67,6 +69,21 @@ class ModelServer(ThreadingHTTPServer):
     def script(self, *replies):
         remaining = iter(replies)
         self.answer = lambda request: next(remaining, Refusal(400, "The script has ended."))
+
+    def script_by_task(self, side=lambda prompt: "A summary.", **scripts):
+        """Each agent follows the script that the first word of its first message names."""
+        remaining = {}
+
+        def answer(request):
+            first = next(m["content"] for m in request["messages"] if m["role"] == "user")
+            if request["headers"]["x-turn-type"] == "side":
+                return side(first)
+            session = request["headers"]["x-session-id"]
+            if session not in remaining:
+                remaining[session] = iter(scripts[first.split()[0]])
+            return next(remaining[session], Refusal(400, "The script has ended."))
+
+        self.answer = answer
 
     def last_message(self, request=-1):
         return self.requests[request]["messages"][-1]["content"]
@@ -99,16 +116,24 @@ class Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         request |= {"headers": headers, "path": self.path, "arrived": time.monotonic()}
         self.server.requests.append(request)
-        reply = self.server.answer(request)
+        tokens = len(json.dumps([request.get("messages"), request.get("tools")])) // 4
+        usage = USAGE | ({"prompt_tokens": tokens} if self.server.window else {})
+        if self.server.window and tokens > self.server.window:
+            self.server.overflows += 1
+            reply = Refusal(400, "This model's maximum context length was exceeded.")
+        else:
+            reply = self.server.answer(request)
         if isinstance(reply, Refusal):
             error = {"type": "error", "error": {"type": "error", "message": reply.message}}
             return self.send(reply.status, json.dumps(error), reply.headers)
         if isinstance(reply, Code) and request.get("tools"):
             piece = call(json.dumps({"code": reply.code}), id=f"call{len(self.server.requests)}")
-            reply = deltas(piece, finish="tool_calls")
+            reply = deltas(piece, finish="tool_calls", usage=usage)
         elif isinstance(reply, Code):
             reply = f"```python\n{reply.code}\n```"
-        return self.stream(deltas({"content": reply}) if isinstance(reply, str) else reply)
+        return self.stream(
+            deltas({"content": reply}, usage=usage) if isinstance(reply, str) else reply
+        )
 
     def stream(self, reply):
         lines = [event if isinstance(event, str) else json.dumps(event) for event in reply.events]

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import prime
+from prime.core.events import CellFinished
 from prime_kernels.sandbox import unavailable
 
 SANDBOX = "off" if unavailable() else "strict"
@@ -31,17 +32,20 @@ class Harness:
     def client(self, **settings):
         return prime.Client(self.workspace, **self.settings | settings)
 
-    async def run(self, *replies, task="Do it", resume=None, **settings):
+    async def run(self, *replies, task="Do it", resume=None, inputs=None, **settings):
         if replies:
             self.server.script(*replies)
         with self.client(**settings) as client:
             async with client.open(resume) as session:
-                result = await session.run(task)
+                result = await session.run(task, inputs)
             self.events = [record.event for record in client.events(result.session)]
         return result
 
     def seen(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
+
+    def outputs(self):
+        return [event.output for event in self.seen(CellFinished)]
 
     def start(self, *arguments, **options):
         """`prime run`, left running."""

@@ -71,6 +71,28 @@ async def test_an_example_in_an_answer_does_not_run(harness, workspace):
     assert not (workspace / "ran").exists()
 
 
+async def test_an_example_in_a_first_reply_does_not_run_either(harness, workspace):
+    answer = "You could:\n```python\nopen('ran', 'w')\n```\nI have not run it."
+
+    assert (await harness.run(answer)).answer == answer
+    assert not (workspace / "ran").exists()
+
+
+async def test_a_bare_done_gives_the_prose_before_it(harness):
+    reply = deltas({"content": "The report."}, call('{"code": "done()"}'))
+
+    assert (await harness.run(reply)).answer == "The report."
+
+
+async def test_a_check_that_comes_with_a_resume_is_run(harness):
+    first = await harness.run("Done.")
+    again = await harness.run(
+        "Still.", task=None, resume=first.session, check="false", check_attempts=2
+    )
+
+    assert again.status == "failed"
+
+
 async def test_fences_run_for_a_server_that_ignores_tools(harness):
     await harness.run("```python\nprint(1)\n```\n```python\nprint(2)\n```", "Over.")
 
@@ -104,11 +126,21 @@ async def test_an_unusable_reply_is_explained_to_the_model(harness, workspace, r
 
 
 async def test_the_model_is_told_of_a_death_and_of_a_timeout(harness):
-    await harness.run(Code("import os; os._exit(1)"), Code("!sleep 99"), "Oh.", cell_timeout=0.5)
+    cells = [
+        "import os; n, g = 6, iter(c for c in 'a')",
+        "n = 0; os._exit(1)",
+        "!sleep 99",
+        "done(n)",
+    ]
+    result = await harness.run(*map(Code, cells), cell_timeout=0.5)
 
-    assert "kernel died" in harness.server.last_message(1)
-    assert "variables, imports and background jobs are gone" in harness.server.last_message(1)
-    assert "limit of 0.5 s" in harness.server.last_message(2)
+    *_, death, note = (message["content"] for message in harness.server.requests[2]["messages"])
+    assert "kernel died" in death
+    assert "back: n: int, os: module" in note
+    assert "Gone: g (" in note
+    assert "`n = 0; os._exit(1)`" in note
+    assert "limit of 0.5 s" in harness.server.last_message(3)
+    assert result.answer == "6"
 
 
 async def test_a_failing_check_goes_back_until_it_passes(harness):
@@ -132,16 +164,20 @@ async def test_a_check_that_never_passes_fails_the_run(harness, check):
     assert (result.status, result.steps) == ("failed", 2)
 
 
-async def test_the_same_failing_cell_is_nudged_and_then_stopped(harness):
-    result = await harness.run(*[Code("1 / 0")] * 9)
+@pytest.mark.parametrize(
+    ("codes", "steps"), [(["1 / 0"], 6), (["!cat missing"], 6), (["1 / 0", "x"], 7)]
+)
+async def test_the_same_failing_cells_are_nudged_and_then_stopped(harness, codes, steps):
+    result = await harness.run(*map(Code, codes * 9))
 
-    assert (result.status, result.steps) == ("failed", 6)
+    assert (result.status, result.steps) == ("failed", steps)
     assert len(harness.seen(Nudged)) == 1
-    assert "same cell 3 times" in harness.server.last_message(3)
+    assert "repeated yourself" in harness.server.last_message(steps - 3)
 
 
-async def test_polling_goes_on(harness):
-    assert (await harness.run(*[Code("print('building')")] * 9, "Built.")).status == "done"
+@pytest.mark.parametrize("poll", ["print('building')", "!sleep 0.01; test -e built"])
+async def test_polling_goes_on(harness, poll):
+    assert (await harness.run(*[Code(poll)] * 9, "Built.")).status == "done"
 
 
 async def test_a_model_that_says_nothing_is_given_up_on(harness):
@@ -206,7 +242,8 @@ async def test_cancelling_a_run_leaves_a_whole_log(harness):
         with pytest.raises(asyncio.CancelledError):
             await turn
 
-    assert [record.event.status for record in client.events(session.id)[-2:]] == ["interrupted"] * 2
+    statuses = [r.event.status for r in client.events(session.id) if hasattr(r.event, "status")]
+    assert statuses == ["interrupted"] * 2
 
 
 async def test_instructions_come_from_the_workspace_and_its_parents(harness, workspace):

@@ -110,7 +110,8 @@ def test_a_signal_interrupts_and_a_resume_goes_on(harness, workspace, number):
     process = harness.start("--json", "Work")
     wait_until((workspace / "started").exists)
     process.send_signal(number)
-    *_, cell, _, result = json_lines(process.communicate(timeout=30)[0])
+    *lines, result = json_lines(process.communicate(timeout=30)[0])
+    [cell] = [line for line in lines if line["kind"] == "cell_finished"]
 
     assert (process.returncode, result["status"]) == (128 + number, "interrupted")
     assert cell["output"].startswith("so far")

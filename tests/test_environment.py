@@ -98,6 +98,24 @@ async def test_pip_leaves_primes_environment_alone(
     assert importlib.util.find_spec("tiny") is None
 
 
+async def test_commands_that_show_through_see_what_the_agent_installs(cell, workspace):
+    (workspace / "test_it.py").write_text("def test_it(): import tiny")
+    result = await cell(f"!pip install -q --no-index {make_wheel(workspace)}; pytest -q", 60)
+
+    assert "1 passed" in result.output
+
+
+@needs_sandbox
+async def test_the_sandbox_shows_the_repository_around_the_workspace(make_kernel, tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    result = await (await make_kernel()).execute(
+        "!git rev-parse --show-prefix; touch ../a", 30, 999
+    )
+
+    assert result.output.startswith("work/\n")
+    assert "Read-only" in result.output
+
+
 async def test_deep_folders_do_not_stop_the_kernel(harness, tmp_path, monkeypatch):
     deep = tmp_path / ("d" * 120) / ("é " * 40)
     deep.mkdir(parents=True)

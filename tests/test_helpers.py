@@ -21,7 +21,7 @@ async def test_helpers_outlast_clobbering(cell, workspace):
 
 async def test_waiting_for_a_job_is_off_the_clock(cell):
     await cell("job = background('echo begun; sleep 2; echo ended; exit 4')")
-    result = await cell("job.wait()", timeout=1)
+    result = await cell("job.wait(); print()", timeout=1)
 
     assert result.status == "ok"
     assert result.output.startswith("begun\nended\n")
@@ -102,6 +102,6 @@ def test_grep_passes_over_what_is_not_the_project(workspace, monkeypatch, capsys
     if repository:
         subprocess.run(["git", "init", "-q"], check=True)
         (workspace / ".gitignore").write_text("node_modules\n")
-    grep("ne+dle", glob="*.py")
-
-    assert capsys.readouterr().out == "src/a.py:2:needle\n"
+    for glob in ("*.py", "**/*.py", "src/**/*.py", "*.{md,py}", "a.py"):
+        grep("ne+dle", glob=glob)
+        assert capsys.readouterr().out == "src/a.py:2:needle\n"

@@ -35,14 +35,24 @@ async def test_asyncio_run_works_as_in_a_script(cell):
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
-        ("!echo {p} {p.upper()} $p", "py PY py"),
+        ("!echo {p} {p.upper()} $p", "$ echo py PY $p\npy PY py"),
         ("!for p in sh; do echo $p ${p} '$p'; done", "sh sh $p"),
-        ("!echo {1,2} {p} | awk '{print $2, $3}'", "2 py"),
-        ("def f(q):\n    lines = !echo {q}; echo $q\n    return lines\nf(1)", "['1', '1']"),
+        ("!echo {1,2} $p | awk '{p[$1]++} {print $2, $3}'", "2 py"),
+        (
+            "def f(q):\n    lines = !echo {q}; echo $q\n    return lines\nf(1)",
+            "$ echo 1; echo $q\n['1', '1']",
+        ),
     ],
 )
 async def test_python_variables_reach_a_command_and_spare_its_syntax(cell, code, expected):
     assert (await cell(f"p = 'py'\n{code}")).output == f"{expected}\n"
+
+
+async def test_a_bash_cell_runs_whole_and_waits_for_no_background_command(cell):
+    result = await cell("%%bash\ncat\nsleep 99 &\necho {one}\nexit 2", timeout=10)
+
+    assert (result.status, result.output) == ("error", "{one}\n[exit status 2]\n")
+    assert (await cell("1")).status == "ok"
 
 
 async def test_await_works_at_the_top_level(cell):
@@ -208,7 +218,8 @@ print(list(ThreadPoolExecutor(8).map(lambda n: host.call("double", n), range(8))
 host.call("double")"""
     result = await kernel.execute(code, 20, 1000)
 
-    assert result.output.startswith("[0, 2, 4, 6, 8, 10, 12, 14]\nHelperError: TypeError")
+    assert result.output.startswith("[0, 2, 4, 6, 8, 10, 12, 14]\nHelperError: ")
+    assert "missing 1 required" in result.output
 
 
 def test_saved_outputs_are_bounded(tmp_path, monkeypatch):

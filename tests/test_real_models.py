@@ -12,7 +12,7 @@ import pytest
 from gguf_model import convert
 from support import alive, json_lines, needs_sandbox, wait_until
 
-from prime.core.events import Notice, Spent
+from prime.core.events import Notice, Replied, Spent
 
 pytestmark = [pytest.mark.slow, needs_sandbox]
 
@@ -165,3 +165,31 @@ async def test_ollama_gets_a_window_and_truncates_nothing(harness, gguf_file, to
         loaded["context_length"] == 8192
     )  # all that the model has, where Ollama's default is 4096
     assert "larger window" in overflow.reason
+
+
+def test_a_variable_outlives_a_compaction_and_a_kill(harness, workspace, monkeypatch):
+    harness.settings |= {"model": f"local/{MODEL}", "context_window": 1024}
+    monkeypatch.setenv("PRIME_MAX_REPLY_TOKENS", "80")
+    (workspace / "secret.txt").write_text("8613")
+    assert (
+        harness.command("Run this: secret = int(open('secret.txt').read()); done('ok')").returncode
+        == 0
+    )
+    (workspace / "secret.txt").unlink()  # from here on, only the variable has the number
+    client = harness.client()
+    session = client.sessions()[0].id
+
+    def steps():
+        return len(
+            [record for record in client.events(session) if isinstance(record.event, Replied)]
+        )
+
+    process = harness.start("--continue", "--max-steps", "99", "--min-time", "1h", QUESTION)
+    while not any(getattr(record.event, "dropped", 0) for record in client.events(session)):
+        before = steps()
+        client.send(session, QUESTION)
+        wait_until(lambda before=before: steps() > before, seconds=120)
+    process.kill()
+    process.wait()
+
+    assert harness.command("--continue", "Run this: done(secret + 1)").stdout == "8614\n"

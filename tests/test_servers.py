@@ -76,6 +76,19 @@ async def test_a_refused_key_fails_at_once_and_is_named(harness, monkeypatch):
     ]
 
 
+async def test_a_key_goes_only_to_its_own_provider(harness, monkeypatch):
+    monkeypatch.setenv("GROQ_API_KEY", "gsk-secret")
+    await harness.run("Hi.", model="groq/any")
+
+    assert "authorization" not in harness.server.requests[0]["headers"]
+
+
+def test_doctor_sees_a_wrong_url(harness):
+    run = harness.cli("doctor", "--model", "openai/x", "--base-url", f"{harness.server.root}/typo")
+
+    assert (run.returncode, "HTTP 404" in run.stdout) == (1, True)
+
+
 async def test_an_outage_ends_in_an_error_that_can_be_resumed(harness, closed_url):
     failed = await harness.run("Fine.", base_url=closed_url, retries=1)
 

@@ -84,7 +84,7 @@ def test_a_process_that_lost_its_session_cannot_write(store, tmp_path, monkeypat
         store.claim(session)
     sql(tmp_path, "update sessions set updated = 0")
     new = store.claim(session)
-    store.post(session, "message", "Hello")
+    store.post(session, e.UserMessage("Hello"))
 
     for write in (lambda: old.append(e.Notice("late")), old.take_messages):
         with pytest.raises(StoreError, match="taken over"):

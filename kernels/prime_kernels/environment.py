@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import shutil
 import sys
 import sysconfig
 import venv
@@ -47,8 +49,6 @@ class Environment:
             if name in passed or not (name in secret or _SECRET.search(name))
         }
         path = [str(self.python.parent), str(_SCRIPTS), variables.get("PATH", os.defpath)]
-        if not self.lent:
-            path.append(sysconfig.get_path("scripts"))  # of the packages that show through
         activated = {"PATH": os.pathsep.join(path), "VIRTUAL_ENV": str(self.prefix)}
         activated["PRIME_PYTHON"] = sys.executable
         return variables | _UNATTENDED | activated
@@ -66,11 +66,16 @@ class Environment:
         return [*folders, self.prefix, *([self.lent] if self.lent else [])]
 
 
+def repository_of(workspace: Path) -> Path:
+    """The repository's top folder, else the workspace. A home under git does not count."""
+    above = (folder for folder in (workspace, *workspace.parents) if folder != Path.home())
+    return next((folder for folder in above if (folder / ".git").exists()), workspace)
+
+
 def find_project_environment(workspace: Path) -> Path | None:
     """The nearest virtual environment within the repository, else the one that is activated."""
     folders = [workspace, *workspace.parents]
-    top = next((index for index, folder in enumerate(folders) if (folder / ".git").exists()), 0)
-    for folder in folders[: top + 1]:
+    for folder in folders[: folders.index(repository_of(workspace)) + 1]:
         for name in (".venv", "venv", "env"):
             if (folder / name / "pyvenv.cfg").is_file():
                 return folder / name
@@ -106,8 +111,23 @@ def _layer(prefix: Path) -> Path:
     if not link.exists():
         venv.create(prefix, system_site_packages=True, symlinks=True, clear=True)
         lines = [f"import site; site.addsitedir({path!a})\n" for path in _own_site_folders()]
+        _adopt_scripts(prefix / "bin")
         link.write_text("".join(lines))
     return prefix
+
+
+def _adopt_scripts(folder: Path) -> None:
+    """Have commands such as `pytest`, whose packages show through, run on the layer's Python."""
+    for script in Path(sysconfig.get_path("scripts")).iterdir():
+        if script.name.startswith(("pip", "python")) or not script.is_file():
+            continue
+        with script.open("rb") as file:
+            is_python = os.fsencode(Path(sys.executable).with_name("python")) in file.read(500)
+        # Where PATH has a command of that name from elsewhere, that is the user's choice.
+        if is_python and shutil.which(script.name) in (None, str(script)):
+            command = shlex.join([str(folder / "python"), str(script)])
+            (folder / script.name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+            (folder / script.name).chmod(0o755)
 
 
 def _own_site_folders() -> list[str]:

@@ -8,9 +8,10 @@ import signal
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from prime_kernels.errors import KernelError
+from prime_kernels.errors import CallFailed, KernelError
 from prime_kernels.launcher import Launcher, Process
 
 if TYPE_CHECKING:
@@ -38,12 +39,51 @@ class CellResult:
 class Kernel:
     """Starts at the first cell, and again at the first cell after a death."""
 
-    def __init__(self, launcher: Launcher, powers: Mapping[str, Power]) -> None:
+    def __init__(
+        self,
+        launcher: Launcher,
+        powers: Mapping[str, Power],
+        name: str = "main",
+        *,
+        cwd: Path | None = None,
+        subagent: bool = False,
+    ) -> None:
+        """Kernels of the same `name` can restore each other's snapshots."""
         self._launcher, self._powers = launcher, powers
+        self._request = {
+            "cwd": str(cwd or launcher.workspace),
+            "snapshots": str(snapshot_folder(launcher.scratch, name)),
+            "variables": {"PRIME_SUBAGENT": "1"} if subagent else {},
+        }
         self._running: tuple[Process, AsyncKernelClient] | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._answers: dict[str, asyncio.Future[dict[str, Any]]] = {}
         self._interrupted = False
         self._waiting = False
+
+    @property
+    def started(self) -> bool:
+        return self._running is not None
+
+    async def call(self, name: str, *arguments: Any, beside_cells: bool = False) -> Any:
+        """Call a method of inside.snapshots.Snapshots, between cells or in a thread beside them."""
+        process, client = self._running or await self._start()
+        key = secrets.token_hex(8)
+        answer = self._answers[key] = asyncio.get_running_loop().create_future()
+        channel = client.control_channel if beside_cells else client.shell_channel
+        channel.send(
+            client.session.msg("prime_call", {"id": key, "name": name, "arguments": arguments})
+        )
+        endings: list[asyncio.Future[Any]] = [answer, process.exit_code]
+        try:
+            await asyncio.wait(endings, return_when="FIRST_COMPLETED")
+        finally:
+            del self._answers[key]
+        if not answer.done():
+            raise CallFailed(f"the kernel died ({describe_exit(process.exit_code.result())})")
+        if "error" in answer.result():
+            raise CallFailed(answer.result()["error"])
+        return answer.result()["value"]
 
     async def execute(self, code: str, timeout: float, limit: int) -> CellResult:
         """Run a cell for up to `timeout` seconds, and return about `limit` characters of output."""
@@ -63,14 +103,15 @@ class Kernel:
             death = describe_exit(process.exit_code.result())
             return CellResult(output, stopped or "died", death=death)
         error = reply.result()["content"].get("ename")
-        return CellResult(output, stopped or ("error" if error else "ok"), error)
+        failed = error or reply.result()["metadata"].get("exit_status")
+        return CellResult(output, stopped or ("error" if failed else "ok"), error)
 
     def interrupt(self) -> None:
         """Make the running `execute` return soon."""
         self._interrupted = True
 
     def close(self) -> None:
-        for task in self._tasks:
+        for task in self._tasks.values():
             task.cancel()
         if self._running:
             process, client = self._running
@@ -111,16 +152,20 @@ class Kernel:
             "key": secrets.token_hex(16),
             **{f"{channel}_port": port for port, channel in enumerate(_CHANNELS, 1)},
         }
-        process = self._launcher.spawn({"connection": connection})
+        process = self._launcher.spawn({"connection": connection, **self._request})
         context = zmq.asyncio.Context.instance()
         context.setsockopt(zmq.RECONNECT_IVL, 5)  # the default 100 ms outlasts a forked start
         client = AsyncKernelClient(context=context)
         client.load_connection_info(connection)
         client.start_channels(stdin=False, hb=False)
         self._running = process, client
-        greeted = self._background(_greet(client))
+        greeted = self._background("greet", _greet(client))
         starts: list[asyncio.Future[Any]] = [greeted, process.exit_code]
-        await asyncio.wait(starts, timeout=START_SECONDS, return_when="FIRST_COMPLETED")
+        try:
+            await asyncio.wait(starts, timeout=START_SECONDS, return_when="FIRST_COMPLETED")
+        except asyncio.CancelledError:
+            self.close()
+            raise
         printed = process.take_output(2000)
         if not greeted.done():
             self.close()
@@ -129,28 +174,33 @@ class Kernel:
                 f"with the `venv` setting.\n{printed or self._launcher.complaints()}"
             )
         greeted.result()
-        self._background(self._listen(client))
+        self._background("listen", self._listen(client))
         return process, client
 
-    def _background(self, work: Awaitable[None]) -> asyncio.Task[None]:
-        task = asyncio.ensure_future(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def _background(self, key: str, work: Awaitable[None]) -> asyncio.Task[None]:
+        task = self._tasks[key] = asyncio.ensure_future(work)
+        task.add_done_callback(lambda _: self._tasks.get(key) is task and self._tasks.pop(key))
         return task
 
     async def _listen(self, client: "AsyncKernelClient") -> None:
         while True:
             message = await client.get_iopub_msg()
-            if message["msg_type"] == "prime_waiting":
-                self._waiting = message["content"]["waiting"]
-            elif message["msg_type"] == "prime_call":
-                self._background(self._answer(client, message["content"]))
+            content = message["content"]
+            match message["msg_type"]:
+                case "prime_waiting":
+                    self._waiting = content["waiting"]
+                case "prime_call":
+                    self._background(content["id"], self._answer(client, content))
+                case "prime_cancel" if content["id"] in self._tasks:
+                    self._tasks[content["id"]].cancel()
+                case "prime_reply" if content["id"] in self._answers:
+                    self._answers[content["id"]].set_result(content)
 
     async def _answer(self, client: "AsyncKernelClient", call: dict[str, Any]) -> None:
         try:
             answer = {"value": await self._powers[call["name"]](*call["arguments"])}
         except Exception as error:  # noqa: BLE001 - raised again in the cell, which would else hang
-            answer = {"error": f"{type(error).__name__}: {error}"}
+            answer = {"error": str(error) or repr(error)}
         # On the control channel, as the shell channel is busy with the cell that waits for this.
         client.control_channel.send(client.session.msg("prime_reply", {"id": call["id"], **answer}))
 
@@ -163,6 +213,10 @@ async def _greet(client: "AsyncKernelClient") -> None:
         with contextlib.suppress(queue.Empty):
             await client.get_iopub_msg(timeout=0.02)
             return
+
+
+def snapshot_folder(scratch: Path, name: str) -> Path:
+    return scratch / "snapshots" / name
 
 
 def describe_exit(code: int) -> str:

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prime_kernels.environment import Environment
+from prime_kernels.environment import Environment, repository_of
 from prime_kernels.errors import KernelError
 from prime_kernels.output import Capture, plain
 from prime_kernels.sandbox import Sandbox
@@ -64,7 +64,9 @@ class Process:
         self._loop.remove_reader(self._channel)
         os.close(self._pipe)
         self._channel.close()
-        self._capture.finish(0)
+        self._capture.finish(_PIPE_BYTES)
+        if not self.exit_code.done():
+            self.exit_code.set_result(-signal.SIGKILL)
 
     def _read_output(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -91,16 +93,18 @@ class Launcher:
         workspace: Path,
         scratch: Path,
         outputs: Path,
+        inputs: Path | None = None,
         sandbox: Sandbox | None = None,
         passed: Collection[str] = (),
         secret: Collection[str] = (),
     ) -> None:
-        """Cells may write `scratch`, and read the long outputs that are kept in `outputs`.
+        """Cells may write `scratch`, and read `inputs` and the long outputs kept in `outputs`.
 
         They see no variable that is named as keys are, or in `secret`, unless it is `passed`.
         """
-        self.workspace, self._outputs = workspace, outputs
-        for folder in (scratch, outputs):
+        self.workspace, self.scratch, self._outputs = workspace, scratch, outputs
+        shown = [outputs, *([inputs] if inputs else [])]
+        for folder in (scratch, *shown):
             folder.mkdir(parents=True, exist_ok=True)
         # Not under TMPDIR or the scratch folder: a socket's path may have only 104 bytes.
         self.sockets = Path(tempfile.mkdtemp(prefix="prime-", dir="/tmp"))
@@ -113,7 +117,7 @@ class Launcher:
         try:
             if sandbox:
                 self._variables["TMPDIR"] = "/tmp"
-                readable = [*environment.folders(), _PACKAGE, outputs]
+                readable = [*environment.folders(), _PACKAGE, repository_of(workspace), *shown]
                 if environment.prefix.is_relative_to(workspace) or not environment.lent:
                     readable.remove(environment.prefix)  # so that `pip install` can write it
                 self._command[:0] = sandbox.command(readable, [workspace, scratch, self.sockets])

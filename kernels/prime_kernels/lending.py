@@ -14,6 +14,7 @@ from uv import find_uv_bin
 from prime_kernels.errors import KernelError
 
 OLDEST_PYTHON = (3, 9)
+_NEEDED = {"ipykernel": "<8", "cloudpickle": ">=3"}
 
 
 async def kernel_packages(
@@ -26,8 +27,10 @@ async def kernel_packages(
             f"The project's environment has Python {python}, and kernels need 3.9 or later. "
             "Name another environment with the `venv` setting."
         )
-    own = _packages("ipykernel") if version == sys.version_info[:2] else set()
-    folder = cache / f"{python}-{hashlib.sha256(repr(sorted(own)).encode()).hexdigest()[:8]}"
+    own = _packages() if version == sys.version_info[:2] else set()
+    folder = (
+        cache / f"{python}-{hashlib.sha256(repr(sorted(own) or _NEEDED).encode()).hexdigest()[:8]}"
+    )
     if folder.exists():
         return folder
     cache.mkdir(parents=True, exist_ok=True)
@@ -44,10 +47,10 @@ async def kernel_packages(
     return folder
 
 
-def _packages(root: str) -> set[Path]:
-    """The importable top-level paths of an installed distribution and of all that it requires."""
+def _packages() -> set[Path]:
+    """The importable top-level paths of what kernels need, and of all that this requires."""
     packages: set[Path] = set()
-    names = [root]
+    names = list(_NEEDED)
     for name in names:
         distribution = metadata.distribution(name)
         for line in (distribution.read_text("RECORD") or "").splitlines():
@@ -63,7 +66,8 @@ def _packages(root: str) -> set[Path]:
 async def _download(python: str, target: Path) -> None:
     # The project's interpreter is not run for this: a cell may have replaced it.
     process = await asyncio.create_subprocess_exec(
-        *[find_uv_bin(), "pip", "install", "--quiet", "--only-binary=:all:", "ipykernel<8"],
+        *[find_uv_bin(), "pip", "install", "--quiet", "--only-binary=:all:"],
+        *[name + versions for name, versions in _NEEDED.items()],
         *["--python", sys.executable, "--python-version", python, "--target", str(target)],
         cwd=target,
         stdin=asyncio.subprocess.DEVNULL,

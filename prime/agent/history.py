@@ -1,11 +1,30 @@
-"""The log, read as a conversation: the next request's messages, and where the turn stands."""
+"""The log, read as a conversation: the events that count, and the messages that they make."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import assert_never
+
+import msgspec
+from msgspec.structs import replace
 
 from prime.agent.prompts import TOOL, fence
 from prime.core import events as e
+from prime.core.text import clip
+
+Said = e.UserMessage | e.Nudged | e.Replied | e.CellFinished
+
+
+def effective(records: Sequence[e.Record]) -> list[e.Record]:
+    """A whole log, less what rewinds have taken back. A rewind can take back another."""
+    kept, number = [], len(records)
+    while number:
+        record = records[number - 1]
+        if isinstance(record.event, e.Rewound):
+            number = record.event.to
+        else:
+            kept.append(record)
+            number -= 1
+    return kept[::-1]
 
 
 class Messages:
@@ -13,9 +32,10 @@ class Messages:
 
     def __init__(self, past: Iterable[e.Event] = ()) -> None:
         self.configured = e.Configured("", [], [], "$output", {})
-        self._events: list[e.Event] = []
-        self._rendered: list[e.Json] = []
-        self._calls: set[str] = set()  # that were rendered as tool calls
+        self.summary = self.preface = ""  # of what compactions have dropped
+        self.dropped_words: list[str] = []  # the user's, among that
+        self.said: list[Said] = []
+        self._render_all()
         for event in past:
             self.apply(event)
 
@@ -27,38 +47,72 @@ class Messages:
         return bool(self._calls)
 
     def apply(self, event: e.Event) -> None:
-        if isinstance(event, e.Configured):  # perhaps another model, with the other kind of cell
-            self.configured, self._rendered, self._calls = event, [], set()
-            for earlier in self._events:
-                self._render(earlier)
-        elif self._render(event):
-            self._events.append(event)
-
-    def _render(self, event: e.Event) -> bool:
         match event:
-            case e.UserMessage() | e.Nudged():
+            case e.Configured():  # perhaps another model, with the other kind of cell
+                self.configured = event
+                self._render_all()
+            case e.Compacted():
+                self._compact(event)
+                self._render_all()
+            case e.UserMessage() | e.Nudged() | e.Replied() | e.CellFinished():
+                self.said.append(event)
+                self._render(event)
+
+    def size_after(self, compaction: e.Compacted) -> int:
+        trial = Messages([self.configured, *self.said])
+        trial.apply(compaction)
+        return trial.size
+
+    def _compact(self, event: e.Compacted) -> None:
+        dropped, kept = self.said[: event.dropped], self.said[event.dropped :]
+        self.dropped_words += [said.text for said in dropped if isinstance(said, e.UserMessage)]
+        self.summary, self.preface, self.said = event.summary, event.preface, kept
+        for index, said in enumerate(kept):
+            if isinstance(said, e.CellFinished):
+                blank = index < event.blanked and len(said.output) > len(event.stub)
+                kept[index] = replace(
+                    said, output=event.stub if blank else clip(said.output, event.clip)
+                )
+            elif isinstance(said, e.Nudged):
+                kept[index] = replace(said, text=clip(said.text, event.clip))
+
+    def _render_all(self) -> None:
+        self._rendered: list[e.Json] = []
+        self._calls: set[str] = set()  # that were rendered as tool calls
+        self.size = size_of([self.configured.opening, self.configured.tools])
+        if self.preface:
+            self._add_user(self.preface)
+        for event in self.said:
+            self._render(event)
+
+    def _render(self, event: Said) -> None:
+        match event:
+            case e.UserMessage():
+                self._add_user(f"{event.text}\n\n{event.note}" if event.note else event.text)
+            case e.Nudged():
                 self._add_user(event.text)
             case e.Replied():
                 if event.text.strip() or event.cells:  # providers reject an empty message
-                    self._rendered.append(self._assistant(event))
+                    self._add(self._assistant(event))
             case e.CellFinished():
                 shown = self.configured.observation.replace("$output", event.output)
                 if event.cell in self._calls:
-                    result = {"role": "tool", "tool_call_id": event.cell, "content": shown}
-                    self._rendered.append(result)
+                    self._add({"role": "tool", "tool_call_id": event.cell, "content": shown})
                 elif event.answer is None:
                     self._add_user(shown)
-            case e.Configured() | e.Spent() | e.Checked() | e.Notice() | e.TurnEnded():
-                return False
             case _:
                 assert_never(event)
-        return True
+
+    def _add(self, message: e.Json) -> None:
+        self._rendered.append(message)
+        self.size += size_of(message)
 
     def _add_user(self, text: str) -> None:
         """Many chat templates insist that user and assistant alternate."""
         if self._rendered and self._rendered[-1]["role"] == "user":
+            self.size -= size_of(self._rendered[-1])
             text = f"{self._rendered.pop()['content']}\n\n{text}"
-        self._rendered.append({"role": "user", "content": text})
+        self._add({"role": "user", "content": text})
 
     def _assistant(self, reply: e.Replied) -> e.Json:
         own = reply.model == self.configured.model  # signatures mean nothing to another model
@@ -73,50 +127,30 @@ class Messages:
         return message | {"content": reply.text or None, "tool_calls": calls}
 
 
+def size_of(value: object) -> int:
+    """In bytes of JSON, which track tokens across scripts better than characters do."""
+    return len(msgspec.json.encode(value))
+
+
+def as_text(event: e.Event) -> str:
+    """What was said, for a summary or a search."""
+    match event:
+        case e.UserMessage():
+            return f"User: {event.text}"
+        case e.Replied():
+            cells = [] if event.fenced else [fence(cell.code) for cell in event.cells]
+            return "\n".join([f"Agent: {event.text}".strip(), *cells])
+        case e.CellFinished():
+            answer = "" if event.answer is None else f"\nAnswer: {event.answer}"
+            return f"Output: {event.output}{answer}"
+        case e.Nudged():
+            return f"Note: {event.text}"
+        case e.Asked(purpose="ask"):
+            return f"Answer to ask(): {event.text}"
+        case _:
+            return ""
+
+
 def _call(cell: e.Cell) -> e.Json:
     function = {"name": TOOL, "arguments": json.dumps({"code": cell.code}, ensure_ascii=False)}
     return {"id": cell.id, "type": "function", "function": function}
-
-
-class Turn:
-    """What the loop needs to go on, derived from the log alone so that any run can resume."""
-
-    def __init__(self) -> None:
-        self.reply: e.Replied | None = None
-        self.pending: list[e.Cell] = []  # of that reply, and still without a result
-        self.answer: str | None = None  # given, and not yet accepted
-        self.ended: e.TurnEnded | None = None
-        self.failed_checks = 0
-        self.unusable = 0  # replies in a row with neither an answer nor a cell that could run
-        self.repeats = 0  # times in a row that the same cell had the same result
-        self.outcome: tuple[str, e.CellStatus, str] | None = None
-
-    def apply(self, event: e.Event) -> None:
-        match event:
-            case e.UserMessage():
-                self.answer = self.ended = None
-                self._forgive()
-            case e.Replied():
-                self.reply, self.pending, self.ended = event, list(event.cells), None
-                answers = not (event.cells or event.cut_off)
-                self.answer = (event.text.strip() or None) if answers else None
-                usable = self.answer or any(not cell.problem for cell in event.cells)
-                self.unusable = 0 if usable else self.unusable + 1
-            case e.CellFinished():
-                # Tracebacks differ in the cell's number, so only the last line counts.
-                failed = event.status != "ok"
-                result = event.output.rstrip().rpartition("\n")[2] if failed else event.output
-                outcome = self.pending.pop(0).code, event.status, result
-                self.repeats = self.repeats + 1 if outcome == self.outcome else 1
-                self.outcome = outcome
-                if event.answer is not None:
-                    self.answer, self.repeats = event.answer, 0
-            case e.Checked(passed=False):
-                self.answer = None
-                self.failed_checks += 1
-            case e.TurnEnded():
-                self.ended = event
-                self._forgive()
-
-    def _forgive(self) -> None:
-        self.failed_checks = self.unusable = self.repeats = 0

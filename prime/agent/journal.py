@@ -1,19 +1,20 @@
 """The way that every event takes: into the log first, and then to all who read it."""
 
-from prime.agent.history import Messages, Turn
+from prime.agent.history import Messages, effective
+from prime.agent.state import State
 from prime.core.events import Event, Listener, Live, Notice, Record
 from prime.store.log import Log
 
 
 class Journal:
     def __init__(self, log: Log, listener: Listener) -> None:
-        self.session, self._log, self._listener = log.session, log, listener
-        self.messages, self.turn = Messages(), Turn()
-        for record in log.read():
+        self.session, self.log, self._listener = log.session, log, listener
+        self.messages, self.state = Messages(), State()
+        for record in effective(log.read()):
             self._apply(record.event)
 
     def record(self, *events: Event) -> None:
-        self._publish(self._log.append(*events))
+        self._publish(self.log.append(*events))
 
     def report(self, news: Notice | Live) -> None:
         if isinstance(news, Notice):
@@ -22,7 +23,7 @@ class Journal:
             self._listener(news)
 
     def take_messages(self) -> None:
-        self._publish(self._log.take_messages())
+        self._publish(self.log.take_messages())
 
     def _publish(self, records: list[Record]) -> None:
         for record in records:
@@ -32,4 +33,4 @@ class Journal:
 
     def _apply(self, event: Event) -> None:
         self.messages.apply(event)
-        self.turn.apply(event)
+        self.state.apply(event)

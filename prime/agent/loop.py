@@ -3,128 +3,192 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol
 
+from prime.agent.budget import Budget
 from prime.agent.cells import python_blocks
+from prime.agent.compaction import Compactor
+from prime.agent.floor import Floor
 from prime.agent.journal import Journal
+from prime.agent.powers import Powers
 from prime.agent.prompts import Briefing
 from prime.agent.replies import Replies
-from prime.core.events import Cell, CellFinished, Checked, Nudged, TurnEnded
+from prime.agent.workbench import Workbench
+from prime.core.events import Cell, CellFinished, Checked, FileChanges, Nudged, TurnEnded
 from prime.core.text import counted
-from prime_kernels.kernel import CellResult, Kernel, describe_exit
+from prime.models.base import Overflow
+from prime.models.model import Model
+from prime_kernels.kernel import CellResult, Kernel, Power, describe_exit
 from prime_kernels.launcher import Launcher
 
 OUTPUT_CHARACTERS = 16_000
 NUDGE_AFTER, STUCK_AFTER = 3, 6  # steps in a row that get nowhere
 
 
-class Agent:
-    def __init__(self, briefing: Briefing, journal: Journal, launcher: Launcher) -> None:
-        self._settings, self._say = briefing.settings, briefing.prompts.say
-        self._journal, self._turn = journal, journal.turn
-        self._launcher = launcher
-        self._kernel = Kernel(launcher, {"done": self._done})
-        self._answer: str | None = None
-        self._output_limit = OUTPUT_CHARACTERS
-        if self._turn.pending or self._turn.outcome:  # cells ran in an earlier process
-            self._close_pending("lost")
-            journal.record(Nudged(self._say("new_kernel")))
+class Company(Protocol):
+    """The agents around this one."""
 
-    async def run_turn(self, replies: Replies, exhausted: Callable[[], str | None]) -> TurnEnded:
-        journal, turn = self._journal, self._turn
+    def powers(self) -> dict[str, Power]: ...
+    def describe(self) -> list[str]: ...
+    def news(self) -> str | None: ...
+    def model_named(self, name: str) -> Model: ...
+
+
+class Agent:
+    def __init__(
+        self,
+        briefing: Briefing,
+        journal: Journal,
+        launcher: Launcher,
+        models: Sequence[Model],
+        budget: Budget,
+        company: Company,
+        scan_files: Callable[[], FileChanges] | None,
+    ) -> None:
+        self._briefing, self._settings, self._say = (
+            briefing,
+            briefing.settings,
+            briefing.prompts.say,
+        )
+        self._journal, self._state = journal, journal.state
+        self._launcher, self._budget, self._company = launcher, budget, company
+        self._replies = replies = Replies(models, briefing, journal)
+        self._compactor = compactor = Compactor(briefing, journal, replies, self._inventory)
+        own = Powers(
+            journal, replies, compactor, budget, company.model_named, self._settings.max_parallel
+        )
+        powers = {"done": self._done, **own.by_name(), **company.powers()}
+        kernel = Kernel(
+            launcher, powers, journal.session, cwd=briefing.workspace, subagent=briefing.subagent
+        )
+        self.workbench = Workbench(kernel, briefing, journal, scan_files)
+        self._given: tuple[str, str | None] | tuple[None, None] = None, None
+        self._close_pending("lost")
+
+    async def run_turn(self) -> TurnEnded:
+        journal, state = self._journal, self._state
+        floor = Floor(self._briefing, journal, self._budget)
+        self._replies.reset()
+        await self.workbench.prepare()
+        self.workbench.save()  # the user may have changed files since the last turn
         while True:
             journal.take_messages()
-            if turn.answer is not None:
-                answer = turn.answer
-                if await self._check():
-                    return TurnEnded("done", answer)
-                if turn.failed_checks >= self._settings.check_attempts:
-                    attempts = counted(turn.failed_checks, "attempt")
+            if (answer := state.answer) is not None:
+                if await self._check() and not await floor.sends_back():
+                    return TurnEnded("done", answer, value=state.value)
+                if state.failed_checks >= self._settings.check_attempts:
+                    attempts = counted(state.failed_checks, "attempt")
                     return TurnEnded("failed", answer, f"The check still fails after {attempts}.")
-            if reason := self._stuck(replies.model.profile.small):
+            if reason := self._stuck():
                 return TurnEnded("failed", reason=reason)
-            if reason := exhausted():
-                return TurnEnded("limit", reason=reason)
-            await replies.record_next()
-            if window := replies.model.profile.window:
-                self._output_limit = min(OUTPUT_CHARACTERS, window // 2)  # a sixth, in tokens
-            await self._act()
+            if reason := self._budget.claim_step():
+                return TurnEnded("limit", floor.answer, reason)
+            await self.workbench.prepare()
+            if news := self._company.news():
+                journal.record(Nudged(news))
+            try:
+                await self._reply()
+                await self._act()
+            finally:
+                self._close_pending("skipped")
 
-    def close(self) -> None:
-        self._kernel.close()
+    async def _reply(self) -> None:
+        while True:
+            try:
+                reply, spent = await self._replies.step(self._compactor.make_room)
+                break
+            except Overflow as overflow:
+                await self._compactor.recover(self._replies.model, overflow)
+        self._compactor.calibrate(spent)
+        try:
+            await self.workbench.settle()  # first, so that a step's save lies within the step
+        finally:
+            self._journal.record(reply, spent)
 
     async def _act(self) -> None:
-        turn = self._turn
-        assert turn.reply
-        if not turn.pending and turn.answer is None:
-            self._journal.record(Nudged(self._say("cut_off" if turn.reply.cut_off else "empty")))
-        try:
-            while turn.pending and turn.answer is None:
-                await self._run(turn.pending[0])
-        finally:
-            self._close_pending("skipped")
+        state = self._state
+        assert state.reply
+        if not state.pending and state.answer is None:
+            self._journal.record(Nudged(self._say("cut_off" if state.reply.cut_off else "empty")))
+        while state.pending and state.answer is None:
+            cell = state.pending[0]
+            if cell.problem:
+                self._journal.record(CellFinished(cell.id, "skipped", self._say(cell.problem)))
+            elif (await self._run(cell)).death:
+                return  # the cells after it would find none of their variables
+            if state.pending:
+                await self.workbench.settle()
 
-    async def _run(self, cell: Cell) -> None:
-        if cell.problem:
-            self._journal.record(CellFinished(cell.id, "skipped", self._say(cell.problem)))
-            return
-        self._answer, started = None, time.monotonic()
-        timeout = self._settings.cell_timeout
-        running = asyncio.create_task(self._kernel.execute(cell.code, timeout, self._output_limit))
+    async def _run(self, cell: Cell) -> CellResult:
+        self._given, started = (None, None), time.monotonic()
+        running = asyncio.create_task(self.workbench.run(cell.code, self._output_limit()))
         try:
             await asyncio.wait([running])
         finally:  # also when the turn is cancelled, so that the output so far is kept
-            self._kernel.interrupt()
+            self.workbench.interrupt()
             result = await running
-            status = result.status if self._answer is None or result.death else "ok"
+            status = result.status if self._given[0] is None or result.death else "ok"
             seconds = round(time.monotonic() - started, 3)
             shown = self._shown(result)
-            self._journal.record(CellFinished(cell.id, status, shown, seconds, self._answer))
+            self._journal.record(CellFinished(cell.id, status, shown, seconds, *self._given))
+            self.workbench.save()
+        return result
+
+    def _output_limit(self) -> int:
+        """Half as many characters as the context has tokens, which is about a sixth of it."""
+        return min(OUTPUT_CHARACTERS, self._compactor.tokens(self._replies.model) // 2)
 
     def _shown(self, result: CellResult) -> str:
         """The output, and what the model needs to know about how the cell ended."""
-        reply, notes = self._turn.reply, []
+        reply, notes = self._state.reply, []
         if result.status in ("timeout", "interrupted", "died"):
             limit = f"{self._settings.cell_timeout:g}"
             notes.append(self._say(result.status, seconds=limit, death=result.death))
-        if result.death:
-            notes.append(self._say("new_kernel"))
-        if self._answer is not None:
+        if self._given[0] is not None:
             notes.append(self._say("answered"))
         elif reply and reply.fenced and any(itertools.islice(python_blocks(reply.text), 1, 2)):
             notes.append(self._say("more_blocks"))
         return "\n".join(filter(None, [result.output.rstrip(), *notes])) or self._say("no_output")
 
-    async def _done(self, answer: str) -> None:
-        self._answer = str(answer)
+    async def _done(self, answer: str, value: str | None) -> None:
+        reply = self._state.reply
+        if not answer and reply:  # a bare done() after the answer in prose
+            answer = reply.text.partition("```")[0].strip() if reply.fenced else reply.text.strip()
+        self._given = str(answer), value and str(value)
+
+    async def _inventory(self) -> list[list[str]]:
+        return [await self.workbench.variables(), self._company.describe()]
 
     async def _check(self) -> bool:
         if not (command := self._settings.check):
             return True
-        result = await self._launcher.run(command, self._settings.cell_timeout, self._output_limit)
+        await self.workbench.settle()
+        result = await self._launcher.run(
+            command, self._settings.cell_timeout, self._output_limit()
+        )
         if result.exit_code == 0:
             self._journal.record(Checked(command, True, result.output))
             return True
         ending = "timed out" if result.exit_code is None else describe_exit(result.exit_code)
         output = result.output or self._say("no_output")
         nudge = self._say("check_failed", command=command, ending=ending, output=output)
-        self._journal.record(Checked(command, False, result.output), Nudged(nudge))
+        self._journal.record(Checked(command, False, result.output), Nudged(nudge, rejects=True))
         return False
 
-    def _stuck(self, small: bool) -> str | None:
-        turn = self._turn
-        if turn.unusable >= STUCK_AFTER:
-            return f"The model gave {turn.unusable} replies in a row that could not be used."
+    def _stuck(self) -> str | None:
+        state = self._state
+        if state.unusable >= STUCK_AFTER:
+            return f"The model gave {state.unusable} replies in a row that could not be used."
         # Repeating a cell that works is polling, unless the model is too small to mean it.
-        if turn.outcome and (small or turn.outcome[1] != "ok"):
-            if turn.repeats >= STUCK_AFTER:
-                return f"The agent is stuck: it ran one cell {turn.repeats} times to no effect."
-            if turn.repeats == NUDGE_AFTER:
-                self._journal.record(Nudged(self._say("repeating", times=turn.repeats)))
+        if state.failing or self._replies.model.profile.small:
+            if state.repeats >= STUCK_AFTER:
+                return f"The agent is stuck: it repeated itself for {state.repeats} steps."
+            if state.repeats == NUDGE_AFTER:
+                self._journal.record(Nudged(self._say("repeating", times=state.repeats)))
         return None
 
     def _close_pending(self, status: Literal["skipped", "lost"]) -> None:
         """Give every call a result, as providers reject a history in which one has none."""
-        if pending := self._turn.pending:
+        if pending := self._state.pending:
             self._journal.record(*(CellFinished(c.id, status, self._say(status)) for c in pending))

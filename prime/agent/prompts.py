@@ -36,6 +36,11 @@ class Briefing:
     workspace: Path
     instructions: dict[Path, str]
     date: datetime.date
+    role: str | None = None  # None for the root agent
+
+    @property
+    def subagent(self) -> bool:
+        return self.role is not None
 
     def configure(self, model: str, profile: Profile, sampling: Json) -> Configured:
         say, settings = self.prompts.say, self.settings
@@ -43,11 +48,15 @@ class Briefing:
         short = settings.prompt == "short" or (settings.prompt == "auto" and profile.small)
         system = say(
             "system-short" if short else "system",
-            how=say(f"how_{form}"),
+            how=say("how_either" if profile.tools is None else f"how_{form}"),
             cell_timeout=f"{settings.cell_timeout:g}",
             surroundings=self._surroundings(),
         )
         standing = [say("instructions", path=p, text=text) for p, text in self.instructions.items()]
+        if self.subagent and not short:
+            standing.append(say("subagent"))
+        if self.role:
+            standing.append(self.role)
         opening = [{"role": "system", "content": "\n\n".join([system, *standing])}]
         if short and form == "fenced":
             opening += self._examples()

@@ -1,63 +1,116 @@
-"""Get the next reply from the first model that will give one."""
+"""Get a reply from the first model that will give one."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
-from prime.agent.cells import read_reply
+from prime.agent.cells import read_reply, split_thought
 from prime.agent.journal import Journal
 from prime.agent.prompts import Briefing
-from prime.core.events import Notice
-from prime.models.base import Declined, ModelError, Outage, Overflow, Request, ToolsUnsupported
+from prime.core.events import Asked, Live, Notice, Replied, Report, Spent
+from prime.models.base import Declined, ModelError, Outage, Request, ToolsUnsupported
+from prime.models.chunks import Completion
 from prime.models.model import Model
 
+T = TypeVar("T")
+
+OUTWAIT_SECONDS = 60
 _RETRIES_BEFORE_FALLBACK = 2
 
 
 class Replies:
-    """For one turn: a model that failed is given another chance at the next."""
-
     def __init__(self, models: Sequence[Model], briefing: Briefing, journal: Journal) -> None:
-        self._models, self._briefing, self._journal = list(models), briefing, journal
+        self._models, self._briefing, self._journal = models, briefing, journal
+        self._first = 0  # the models before this one have failed in this turn
 
     @property
     def model(self) -> Model:
-        return self._models[0]
+        return self._models[self._first]
 
-    async def record_next(self) -> None:
-        while True:
-            name = self.model.name
+    def reset(self) -> None:
+        self._first = 0
+
+    async def step(self, make_room: Callable[[Model], Awaitable[None]]) -> tuple[Replied, Spent]:
+        """The agent's next reply, for the caller to record."""
+        journal = self._journal
+
+        async def attempt(model: Model) -> tuple[Replied, Spent]:
+            profile = await model.connect(journal.report)
+            configured = self._briefing.configure(model.name, profile, model.sampling)
+            if configured != journal.messages.configured:
+                journal.record(configured)
+            await make_room(model)
+            messages = journal.messages.all()
+            request = Request(messages, configured.tools, configured.sampling, journal.session)
             try:
-                return await self._ask(self.model)
-            except ToolsUnsupported as error:
-                if not self._journal.messages.configured.tools:
-                    raise ModelError(f"{name}: {error}") from error
-                self.model.forgo_tools()
-                self._journal.record(Notice(f"{name} takes no tools, so cells are fenced blocks."))
-            except (Outage, Declined) as error:
-                if len(self._models) == 1:
-                    remedy = "Resume later, or name another model with --model or fallback_models."
-                    raise ModelError(f"{name}: {error}. {remedy}") from error
-                del self._models[0]
-                self._journal.record(Notice(f"{name}: {error}. Falling back to {self.model.name}."))
-            except Overflow as error:
-                remedy = "Resume with a model that has a larger window, or start a new session."
-                raise ModelError(f"{name}: {error}. {remedy}") from error
+                completion, spent = await self._complete(model, request, "step", journal.report)
+            except ToolsUnsupported:
+                if not configured.tools:
+                    raise
+                model.forgo_tools()
+                journal.record(Notice(f"{model.name} takes no tools, so cells are fenced blocks."))
+                return await attempt(model)
+            # A server may take tools and never use them. Until it has, a closing block runs too.
+            unproven = profile.tools is None and not journal.messages.has_calls
+            closes = completion.text.rstrip().endswith("```") or completion.finish == "length"
+            fences_run = profile.tools is False or (unproven and closes)
+            return read_reply(model.name, completion, fences_run=fences_run), spent
 
-    async def _ask(self, model: Model) -> None:
-        journal, retries = self._journal, self._briefing.settings.retries
-        profile = await model.connect(journal.report)
-        configured = self._briefing.configure(model.name, profile, model.sampling)
-        if configured != journal.messages.configured:
-            journal.record(configured)
-        request = Request(
-            journal.messages.all(), configured.tools, configured.sampling, journal.session
-        )
-        if len(self._models) > 1:
+        while True:
+            try:
+                self._first, answer = await self._first_to_serve(attempt, self._models, self._first)
+                return answer
+            except Outage as outage:
+                if not self._briefing.settings.outwait:
+                    raise
+                cause = outage.__cause__
+                journal.record(Notice(f"{cause}. Trying again in {OUTWAIT_SECONDS} s."))
+            await asyncio.sleep(OUTWAIT_SECONDS)
+            self.reset()
+
+    async def aside(self, prompt: str, purpose: str, model: Model | None = None) -> str:
+        """One prompt, apart from the conversation."""
+
+        def quietly(news: Notice | Live) -> None:
+            if isinstance(news, Notice):
+                self._journal.record(news)
+
+        async def attempt(model: Model) -> str:
+            await model.connect(self._journal.report)
+            messages = [{"role": "user", "content": prompt}]
+            request = Request(messages, [], model.sampling, self._journal.session, "side")
+            completion, spent = await self._complete(model, request, purpose, quietly)
+            text = split_thought(completion.text)[1]
+            self._journal.record(Asked(purpose, prompt, text), spent)
+            return text
+
+        return (
+            await self._first_to_serve(attempt, [model] if model else self._models[self._first :])
+        )[1]
+
+    async def _first_to_serve(
+        self, attempt: Callable[[Model], Awaitable[T]], models: Sequence[Model], first: int = 0
+    ) -> tuple[int, T]:
+        try:
+            return first, await attempt(models[first])
+        except (Outage, Declined) as error:
+            failure = f"{models[first].name}: {error}."
+            if first + 1 == len(models):
+                remedy = "Resume later, or name another model with --model or fallback_models."
+                kind = Outage if isinstance(error, Outage) else ModelError
+                raise kind(f"{failure} {remedy}") from error
+            self._journal.record(Notice(f"{failure} Falling back to {models[first + 1].name}."))
+        return await self._first_to_serve(attempt, models, first + 1)
+
+    async def _complete(
+        self, model: Model, request: Request, purpose: str, report: Report
+    ) -> tuple[Completion, Spent]:
+        retries = self._briefing.settings.retries
+        if model in self._models[:-1]:
             retries = min(retries, _RETRIES_BEFORE_FALLBACK)
-        completion = await model.complete(request, journal.report, retries)
-        spent = model.spent(request, completion, "step")
+        completion = await model.complete(request, report, retries)
+        spent = model.spent(request, completion, purpose)
         if completion.refusal:
-            journal.record(spent)
+            self._journal.record(spent)
             raise Declined(f"It refused: {completion.refusal.rstrip('.')}")
-        # A server may take tools and never use them, so fences run until it has made a call.
-        native = profile.tools or (profile.tools is None and journal.messages.has_calls)
-        journal.record(read_reply(model.name, completion, fences_run=not native), spent)
+        return completion, spent

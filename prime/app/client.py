@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import datetime
 import os
+import secrets
 import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -12,16 +13,21 @@ from typing import Any, Self
 from prime.agent.instructions import find_instructions
 from prime.agent.prompts import ROOT_VARIANT, Briefing, Prompts
 from prime.core.errors import UsageError
-from prime.core.events import Listener, Record, Result
+from prime.core.events import Listener, Record, Result, UserMessage
 from prime.core.home import Home
-from prime.core.settings import checked, load_settings, trust_hint
+from prime.core.settings import Settings, checked, load_settings, trust_hint
+from prime.sessions.files import FileTracker, content_keys
+from prime.sessions.rewind import Plan, before_last_rewind, end_of_step, fork, rewind
 from prime.sessions.session import Session
+from prime.sessions.workplace import project_environment
+from prime.store.contents import Contents
 from prime.store.database import Database
 from prime.store.inbox import check_message
 from prime.store.store import SessionInfo, Store, Usage
 
 # A resume keeps the options that a session was given, but for these.
-_FOR_ONE_RUN = {"max_steps", "max_tokens", "max_cost", "max_time", "database_url"}
+_FOR_ONE_RUN = {"max_steps", "max_tokens", "max_cost", "max_time", "min_time", "min_tokens"}
+_FOR_ONE_RUN |= {"daily_cost", "outwait", "database_url"}
 
 
 class Client:
@@ -50,7 +56,7 @@ class Client:
         self, session: str | None = None, *, on_event: Listener | None = None
     ) -> AsyncIterator[Session]:
         """Own a new or a stored session. Its kernel lives until the block ends."""
-        info = None if session is None else self._store.find(session)
+        info = None if session is None else self._whole(session)
         workspace = self._cwd or _folder(info.workspace if info else ".")
         remembered = self._store.options(info.id) if info else {}
         settings = load_settings(self._home, workspace, self._flags, remembered)
@@ -65,8 +71,10 @@ class Client:
         )
         async with contextlib.AsyncExitStack() as cleanup:
             cleanup.callback(log.release)
-            log.update(workspace=str(workspace))
-            opened = Session(log, briefing, self._home, options, on_event or (lambda _: None))
+            log.update(workspace=str(workspace), options=options)
+            opened = Session(
+                self._store, log, briefing, self._home, options, on_event or (lambda _: None)
+            )
             cleanup.push_async_callback(opened.close)
             if hint := trust_hint(self._home, workspace, settings):
                 opened.notify(hint)
@@ -84,25 +92,75 @@ class Client:
 
     def send(self, session: str, message: str) -> None:
         """Steer a running session at its next step. An idle one reads it when it is resumed."""
-        self._store.post(self.info(session).id, "message", message)
+        self._store.post(self.info(session).id, UserMessage(message))
 
     def stop(self, session: str) -> None:
         """Ask whichever process runs the session to interrupt it."""
-        info = self.info(session)
+        info = self._whole(session)
         if info.status != "running":
             raise UsageError(f"Session {info.id} is not running: its status is {info.status}.")
-        self._store.post(info.id, "stop")
+        self._store.post(info.id, None)
+
+    def rewind(self, session: str, step: int | None, *, dry_run: bool = False) -> Plan:
+        """Go back to the end of a step. With None for the step, undo the last rewind."""
+        info = self._whole(session)
+        log = self._store.claim(info.id)
+        try:
+            records = log.read()
+            tracker = FileTracker(_folder(info.workspace), self._home, records)
+            to = before_last_rewind(records) if step is None else end_of_step(records, step)
+            return rewind(log, tracker, to, dry_run=dry_run)
+        finally:
+            log.release()
+
+    def fork(
+        self, session: str, step: int | None = None, into: str | os.PathLike[str] | None = None
+    ) -> Plan:
+        """A new session from the end of a step, by default the last, with its files in `into`."""
+        info = self._whole(session)
+        records = self._store.read(info.id)
+        past = records if step is None else records[: end_of_step(records, step)]
+        if not past:
+            raise UsageError(f"Session {info.id} has nothing to fork yet.")
+        folder = (
+            Path(into or f"{info.workspace}-fork-{secrets.token_hex(2)}").expanduser().resolve()
+        )
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise UsageError(f"{folder} is not empty. Name a new folder for the fork.")
+        folder.mkdir(parents=True, exist_ok=True)
+        options = self._store.options(info.id)
+        # Its files come without the environment, which is not tracked.
+        if venv := project_environment(Settings(venv=options.get("venv")), Path(info.workspace)):
+            options["venv"] = str(venv)
+        log = self._store.claim(
+            self._store.create(folder, info.variant, parent=info.id, fork_point=len(past))
+        )
+        try:
+            log.update(options=options, title=info.title)
+            return fork(past, log, FileTracker(folder, self._home, []), self._home)
+        finally:
+            log.release()
 
     def remove(self, session: str) -> None:
-        """Delete a session with its scratch files. What it spent stays in `usage`."""
-        session = self.info(session).id
+        """Delete a session with its subagents and saved state. What it spent stays in `usage`."""
+        session = self._whole(session).id
+        unused = content_keys(self._store.read(session, kind="saved"))
         self._store.remove(session)
+        for other in self._store.latest() if unused else []:
+            unused -= content_keys(self._store.read(other.id, kind="saved"))
+        Contents(self._home.data / "files").remove(unused)
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._home.session_folder(session))
 
     def usage(self, days: int = 30) -> list[Usage]:
         first = max(datetime.date.today().toordinal() - days + 1, 1)
         return self._store.usage(datetime.date.fromordinal(first).isoformat())
+
+    def _whole(self, session: str) -> SessionInfo:
+        info = self.info(session)
+        if info.is_subagent:
+            raise UsageError(f"{info.id} is a subagent. Use the session above it, {info.parent}.")
+        return info
 
 
 def run(task: str, *, cwd: str | os.PathLike[str] | None = None, **settings: Any) -> Result:

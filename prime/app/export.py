@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from prime.agent.history import effective
 from prime.agent.prompts import fence
 from prime.core import events as e
 from prime_kernels.output import plain
@@ -58,7 +59,7 @@ def _parts(records: list[e.Record]) -> list[str | _Step]:
     """The session as a reader wants it: Markdown, and cells with their output."""
     parts: list[str | _Step] = []
     steps: dict[str, _Step] = {}
-    for event in (record.event for record in records):
+    for event in (record.event for record in effective(records)):
         if isinstance(event, e.CellFinished):
             steps[event.cell].output = event.output
         parts += _prose(event)

@@ -3,42 +3,79 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
+from collections.abc import Mapping
+from typing import BinaryIO
+
+import msgspec
 
 from prime.app.client import Client
 from prime.app.export import json_line
-from prime.cli.terminal import dollars, print_json, write
-from prime.cli.transcript import Transcript
+from prime.cli.terminal import complain, dollars, print_json, write
+from prime.cli.transcript import OUTPUT_LINES, Transcript
 from prime.core.events import Live, Notice, Progress, Record, Result
 from prime.core.text import counted
 from prime.sessions.session import Session
 from prime_kernels.output import plain
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "error": 4}
-_OUTPUT_LINES = 16
+_NOTIFY_SECONDS = 60
 
 
-def run_headless(client: Client, resume: str | None, task: str | None, as_json: bool) -> int:
-    return asyncio.run(_Run(as_json).run(client, resume, task))
-
-
-class _Run:
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
-        self._transcript = Transcript(sys.stderr, _OUTPUT_LINES)
+class Headless:
+    def __init__(self, as_json: bool, notify: str | None) -> None:
+        self._as_json, self._notify = as_json, notify
+        self._transcript = Transcript(sys.stderr, OUTPUT_LINES)
         self._session: Session | None = None
         self._signal: signal.Signals | None = None
 
-    async def run(self, client: Client, resume: str | None, task: str | None) -> int:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
-        async with client.open(resume, on_event=self._show) as self._session:
-            if self._signal:  # nobody read the first notice
-                return 128 + self._signal
-            result = await self._session.run(task)
+    def run(
+        self, client: Client, resume: str | None, task: str | None, inputs: Mapping[str, BinaryIO]
+    ) -> int:
+        """Returns the exit status."""
+        try:
+            result = asyncio.run(self._run(client, resume, task, inputs))
+        except Exception as error:
+            if self._session:
+                self._tell(Result(self._session.id, "error", None, 0, 0, None, str(error)))
+            raise
         self._show_result(result)
+        self._tell(result)
         return EXIT_CODES.get(result.status, 128 + (self._signal or signal.SIGINT))
+
+    async def _run(
+        self, client: Client, resume: str | None, task: str | None, inputs: Mapping[str, BinaryIO]
+    ) -> Result:
+        async with client.open(resume, on_event=self._show) as session:
+            if task is not None:
+                # Before the handlers below, which could not break off the reading of a pipe.
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+                session.post(task, inputs)
+            if self._signal:  # nobody read the first notice
+                sys.exit(128 + self._signal)
+            self._session = session
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                    asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
+            return await session.run()
+
+    def _tell(self, result: Result) -> None:
+        """The result reaches the command as data, never as part of its text."""
+        if not self._notify:
+            return
+        try:
+            subprocess.run(
+                self._notify,
+                shell=True,
+                check=True,
+                input=msgspec.json.encode(result) + b"\n",
+                stdout=sys.stderr,
+                env={**os.environ, "PRIME_SESSION": result.session, "PRIME_STATUS": result.status},
+                timeout=_NOTIFY_SECONDS,
+            )
+        except subprocess.SubprocessError as error:
+            complain(f"--notify failed: {error}")
 
     def _interrupt(self, number: signal.Signals) -> None:
         if self._signal == number == signal.SIGINT:  # a second Ctrl+C does not wait for the cell

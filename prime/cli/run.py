@@ -1,7 +1,9 @@
 """`prime run`: its options, and where the task comes from."""
 
+import os
 import sys
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import click
 
@@ -22,6 +24,15 @@ from prime.core.errors import UsageError
     shell_complete=options.complete_session,
 )
 @click.option("--continue", "latest", is_flag=True, help="Go on with this folder's latest session.")
+@click.option(
+    "--input",
+    "sources",
+    multiple=True,
+    metavar="[NAME=]FILE|-",
+    help="Give the agent a file or stdin as a variable, by default `data`.",
+)
+@click.option("--detach", is_flag=True, help="Print the session's id, and go on in the background.")
+@click.option("--notify", metavar="COMMAND", help="Run this when the run ends.")
 @options.model
 @options.base_url
 @click.option("--context-window", type=int, metavar="N", help="The model's window, in tokens.")
@@ -29,6 +40,8 @@ from prime.core.errors import UsageError
 @click.option("--max-tokens", type=int, metavar="N", help="Stop after so many tokens, in and out.")
 @click.option("--max-cost", type=float, metavar="USD", help="Stop once this much is spent.")
 @click.option("--max-time", metavar="TIME", help="Stop after a time such as 90s, 10m or 2h.")
+@click.option("--min-time", metavar="TIME", help="Send an earlier answer back to be improved.")
+@click.option("--min-tokens", type=int, metavar="N", help="Likewise, until so many are spent.")
 @click.option("--cell-timeout", metavar="SECONDS", help="For one cell or check. Default: 600.")
 @click.option(
     "--sandbox",
@@ -52,6 +65,9 @@ def run(
     as_json: bool,
     resume: str | None,
     latest: bool,
+    sources: tuple[str, ...],
+    detach: bool,
+    notify: str | None,
     **settings: Any,
 ) -> None:
     """Do a task. The answer goes to stdout, and progress to stderr.
@@ -60,24 +76,50 @@ def run(
 
     Exit status: 0 done, 1 failed, 2 wrong usage, 3 limit reached, 4 error, 130 or 143 interrupted.
     """
-    from prime.cli.headless import run_headless
+    from prime.cli.headless import Headless
     from prime.store.inbox import MAX_MESSAGE_CHARACTERS, check_message
 
     if latest and resume is not None:
         raise UsageError("--resume and --continue each name a session. Give only one.")
+    inputs = _open_inputs(sources, task)
     if task == "-":
         task = _read_stdin(MAX_MESSAGE_CHARACTERS + 1)
     if task is not None:
         check_message(task)
     elif not latest and resume is None:
         raise UsageError('No task was given. Try: prime run "Summarise README.md"')
-    given = {name: value for name, value in settings.items() if value != ()}
+    given = {name: value for name, value in settings.items() if value not in ((), None)}
     with prime.Client(cwd, **given) as client:
         if latest:
             if not (here := client.sessions(here=True, limit=1)):
                 raise UsageError("This folder has no session to continue. Leave out --continue.")
             resume = here[0].id
-        sys.exit(run_headless(client, resume, task, as_json))
+        if detach:
+            from prime.cli.detach import start_detached
+
+            flags = given | ({"notify": notify} if notify else {})
+            start_detached(client, resume, task, inputs, flags, as_json)
+        else:
+            sys.exit(Headless(as_json, notify).run(client, resume, task, inputs))
+
+
+def _open_inputs(sources: tuple[str, ...], task: str | None) -> dict[str, BinaryIO]:
+    if sources and task is None:
+        raise UsageError("--input needs a task that says what to do with it.")
+    inputs: dict[str, BinaryIO] = {}
+    for source in sources:
+        name, equals, path = source.partition("=")
+        if not (equals and name.isidentifier()) or os.path.lexists(source):
+            name, path = "data", source
+        if name in inputs:
+            raise UsageError(f"Two inputs are called {name}. Write each as --input NAME=FILE.")
+        if path == "-" and (task == "-" or sys.stdin.buffer in inputs.values()):
+            raise UsageError("Stdin can be read only once. Give - for one thing only.")
+        try:
+            inputs[name] = sys.stdin.buffer if path == "-" else Path(path).expanduser().open("rb")
+        except OSError as error:
+            raise UsageError(f"--input cannot read {path}: {error.strerror}.") from error
+    return inputs
 
 
 def _read_stdin(most: int) -> str:

@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,14 +11,17 @@ from prime.cli import options
 from prime.cli.terminal import moment, print_json, print_table, write
 from prime.cli.transcript import Transcript
 from prime.core.errors import UsageError
-from prime.core.events import TurnEnded
+from prime_kernels.output import plain
+
+if TYPE_CHECKING:
+    from prime.sessions.rewind import Plan
 
 _FORMATS = {".md": "markdown", ".jsonl": "jsonl", ".ipynb": "notebook"}
 
 
 @click.group()
 def sessions() -> None:
-    """List, read, export, stop and remove sessions. An ID may be cut to its first characters."""
+    """List, follow, steer, rewind and export sessions. An ID may be cut to its first characters."""
 
 
 @sessions.command("list")
@@ -39,22 +43,106 @@ def list_(here: bool, limit: int | None, as_json: bool) -> None:
 
 @sessions.command()
 @options.session
+@click.option(
+    "--follow", "-f", is_flag=True, help="Go on until its run ends, and exit as that does."
+)
 @options.as_json
-def show(session: str, as_json: bool) -> None:
+def show(session: str, follow: bool, as_json: bool) -> None:
     """Print a session's steps, outputs and answers."""
     from prime.app.export import to_jsonl
+    from prime.cli import detach
 
     with prime.Client() as client:
-        info, records = client.info(session), client.events(session)
+        info = client.info(session)
+        if follow:
+            sys.exit(detach.follow(client, info.id, as_json))
+        records = client.events(info.id)
     if as_json:
         write(sys.stdout, to_jsonl(records))
         return
-    transcript = Transcript(sys.stdout)
+    transcript = Transcript(sys.stdout, endings=True)
     transcript.line(f"Session {info.id} ({info.status}) in {info.workspace}", "dim")
     for record in records:
         transcript.show(record)
-        if isinstance(ending := record.event, TurnEnded):
-            transcript.line(f"{ending.status}: {ending.reason or ending.answer}", "bold")
+
+
+@sessions.command()
+@options.session
+def attach(session: str) -> None:
+    """Follow a running session, and steer it with the lines that you type."""
+    from prime.cli import detach
+
+    with prime.Client() as client:
+        info = client.info(session)
+        if info.status == "running":
+            detach.send_typed_lines(client, info.id)
+        sys.exit(detach.follow(client, info.id, as_json=False))
+
+
+@sessions.command()
+@options.session
+@click.argument("message")
+def send(session: str, message: str) -> None:
+    """Steer a session: it reads the message before its next step."""
+    with prime.Client() as client:
+        client.send(session, message)
+        if (info := client.info(session)).status != "running":
+            write(
+                sys.stderr, f"It is not running, and reads this at: prime run --resume {info.id}\n"
+            )
+
+
+@sessions.command()
+@options.session
+@click.argument("step", type=click.IntRange(0), required=False)
+@click.option("--undo", is_flag=True, help="Take back the last rewind.")
+@click.option("--dry-run", is_flag=True, help="Only list the files that would change.")
+@options.as_json
+def rewind(session: str, step: int | None, undo: bool, dry_run: bool, as_json: bool) -> None:
+    """Go back to the end of a step: transcript, variables and files.
+
+    `prime sessions show` numbers the steps. Step 0 is the task, before any work.
+    """
+    if undo == (step is not None):
+        raise UsageError("Give either a step or --undo.")
+    with prime.Client() as client:
+        plan = client.rewind(session, step, dry_run=dry_run)
+    if as_json:
+        print_json([plan])
+        return
+    changes = [("restore", plan.restored), ("remove", plan.removed)]
+    listing = "".join(f"{verb} {path}\n" for verb, paths in changes for path in paths)
+    write(sys.stdout, plain(listing))
+    done = "Would go back" if dry_run else "Went back"
+    undoing = "" if dry_run else f" To undo: prime sessions rewind {plan.session} --undo"
+    _report(plan, f"{done} to step {plan.step}.{undoing}")
+
+
+@sessions.command()
+@options.session
+@click.argument("step", type=click.IntRange(0), required=False)
+@click.option("--into", metavar="DIR", help="A new folder for its files. Default: beside the old.")
+@options.as_json
+def fork(session: str, step: int | None, into: str | None, as_json: bool) -> None:
+    """Start a new session from the end of a step, by default the last, and print its id."""
+    with prime.Client() as client:
+        plan = client.fork(session, step, into)
+        folder = client.info(plan.session).workspace
+    if as_json:
+        print_json([plan])
+        return
+    _report(
+        plan,
+        f"Forked at step {plan.step} into {folder}. Go on with: prime run --resume {plan.session}",
+    )
+    write(sys.stdout, f"{plan.session}\n")
+
+
+def _report(plan: "Plan", outcome: str) -> None:
+    lines = [f"Left out {path}: {why}." for path, why in plan.left.items()]
+    if not plan.exact:
+        lines.append("That step was not saved exactly, so variables and files may be of another.")
+    write(sys.stderr, plain("\n".join([*lines, outcome])) + "\n")
 
 
 @sessions.command()

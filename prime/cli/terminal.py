@@ -12,6 +12,7 @@ import msgspec
 from prime_kernels.output import plain
 
 STYLES = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+_deserted: set[TextIO] = set()
 
 
 def write(stream: TextIO, text: str) -> bool:
@@ -20,11 +21,16 @@ def write(stream: TextIO, text: str) -> bool:
         stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
         stream.flush()
     except OSError as error:
+        _deserted.add(stream)
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # for the flush at exit
         if stream is sys.stdout and not isinstance(error, BrokenPipeError):
             raise
         return False
     return True
+
+
+def is_deserted(stream: TextIO) -> bool:
+    return stream in _deserted
 
 
 def styled(stream: TextIO, text: str, style: str | None) -> str:

@@ -5,13 +5,20 @@ from typing import TextIO, assert_never
 from prime.cli.terminal import dollars, styled, write
 from prime.core import events as e
 
+OUTPUT_LINES = 16
 _BAR_WIDTH = 30
 
 
 class Transcript:
-    def __init__(self, stream: TextIO, output_lines: int | None = None) -> None:
+    def __init__(
+        self, stream: TextIO, output_lines: int | None = None, *, endings: bool = False
+    ) -> None:
         """With `output_lines`, only so many lines of each output are shown."""
         self._stream, self._output_lines = stream, output_lines
+        self._endings = endings
+        self._root = ""  # the session whose record came first
+        self._names: dict[str, str] = {}  # of subagents, by their sessions
+        self._step = 0
         self._part = ""  # of the reply that is streaming
         self._line_open = False
         self._streamed = False
@@ -20,6 +27,11 @@ class Transcript:
         self.last_text = ""  # the text of the latest reply, which the reader has seen
 
     def show(self, news: e.Record | e.Live) -> None:
+        if isinstance(news, e.Record):
+            self._root = self._root or news.session
+            if news.session != self._root:
+                self._show_subagent(news)
+                return
         match event := news.event if isinstance(news, e.Record) else news:
             case e.Delta():
                 self._show_delta(event)
@@ -29,11 +41,11 @@ class Transcript:
                 self._block(event.text, "bold", "> ")
             case e.Replied():
                 self._show_reply(event)
-            case e.Spent():
+            case e.Spent(purpose="step"):
                 cached = f" ({event.cached_tokens:,} cached)" if event.cached_tokens else ""
                 cost = f", {dollars(event.cost)}" if event.cost else ""
                 tokens = f"{event.input_tokens:,} tokens in{cached}, {event.output_tokens:,} out"
-                self.line(f"· {tokens}{cost}", "dim")
+                self.line(f"· {self._step_label()}{tokens}{cost}", "dim")
             case e.CellFinished():
                 self._block(event.output, "dim" if event.status == "ok" else "red", "  ")
             case e.Checked():
@@ -45,7 +57,22 @@ class Transcript:
                     self.line(event.text, "dim")
             case e.Notice():
                 self.line(event.text, "yellow")
-            case e.Configured() | e.TurnEnded():
+            case e.Spawned():
+                self._names[event.agent] = event.name
+                self.line(f"Spawned {event.name}, session {event.agent}.", "dim")
+            case e.Compacted():
+                how = "summarised earlier steps" if event.dropped else "dropped old outputs"
+                self.line(f"Compacted the context: {how}.", "yellow")
+            case e.Saved():
+                for path, entry in event.files.items():
+                    if entry and entry.startswith("untracked "):
+                        self.line(f"A rewind will leave {path} as it is:{entry[9:]}.", "dim")
+            case e.Rewound():
+                self._step = event.step
+                self.line(f"Rewound to step {event.step}.", "yellow")
+            case e.TurnEnded() if self._endings:
+                self.line(f"{event.status}: {event.reason or event.answer}", "bold")
+            case e.Configured() | e.TurnEnded() | e.Spent() | e.Asked():
                 pass
             case _:
                 assert_never(event)
@@ -55,6 +82,23 @@ class Transcript:
         start = "\n" if self._line_open else ""
         self._line_open, self._part = False, ""
         write(self._stream, start + styled(self._stream, text, style) + "\n")
+
+    def _step_label(self) -> str:
+        """Only a transcript that is read from the start of the log knows the numbers."""
+        return f"step {self._step}: " if self._endings else ""
+
+    def _show_subagent(self, record: e.Record) -> None:
+        name = self._names.get(record.session, record.session)
+        match event := record.event:
+            case e.Spawned():
+                self._names[event.agent] = f"{name}/{event.name}"
+            case e.Replied() if event.cells:
+                self.line(f"  [{name}] {' '.join(event.cells[0].code.split())[:80]}", "dim")
+            case e.Notice():
+                self.line(f"  [{name}] {event.text}", "yellow")
+            case e.TurnEnded():
+                outcome = " ".join((event.reason or event.answer or "").split())
+                self.line(f"  [{name}] {event.status}: {outcome[:200]}", "dim")
 
     def _block(self, text: str, style: str, margin: str) -> None:
         lines, most = text.rstrip().splitlines(), self._output_lines
@@ -78,6 +122,7 @@ class Transcript:
     def _show_reply(self, reply: e.Replied) -> None:
         if reply.text.strip() and not self._streamed:
             self.line(reply.text.strip())
+        self._step += 1
         self._streamed, self.last_text = False, reply.text.strip()
         for cell in [] if reply.fenced else reply.cells:
             self.line("\n".join(f"│ {line}" for line in cell.code.split("\n")), "cyan")

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 Json = dict[str, Any]
+FileChanges = dict[str, str | None]  # by path; None where a file has gone
 Status = Literal["done", "failed", "limit", "error", "interrupted"]
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "skipped", "lost"]
 
@@ -28,7 +29,11 @@ class Configured(_Tagged, frozen=True, tag="configured"):
 
 
 class UserMessage(_Tagged, frozen=True, tag="user_message"):
+    """To a subagent, the user is its parent."""
+
     text: str
+    inputs: dict[str, str] = {}  # variables to set, each with the file that holds its value
+    note: str = ""  # tells the model of them
 
 
 class Cell(Struct, frozen=True):
@@ -62,8 +67,9 @@ class CellFinished(_Tagged, frozen=True, tag="cell_finished"):
     cell: str
     status: CellStatus
     output: str  # as the model sees it
-    seconds: float = 0
+    seconds: float = 0.0
     answer: str | None = None  # what the cell gave to `done`
+    value: str | None = None  # for a subagent, the file that holds that as a Python value
 
 
 class Checked(_Tagged, frozen=True, tag="checked"):
@@ -76,6 +82,7 @@ class Nudged(_Tagged, frozen=True, tag="nudged"):
     """The harness's own words to the model."""
 
     text: str
+    rejects: bool = False  # the answer that it gave
 
 
 class Notice(_Tagged, frozen=True, tag="notice"):
@@ -88,6 +95,49 @@ class TurnEnded(_Tagged, frozen=True, tag="turn_ended"):
     status: Status
     answer: str | None = None
     reason: str | None = None  # for every status but "done"
+    value: str | None = None
+
+
+class Asked(_Tagged, frozen=True, tag="asked"):
+    """A request apart from the conversation."""
+
+    purpose: str
+    prompt: str
+    text: str
+
+
+class Compacted(_Tagged, frozen=True, tag="compacted"):
+    """The context shrinks. Counts are of the messages, replies and results that it held."""
+
+    summary: str
+    preface: str  # stands for all that has been dropped
+    dropped: int  # from the start
+    blanked: int  # of the rest, so many have `stub` for their output
+    stub: str
+    clip: int  # and the other outputs are cut to so many characters
+
+
+class Saved(_Tagged, frozen=True, tag="saved"):
+    """The state after a cell, for a resume or a rewind."""
+
+    variables: str | None = None  # the name of a snapshot
+    files: FileChanges = {}
+    exact: bool = True  # False if the next cell did not wait for it
+
+
+class Spawned(_Tagged, frozen=True, tag="spawned"):
+    name: str
+    agent: str  # its session
+    workspace: str
+    role: str | None = None
+    model: str | None = None
+
+
+class Rewound(_Tagged, frozen=True, tag="rewound"):
+    """The session is again as it was after event `to`."""
+
+    to: int
+    step: int
 
 
 Event = (
@@ -100,6 +150,11 @@ Event = (
     | Nudged
     | Notice
     | TurnEnded
+    | Asked
+    | Compacted
+    | Saved
+    | Spawned
+    | Rewound
 )
 
 

@@ -29,6 +29,7 @@ class Settings(Struct, frozen=True):
     api_key_env: str | None = None
     fallback_models: tuple[str, ...] = ()
     context_window: Annotated[int, Meta(ge=1024)] | None = None
+    context_ceiling: Annotated[int, Meta(ge=1024)] = 200_000
     max_reply_tokens: Count | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
     reasoning_effort: str | None = None
@@ -36,16 +37,26 @@ class Settings(Struct, frozen=True):
     prompt: Literal["auto", "full", "short"] = "auto"
     retries: Annotated[int, Meta(ge=0)] = 6
     stall_timeout: Amount = 300
+    outwait: bool = False
     prices: dict[str, tuple[Price, Price]] = {}
 
     max_steps: Count | None = None
     max_tokens: Count | None = None
     max_cost: Amount | None = None
     max_time: Amount | None = None
+    daily_cost: Amount | None = None
+    min_time: Amount | None = None
+    min_tokens: Count | None = None
     check: str | None = None
     check_attempts: Count = 5
 
+    max_depth: Annotated[int, Meta(ge=0, le=20)] = 3
+    max_parallel: Annotated[int, Meta(ge=1, le=1000)] = 8
+    max_subagents: Annotated[int, Meta(ge=0)] = 2000
+
     cell_timeout: Amount = 600
+    save_wait: Amount = 10
+    track_files: bool = True
     sandbox: SandboxMode = "off"
     allow_write: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
@@ -56,8 +67,9 @@ class Settings(Struct, frozen=True):
 
 
 _FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
-_DURATIONS = {"max_time", "cell_timeout", "stall_timeout"}
+_DURATIONS = {"max_time", "min_time", "save_wait", "cell_timeout", "stall_timeout"}
 _CHOICES = {"sandbox", "cell_format", "prompt"}
+_KINDS = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?) ?([dhms])(?:ays?|ours?|in(?:ute)?s?|ec(?:ond)?s?)? ?"
 
@@ -78,7 +90,14 @@ def load_settings(
             merged.pop("base_url", None)
             merged.pop("api_key_env", None)
         merged |= layer
-    return Settings(**merged)
+    settings = Settings(**merged)
+    for kind in ("time", "tokens"):
+        least, most = merged.get(f"min_{kind}"), merged.get(f"max_{kind}")
+        if least and most and least >= most:
+            raise UsageError(
+                f"min_{kind} is not below max_{kind}. Lower the one or raise the other."
+            )
+    return settings
 
 
 def trust_hint(home: Home, workspace: Path, settings: Settings) -> str | None:
@@ -116,7 +135,8 @@ def checked(values: Mapping[str, Any], source: str) -> dict[str, Any]:
             if value is not None:
                 result[name] = _convert(name, value)
         except (msgspec.ValidationError, ValueError) as error:
-            raise UsageError(f"{name} cannot be {value!r} in {source}. {error}.") from error
+            why = re.sub(r"`(\w+)[^`]*`", lambda kind: _KINDS.get(kind[1], kind[1]), str(error))
+            raise UsageError(f"{name} cannot be {value!r} in {source}. {why}.") from error
     return result
 
 

@@ -5,3 +5,12 @@ def well_formed(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def clip(text: str, most: int) -> str:
+    """The two ends of a text, in at most so many characters."""
+    gap = " [...] "
+    if len(text) <= most:
+        return text
+    half = max((most - len(gap)) // 2, 1)
+    return text[:half] + gap + text[-half:]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from prime.core.settings import Settings
 from prime.engine.hardware import suitable_models
 from prime.engine.process import INSTALL_HINT, has_extra
-from prime.models.base import ModelError, Outage
+from prime.models.base import ModelError
 from prime.models.http import Endpoint
 from prime.models.server import list_models
 
@@ -30,6 +30,9 @@ SERVERS = {  # by the prefix of their models' names
     "sglang": "http://127.0.0.1:30000/v1",
     "llama_cpp": "http://127.0.0.1:8080/v1",
 }
+_GATEWAYS = ("openai", "openrouter")  # whose usual key also goes to a URL that is given
+# Providers whose API is not OpenAI's, so that even at a given URL they need litellm.
+_OWN_PROTOCOL = {"anthropic", "azure", "azure_ai", "bedrock", "cohere", "gemini", "vertex_ai"}
 _PROBE_SECONDS = 2
 
 
@@ -46,7 +49,7 @@ class Address:
         if provider in SERVERS:
             return cls(name, url or _server_url(provider), key)
         usual = f"{provider.upper()}_API_KEY"
-        return cls(name, url or None, key or (usual if url and usual in PROVIDERS else None))
+        return cls(name, url or None, key or (usual if url and provider in _GATEWAYS else None))
 
     @property
     def provider(self) -> str:
@@ -54,9 +57,14 @@ class Address:
         return provider if slash else ""
 
     @property
+    def served_at(self) -> str | None:
+        """Its URL, if it is called over plain HTTP."""
+        return None if self.provider in _OWN_PROTOCOL else self.url
+
+    @property
     def served_name(self) -> str:
         """The name that its server knows it by."""
-        prefixed = self.provider in (*SERVERS, "openai", "openrouter")
+        prefixed = self.provider in (*SERVERS, *_GATEWAYS)
         return self.name.partition("/")[2] if prefixed else self.name
 
 
@@ -72,7 +80,7 @@ async def choose(settings: Settings) -> tuple[Address, str]:
     if settings.model:
         return Address.of(settings.model, url, key), "as set"
     if url:
-        if not (name := await _first_model(url, key, seconds=15)):
+        if not (name := await first_model(url, key)):
             raise ModelError("--base-url lists no model. Check the URL, or name one with --model.")
         return Address(name, url, key), "the first that the server lists"
     for variable, name in PROVIDERS.items():
@@ -99,19 +107,22 @@ async def choose(settings: Settings) -> tuple[Address, str]:
 async def running_servers() -> list[Address]:
     """The first chat model of each server that answers on its usual port."""
     urls = {prefix: _server_url(prefix) for prefix in SERVERS}
-    names = await asyncio.gather(*(_first_model(url) for url in urls.values()))
+    names = await asyncio.gather(*map(_probe, urls.values()))
     found = zip(urls.items(), names, strict=True)
     return [Address(f"{prefix}/{name}", url) for (prefix, url), name in found if name]
 
 
-async def _first_model(
-    url: str, key: str | None = None, seconds: float = _PROBE_SECONDS
-) -> str | None:
-    with contextlib.suppress(Outage, TimeoutError):  # nothing there
-        async with contextlib.aclosing(Endpoint(url, key)) as endpoint, asyncio.timeout(seconds):
-            names = [str(entry["id"]) for entry in await list_models(endpoint)]
-            return next((name for name in names if not re.search("embed|rerank", name, re.I)), None)
+async def _probe(url: str) -> str | None:
+    with contextlib.suppress(ModelError, TimeoutError):  # nothing there, or not for us
+        async with asyncio.timeout(_PROBE_SECONDS):
+            return await first_model(url, None)
     return None
+
+
+async def first_model(url: str, key: str | None) -> str | None:
+    async with contextlib.aclosing(Endpoint(url, key)) as endpoint:
+        names = [str(entry["id"]) for entry in await list_models(endpoint, strict=True)]
+    return next((name for name in names if not re.search("embed|rerank", name, re.I)), None)
 
 
 def _server_url(prefix: str) -> str:

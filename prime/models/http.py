@@ -32,13 +32,17 @@ class Endpoint:
             trust_env=given.host not in _LOOPBACK,  # a proxy cannot reach this machine's loopback
         )
 
-    async def describe(self, path: str, body: Json | None = None) -> Json:
-        """What the server says of itself at a path, or nothing if it has no such page."""
+    async def describe(self, path: str, body: Json | None = None, *, strict: bool = False) -> Json:
+        """What the server says of itself at a path, or nothing if it has no such page.
+
+        A key may be good for chat alone, so only a `strict` look fails when it is refused.
+        """
         async with self._reaching():
             response = await self._client.request(
                 "POST" if body else "GET", self._at(path), json=body, timeout=_METADATA_SECONDS
             )
-        if response.status_code == 503:  # llama.cpp, while it loads the model
+        # llama.cpp says 503 while it loads the model.
+        if response.status_code == 503 or (strict and not response.is_success):
             raise self._failure(response)
         with contextlib.suppress(ValueError):
             if response.is_success and isinstance(page := response.json(), dict):

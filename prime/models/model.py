@@ -25,8 +25,6 @@ T = TypeVar("T")
 
 LONGEST_WAIT = 600  # seconds that a Retry-After may ask for
 _CONNECT_RETRIES = 3  # a server that never answered is more likely mistyped than busy
-# Providers whose API is not OpenAI's, so that even at a given URL they need litellm.
-_OWN_PROTOCOL = {"anthropic", "azure", "azure_ai", "bedrock", "cohere", "gemini", "vertex_ai"}
 
 
 class Model:
@@ -58,6 +56,9 @@ class Model:
     @property
     def profile(self) -> Profile:
         return self._profile or Profile()
+
+    def narrow(self, window: int) -> None:
+        self._profile = replace(self.profile, window=min(window, self.profile.window or window))
 
     def forgo_tools(self) -> None:
         self._profile = replace(self.profile, tools=False)
@@ -140,9 +141,10 @@ class Model:
                 f"{self.name} is a small model, only good for a try-out: expect wrong answers. "
                 "For real work, set a provider's key or start a local server."
             )
-        if self._settings.max_cost and not profile.price:
+        if (self._settings.max_cost or self._settings.daily_cost) and not profile.price:
+            limit = "--max-cost" if self._settings.max_cost else "daily_cost"
             warnings.append(
-                f"--max-cost cannot hold: the price of {self.name} is unknown, unless its server "
+                f"{limit} cannot hold: the price of {self.name} is unknown, unless its server "
                 "reports costs. Add it to the `prices` setting, or use --max-tokens."
             )
         return warnings
@@ -158,7 +160,7 @@ def _parsed(completion: Completion, chunk: Json) -> list[Delta]:
 def _backend(address: Address, settings: Settings, cache: Path) -> Backend:
     if address.provider == "local":
         return Embedded(address.name.removeprefix("local/"), cache)
-    if address.url is None or address.provider in _OWN_PROTOCOL:
+    if not address.served_at:
         return Hosted(address.name, address.url, address.key)
-    endpoint = Endpoint(address.url, address.key)
+    endpoint = Endpoint(address.served_at, address.key)
     return Server(endpoint, address.served_name, settings.context_window)

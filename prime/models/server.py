@@ -67,8 +67,8 @@ class Server:
         return profile
 
 
-async def list_models(endpoint: Endpoint) -> list[Json]:
-    entries = (await endpoint.describe("models")).get("data") or []
+async def list_models(endpoint: Endpoint, *, strict: bool = False) -> list[Json]:
+    entries = (await endpoint.describe("models", strict=strict)).get("data") or []
     return [entry for entry in entries if isinstance(entry, dict) and "id" in entry]
 
 

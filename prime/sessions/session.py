@@ -1,22 +1,22 @@
 """A session that this process owns. Its kernel lasts from turn to turn, until it is closed."""
 
 import asyncio
-import contextlib
 import time
+from collections.abc import Mapping
+from typing import BinaryIO
 
-from prime.agent.journal import Journal
-from prime.agent.loop import Agent
 from prime.agent.prompts import Briefing
-from prime.agent.replies import Replies
 from prime.core.errors import PrimeError, StoreError, UsageError
-from prime.core.events import Json, Listener, Live, Notice, Record, Result, TurnEnded
+from prime.core.events import Json, Listener, Result, TurnEnded, UserMessage
 from prime.core.home import Home
-from prime.models.choice import choose, fallbacks
-from prime.models.model import Model
-from prime.sessions.budget import Budget
-from prime.sessions.workplace import start_launcher
+from prime.sessions.files import FileTracker
+from prime.sessions.inputs import keep_input
+from prime.sessions.member import Member
+from prime.sessions.rewind import finish_rewind
+from prime.sessions.tree import Tree
 from prime.store.holders import HEARTBEAT_SECONDS
 from prime.store.log import Log
+from prime.store.store import Store
 from prime_kernels.errors import KernelError
 
 _INBOX_SECONDS = 0.25
@@ -24,117 +24,100 @@ _INBOX_SECONDS = 0.25
 
 class Session:
     def __init__(
-        self, log: Log, briefing: Briefing, home: Home, options: Json, listener: Listener
+        self,
+        store: Store,
+        log: Log,
+        briefing: Briefing,
+        home: Home,
+        options: Json,
+        listener: Listener,
     ) -> None:
         """`options` are the settings that a resume keeps."""
         self.id = log.session
-        self._log, self._briefing, self._home = log, briefing, home
-        self._settings, self._options, self._listener = briefing.settings, options, listener
-        self._budget = Budget(self._settings)
-        self._journal = Journal(log, self._hear)
-        self._cleanup = contextlib.AsyncExitStack()
-        self._agent: Agent | None = None
-        self._models: list[Model] = []
-        self._running: asyncio.Task[TurnEnded] | None = None
-        self._stopped: TurnEnded | None = None
+        self._log, self._options = log, options
+        self._tree = Tree(self.id, briefing, home, store, listener)
+        files = FileTracker(briefing.workspace, home, store.read(self.id, kind="saved"))
+        finish_rewind(log, files)
+        scan = files.scan if briefing.settings.track_files else None
+        self._root = Member(self._tree, log, briefing, scan_files=scan)
 
-    async def run(self, task: str | None = None) -> Result:
-        """Add a turn, or with no task go on where the session stopped."""
-        if self._running:
+    async def run(
+        self, task: str | None = None, inputs: Mapping[str, BinaryIO] | None = None
+    ) -> Result:
+        """Add a turn, or with no task go on where the session stopped.
+
+        Each of `inputs` is read to its end, and becomes a variable of that name.
+        """
+        if self._root.running:
             raise UsageError("This session is in a turn. Await it, or steer it with Client.send.")
         if task is not None:
-            self._log.post(task)
-        self._budget, ending = Budget(self._settings), self._journal.turn.ended
-        if not (ending and ending.status == "done") or self._log.has_messages():
+            self.post(task, inputs)
+        budget, settings = self._tree.budget, self._tree.settings
+        budget.reset()
+        ending = self._root.journal.state.ended
+        demands = settings.check or settings.min_time or settings.min_tokens
+        if not (ending and ending.status == "done") or demands or self._log.has_messages():
             try:
                 ending = await self._supervised_turn()
             except StoreError as error:
                 ending = TurnEnded("error", reason=str(error))
-        spent = self._budget.steps, self._budget.tokens, self._budget.cost
+        spent = budget.steps, budget.tokens, budget.cost
         return Result(self.id, ending.status, ending.answer, *spent, ending.reason)
+
+    def post(self, task: str, inputs: Mapping[str, BinaryIO] | None = None) -> None:
+        """Put a task in the inbox, for the next `run`."""
+        folder = self._tree.home.session_folder(self.id) / "inputs"
+        kept = {name: keep_input(name, source, folder) for name, source in (inputs or {}).items()}
+        listing = ", ".join(f"`{name}` ({about})" for name, (_, about) in kept.items())
+        note = self._tree.briefing.prompts.say("inputs", listing=listing) if kept else ""
+        paths = {name: str(path) for name, (path, _) in kept.items()}
+        self._tree.store.post(self.id, UserMessage(task, paths, note))
 
     def stop(self, reason: str = "Stopped by the user.") -> None:
         """Interrupt the running turn. The kernel keeps its variables."""
-        self._end(TurnEnded("interrupted", reason=reason))
+        self._root.stop(TurnEnded("interrupted", reason=reason))
 
     def notify(self, text: str) -> None:
-        self._journal.record(Notice(text))
+        self._root.announce(text)
 
     async def close(self) -> None:
-        await self._cleanup.aclose()
+        try:
+            await self._root.close()
+        finally:
+            await self._tree.close()
 
     async def _supervised_turn(self) -> TurnEnded:
         self._log.take_stop()  # one that came too late for an earlier turn
-        self._log.update(status="running", options=self._options)
-        self._stopped = None
-        self._running = turn = asyncio.create_task(self._turn())
+        turn = self._root.start()
         try:
             await self._watch(turn)
         finally:  # also if the caller is cancelled, or the lease is lost
             self.stop()
             await asyncio.wait([turn])
-            self._running = None
-            assert self._stopped
-            failure = None if turn.cancelled() else turn.exception()
-            if failure:
-                ending = TurnEnded("error", reason=str(failure))
-            else:
-                ending = self._stopped if turn.cancelled() else turn.result()
-            self._journal.record(ending)
-        if failure and (isinstance(failure, UsageError) or not _is_expected(failure)):
+            ending = turn.result()
+        failure = self._root.failure
+        expected = isinstance(failure, PrimeError | KernelError | OSError)
+        if failure and (isinstance(failure, UsageError) or not expected):
             raise failure
         return ending
 
     async def _watch(self, turn: asyncio.Task[TurnEnded]) -> None:
-        started = beaten = time.monotonic()
-        limit = self._settings.max_time
-        while not (await asyncio.wait([turn], timeout=_INBOX_SECONDS))[0]:
-            now = time.monotonic()
+        beaten = time.monotonic()
+        while not turn.done():
+            await asyncio.wait([turn], timeout=_INBOX_SECONDS)
+            self._remember_model()
             if self._log.take_stop():
                 self.stop()
-            if limit and now - started >= limit:
-                self._end(TurnEnded("limit", reason=f"The limit of {limit:g} s was reached."))
-            if now - beaten >= HEARTBEAT_SECONDS:
+            if reason := self._tree.budget.overtime():
+                self._root.stop(TurnEnded("limit", reason=reason))
+            if time.monotonic() - beaten >= HEARTBEAT_SECONDS:
                 self._log.update()
-                beaten = now
+                beaten = time.monotonic()
 
-    def _end(self, ending: TurnEnded) -> None:
-        if self._running and not self._stopped:  # once only, so that the cell's result is saved
-            self._stopped = ending
-            self._running.cancel()
-
-    async def _turn(self) -> TurnEnded:
-        if not self._agent:  # first, so that the kernel warms up while the model connects
-            workspace = self._briefing.workspace
-            launcher = await start_launcher(
-                self._settings, self._home, workspace, self.id, self.notify
-            )
-            self._cleanup.push_async_callback(launcher.close)
-            self._agent = Agent(self._briefing, self._journal, launcher)
-            self._cleanup.callback(self._agent.close)
-        self._journal.take_messages()
-        self._models = self._models or await self._open_models()
-        replies = Replies(self._models, self._briefing, self._journal)
-        return await self._agent.run_turn(replies, self._budget.exhausted)
-
-    async def _open_models(self) -> list[Model]:
-        address, why = await choose(self._settings)
-        if not self._settings.model:
-            self.notify(f"Using {address.name}, {why}.")
-        place = {"base_url": self._settings.base_url or address.url, "model": address.name}
-        self._options |= {name: value for name, value in place.items() if value}
-        self._log.update(options=self._options)
-        models = []
-        for each in (address, *fallbacks(self._settings)):
-            models.append(Model(each, self._settings, self._home.cache))
-            self._cleanup.push_async_callback(models[-1].close)
-        return models
-
-    def _hear(self, news: Record | Live) -> None:
-        if isinstance(news, Record):
-            self._budget.apply(news.event)
-        self._listener(news)
-
-
-def _is_expected(failure: BaseException) -> bool:
-    return isinstance(failure, PrimeError | KernelError | OSError)
+    def _remember_model(self) -> None:
+        """So that a resume does not choose again."""
+        if address := self._tree.address:
+            place = {"model": address.name, "base_url": self._tree.settings.base_url or address.url}
+            if self._options | place != self._options:
+                self._options |= place
+                self._log.update(options=self._options)

@@ -30,6 +30,7 @@ async def start_launcher(
         workspace=workspace,
         scratch=folder / "scratch",
         outputs=folder / "outputs",
+        inputs=folder / "inputs",
         sandbox=_sandbox(settings, home, workspace),
         passed=settings.env,
         secret=[settings.api_key_env or ""],

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from prime.core.errors import StoreError
-from prime.core.events import Event, Record, TurnEnded, UserMessage
+from prime.core.events import Event, Record, TurnEnded
 from prime.store import inbox, records, schema
 from prime.store.database import Database
 from prime.store.schema import events, sessions
@@ -30,17 +30,19 @@ class Log:
         with self._database.transaction() as connection:
             return records.read(connection, self.session, 0)
 
-    def append(self, *new: Event) -> list[Record]:
-        """Commit the events, all or none."""
-        return self._commit(new, taken=[])
+    def last_event(self) -> Event | None:
+        with self._database.transaction() as connection:
+            last = records.read(connection, self.session, self._last - 1)
+        return last[-1].event if last else None
 
-    def post(self, message: str) -> None:
-        inbox.post(self._database, self.session, "message", message)
+    def append(self, *new: Event, copied: bool = False) -> list[Record]:
+        """Commit the events, all or none. What `copied` ones spent has been counted before."""
+        return self._commit(new, taken=[], copied=copied)
 
     def take_messages(self) -> list[Record]:
-        """Move the user's messages from the inbox to the log, in one commit."""
-        rows = self._waiting("message")
-        return self._commit([UserMessage(row["text"]) for row in rows], rows) if rows else []
+        """Move messages and notes from the inbox to the log, in one commit."""
+        rows = self._waiting("message", "note")
+        return self._commit([inbox.event_of(row) for row in rows], rows) if rows else []
 
     def has_messages(self) -> bool:
         return bool(self._waiting("message"))
@@ -60,10 +62,12 @@ class Log:
         with contextlib.suppress(StoreError):
             self.update(holder=None)
 
-    def _waiting(self, kind: inbox.Kind) -> list[sa.RowMapping]:
-        return inbox.waiting(self._database, self.session, kind)
+    def _waiting(self, *kinds: inbox.Kind) -> list[sa.RowMapping]:
+        return inbox.waiting(self._database, self.session, *kinds)
 
-    def _commit(self, new: Sequence[Event], taken: list[sa.RowMapping]) -> list[Record]:
+    def _commit(
+        self, new: Sequence[Event], taken: list[sa.RowMapping], copied: bool = False
+    ) -> list[Record]:
         added = [
             Record(self.session, number, time.time(), event)
             for number, event in enumerate(new, self._last + 1)
@@ -74,6 +78,8 @@ class Log:
                 connection.execute(schema.inbox.delete().where(schema.inbox.c.id == row["id"]))
             for record in added:
                 records.write(connection, record)
+                if not copied:
+                    records.count_spending(connection, record)
         self._last += len(added)
         return added
 

@@ -30,20 +30,29 @@ def write(connection: sa.Connection, record: Record) -> None:
         connection.execute(large_fields.insert(), {**place, "field": name, "hash": key})
     data = msgspec.json.encode(small).decode()
     connection.execute(_INSERT_EVENT, {**place, "time": record.time, "kind": kind, "data": data})
+
+
+def count_spending(connection: sa.Connection, record: Record) -> None:
     if isinstance(record.event, Spent):
+        fields = msgspec.structs.asdict(record.event)
         day = datetime.date.fromtimestamp(record.time).isoformat()
         connection.execute(_INSERT_SPENDING, {**fields, "session": record.session, "day": day})
 
 
-def read(connection: sa.Connection, session: str, after: int) -> list[Record]:
+def read(
+    connection: sa.Connection, session: str, after: int, kind: str | None = None
+) -> list[Record]:
     # Events first: the large fields of each were committed with it, even if more come meanwhile.
     query = events.select().where(events.c.session == session, events.c.number > after)
+    if kind:
+        query = query.where(events.c.kind == kind)
     rows = connection.execute(query.order_by(events.c.number)).all()
     large: dict[int, Json] = defaultdict(dict)
+    numbers = query.with_only_columns(events.c.number)
     for number, field, content in connection.execute(
         sa.select(large_fields.c.number, large_fields.c.field, blobs.c.content)
         .join(blobs)
-        .where(large_fields.c.session == session, large_fields.c.number > after)
+        .where(large_fields.c.session == session, large_fields.c.number.in_(numbers))
     ):
         large[number][field] = msgspec.json.decode(content)
     return [

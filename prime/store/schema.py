@@ -66,7 +66,7 @@ inbox = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     _session(),
     sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("text", sa.Text, nullable=False),
+    sa.Column("event", sa.Text),  # JSON of what it becomes in the log; a stop has none
     sa.Index("inbox_by_session", "session", "kind"),
 )
 

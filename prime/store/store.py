@@ -1,5 +1,6 @@
 """All sessions: make, find, read, claim and remove them, and post to their inboxes."""
 
+import datetime
 import getpass
 import secrets
 import time
@@ -9,12 +10,14 @@ import msgspec
 import sqlalchemy as sa
 
 from prime.core.errors import UsageError
-from prime.core.events import Json, Record
+from prime.core.events import Json, Nudged, Record, UserMessage
 from prime.core.text import well_formed
 from prime.store import holders, inbox, records
 from prime.store.database import Database
 from prime.store.log import Log
 from prime.store.schema import blobs, large_fields, sessions, spending
+
+_IS_SUBAGENT = sessions.c.parent.is_not(None) & sessions.c.fork_point.is_(None)
 
 
 class SessionInfo(msgspec.Struct, frozen=True):
@@ -28,6 +31,10 @@ class SessionInfo(msgspec.Struct, frozen=True):
     variant: str
     parent: str | None
     fork_point: int | None
+
+    @property
+    def is_subagent(self) -> bool:
+        return self.parent is not None and self.fork_point is None
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -45,11 +52,21 @@ class Store:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def create(self, workspace: Path, variant: str) -> str:
+    def create(
+        self,
+        workspace: Path,
+        variant: str = "root",
+        *,
+        parent: str | None = None,
+        fork_point: int | None = None,
+    ) -> str:
+        """With a parent it is a fork, or with no fork point a subagent."""
         session, now = secrets.token_hex(6), time.time()
         row = sessions.insert().values(
             id=session,
             owner=getpass.getuser(),
+            parent=parent,
+            fork_point=fork_point,
             variant=variant,
             workspace=str(workspace),
             title="",
@@ -78,14 +95,28 @@ class Store:
         return dict(self._database.rows(query)[0]["options"])
 
     def latest(self, workspace: Path | None = None, limit: int | None = None) -> list[SessionInfo]:
-        query = sessions.select().order_by(sessions.c.updated.desc()).limit(limit)
+        query = (
+            sessions.select().where(~_IS_SUBAGENT).order_by(sessions.c.updated.desc()).limit(limit)
+        )
         if workspace:
             query = query.where(sessions.c.workspace == str(workspace))
         return [_info(row) for row in self._database.rows(query)]
 
-    def read(self, session: str, after: int = 0) -> list[Record]:
+    def statuses(self, parent: str) -> dict[str, str]:
+        """Of a session's own subagents."""
+        query = sessions.select().where(_IS_SUBAGENT, sessions.c.parent == parent)
+        return {row["id"]: _info(row).status for row in self._database.rows(query)}
+
+    def descendants(self, session: str) -> list[str]:
+        """Its subagents, and theirs."""
+        below = sa.select(sessions.c.id).where(_IS_SUBAGENT)
+        tree = below.where(sessions.c.parent == session).cte(recursive=True)
+        tree = tree.union_all(below.join(tree, sessions.c.parent == tree.c.id))
+        return [row["id"] for row in self._database.rows(tree.select())]
+
+    def read(self, session: str, after: int = 0, kind: str | None = None) -> list[Record]:
         with self._database.transaction() as connection:
-            return records.read(connection, session, after)
+            return records.read(connection, session, after, kind)
 
     def claim(self, session: str) -> Log:
         """Take the session's lease, unless a live process has it."""
@@ -105,15 +136,21 @@ class Store:
             connection.execute(sessions.update().where(this).values(mine))
         return Log(self._database, session, row["lease"])
 
-    def post(self, session: str, kind: inbox.Kind, text: str = "") -> None:
-        inbox.post(self._database, session, kind, text)
+    def post(self, session: str, event: UserMessage | Nudged | None) -> None:
+        inbox.post(self._database, session, event)
 
     def remove(self, session: str) -> None:
         self.claim(session)
+        family = [session, *self.descendants(session)]
         unused = ~sa.exists().where(large_fields.c.hash == blobs.c.hash)
         with self._database.transaction() as connection:
-            connection.execute(sessions.delete().where(sessions.c.id == session))
+            connection.execute(sessions.delete().where(sessions.c.id.in_(family)))
             connection.execute(blobs.delete().where(unused))
+
+    def spent_today(self) -> float:
+        today = spending.c.day == datetime.date.today().isoformat()
+        query = sa.select(sa.func.sum(spending.c.cost).label("cost")).where(today)
+        return float(self._database.rows(query)[0]["cost"] or 0)
 
     def usage(self, since: str = "") -> list[Usage]:
         column, count, total = spending.c, sa.func.count, sa.func.sum

@@ -29,9 +29,8 @@ def main() -> None:
     if "command" in request:
         template.become_command(request["command"])
     if sys.platform == "darwin":  # its system libraries do not survive a fork
-        connection = json.dumps(request["connection"])
-        os.execv(sys.executable, [sys.executable, __file__, lent, "kernel", connection])
-    shell.serve(request["connection"])
+        os.execv(sys.executable, [sys.executable, __file__, lent, "kernel", json.dumps(request)])
+    shell.serve(request)
 
 
 def _load_package(folder: Path) -> None:

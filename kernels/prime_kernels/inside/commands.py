@@ -5,6 +5,7 @@ IPython would also fill in `{1,2}`, and replace the `$f` of a shell loop with an
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import subprocess
@@ -16,19 +17,29 @@ _FIELD = re.compile(r"(?<![$@{])\{(([A-Za-z_]\w*)(?:[.\[(][^{}]*)?)\}")
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
-def run(command: str, names: dict[str, Any], *, capture: bool) -> tuple[int, str]:
-    """Fill in `{name...}`, and offer `$name` as a variable, which the shell may quote or set."""
+def filled(command: str, names: dict[str, Any]) -> str:
+    """With each `{name...}` filled in. That may not have been meant, so it is shown."""
 
     def fill(field: re.Match[str]) -> str:
-        return str(eval(field[1], names)) if field[2] in names else field[0]
+        if field[2] in names:
+            with contextlib.suppress(SyntaxError):  # as in awk's {name[$1]++}
+                return str(eval(field[1], names))
+        return field[0]
 
+    if (result := _FIELD.sub(fill, command)) != command:
+        print(f"$ {result[:300]}")
+    return result
+
+
+def run(script: str, names: dict[str, Any], *, capture: bool = False) -> tuple[int, str]:
+    """Offer each `$name` as a variable, which the shell may quote or set."""
     offered = {
         name: str(names[name])
-        for name in _VARIABLE.findall(command)
+        for name in _VARIABLE.findall(script)
         if isinstance(names.get(name), (str, int, float, os.PathLike))
     }
     ended = subprocess.run(
-        [SHELL, "-c", _FIELD.sub(fill, command)],
+        [SHELL, "-c", script],
         env={**os.environ, **offered},
         stdout=subprocess.PIPE if capture else None,
         stderr=subprocess.STDOUT,

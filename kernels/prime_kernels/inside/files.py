@@ -36,10 +36,13 @@ def grep(pattern: str, path: str | Path = ".", glob: str = "*", limit: int = 100
     Looks in the files under `path` that match `glob`, less binary files and what git ignores.
     """
     search = re.compile(pattern).search
-    found = 0
-    for file in _files(Path(path).expanduser()):
-        if not (fnmatch.fnmatch(file.name, glob) or fnmatch.fnmatch(f"/{file}", f"*/{glob}")):
-            continue
+    found, patterns = 0, _alternatives(glob.removeprefix("./").replace("**/", "*"))
+    files = [
+        file
+        for file in _files(Path(path).expanduser())
+        if any(fnmatch.fnmatch(f"/{file}", f"*/{each}") for each in patterns)
+    ]
+    for file in files:
         for number, line in _text_lines(file):
             if search(line):
                 found += 1
@@ -48,7 +51,15 @@ def grep(pattern: str, path: str | Path = ".", glob: str = "*", limit: int = 100
                     return
                 print(f"{file}:{number}:{line[:_LINE_CHARACTERS]}")
     if not found:
-        print("[no matches]")
+        print(f"[no matches in {len(files)} files]")
+
+
+def _alternatives(glob: str) -> list[str]:
+    """Each pattern that braces stand for."""
+    if not (braces := re.search(r"\{([^{}]*)\}", glob)):
+        return [glob]
+    before, after = glob[: braces.start()], glob[braces.end() :]
+    return [each for part in braces[1].split(",") for each in _alternatives(before + part + after)]
 
 
 def edit(path: str | Path, old: str, new: str) -> None:

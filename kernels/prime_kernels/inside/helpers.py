@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import builtins
+import os
 from typing import Any, NoReturn
 
-from prime_kernels.inside import host
+from prime_kernels.inside import host, pickling
+from prime_kernels.inside.context import Budget, History, ask, ask_many, compact
 from prime_kernels.inside.files import edit, grep, read
 from prime_kernels.inside.jobs import background
+from prime_kernels.inside.subagents import Agents, Parent, spawn
+
+_SHOWN_CHARACTERS = 2000  # of a subagent's answer, in its log
 
 
 class Done(BaseException):
@@ -18,15 +23,30 @@ class Done(BaseException):
 
 
 def done(value: object = "") -> NoReturn:
-    """End the turn, with str(value) as the answer. The rest of the cell does not run."""
-    host.call("done", str(value).encode(errors="backslashreplace").decode())
+    """End the turn with this answer. The rest of the cell does not run.
+
+    The user gets str(value). An agent that spawned you gets the value itself.
+    """
+    if os.environ.get("PRIME_SUBAGENT"):
+        host.call("done", host.text(value)[:_SHOWN_CHARACTERS], pickling.export(value))
+    else:
+        host.call("done", host.text(value), None)
     raise Done
 
 
-HELPERS = {helper.__name__: helper for helper in (done, edit, read, grep, background)}
+_FUNCTIONS = done, edit, read, grep, background, ask, ask_many, compact, spawn
+HELPERS: dict[str, object] = {
+    **{function.__name__: function for function in _FUNCTIONS},
+    "agents": Agents(),
+    "budget": Budget(),
+    "history": History(),
+    "parent": Parent(),
+}
 
 
 def install(shell: Any) -> None:
+    if not os.environ.get("PRIME_SUBAGENT"):
+        del HELPERS["parent"]
     vars(builtins).update(HELPERS)
     hidden: set[str] = set()
 

@@ -1,4 +1,4 @@
-"""The side channel from a cell to the host: out on iopub, and back on the control channel."""
+"""The side channel between a kernel and the host: out on iopub, and in on the control channel."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import threading
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 _kernel: Any = None
@@ -20,10 +20,23 @@ class HelperError(Exception):
         return [f"{type(self).__name__}: {self}"]  # the helper's own frames would be noise
 
 
-def connect(kernel: Any) -> None:
+def connect(kernel: Any, service: object) -> None:
+    """The host may call the methods of `service`: between cells, or in a thread beside them."""
     global _kernel
     _kernel = kernel
+    beside = ThreadPoolExecutor(2)
+
+    def serve(_stream: Any, _identity: Any, message: dict[str, Any]) -> None:
+        request = message["content"]
+        try:
+            answer = {"value": getattr(service, request["name"])(*request["arguments"])}
+        except BaseException as error:  # noqa: BLE001 - raised again in the host
+            answer = {"error": ascii(str(error) or error)[1:-1]}
+        _send("prime_reply", {"id": request["id"], **answer})
+
     kernel.control_handlers["prime_reply"] = _receive
+    kernel.control_handlers["prime_call"] = lambda *message: beside.submit(serve, *message)
+    kernel.shell_handlers["prime_call"] = serve
 
 
 def call(name: str, *arguments: Any) -> Any:
@@ -33,11 +46,25 @@ def call(name: str, *arguments: Any) -> Any:
     try:
         _send("prime_call", {"id": key, "name": name, "arguments": arguments})
         answer = _answers[key].result()
+    except KeyboardInterrupt:
+        _send("prime_cancel", {"id": key})
+        raise
     finally:
         del _answers[key]
     if "error" in answer:
         raise HelperError(answer["error"])
     return answer["value"]
+
+
+def wait_for(name: str, *arguments: Any) -> Any:
+    """A call that takes as long as a model or an agent does."""
+    with off_the_clock():
+        return call(name, *arguments)
+
+
+def text(value: object) -> str:
+    """A value as a string that JSON can carry."""
+    return str(value).encode(errors="backslashreplace").decode()
 
 
 @contextlib.contextmanager

@@ -36,10 +36,11 @@ class Job:
     def exit_code(self) -> int | None:
         return self._process.poll()
 
-    def wait(self, timeout: float = 1800, until: str | None = None) -> Job:
+    def wait(self, timeout: float = 1800, until: str | None = None) -> int | None:
         """Wait until the job ends, new output matches the regex `until`, or `timeout` seconds pass.
 
-        Prints the output that is new. The wait does not count towards the cell's time limit.
+        Prints the new output and the job's state, and returns its exit status if it has ended.
+        The wait does not count towards the cell's time limit.
         """
         deadline, searched = time.monotonic() + timeout, self._shown
         with self.log.open("rb") as log:
@@ -56,7 +57,8 @@ class Job:
             while log.tell() < end:
                 print(log.readline(2**20).decode(errors="backslashreplace"), end="")
             self._shown = log.tell()
-        return self
+        print(self)
+        return self.exit_code
 
     def stop(self) -> Job:
         """End the job and what it started: politely, and after two seconds by force."""

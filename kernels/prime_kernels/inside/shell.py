@@ -15,6 +15,7 @@ import re
 import signal
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from ipykernel.displayhook import ZMQShellDisplayHook
@@ -26,6 +27,7 @@ from traitlets import Type
 from traitlets.config import Config
 
 from prime_kernels.inside import commands, helpers, host
+from prime_kernels.inside.snapshots import Snapshots
 
 # The debugger would double the time and memory that a start takes.
 sys.modules["debugpy"] = None  # type: ignore[assignment]
@@ -49,6 +51,7 @@ class _PrintedDisplays(ZMQDisplayPublisher):
 class _Shell(ZMQInteractiveShell):
     displayhook_class = Type(_PrintedResults)
     display_pub_class = Type(_PrintedDisplays)
+    exit_status = 0  # of the cell's last command
 
     def system(self, cmd: str) -> None:
         self._command(cmd, sys._getframe(1).f_locals, capture=False)
@@ -58,9 +61,16 @@ class _Shell(ZMQInteractiveShell):
         return SList(output.splitlines()) if split else output
 
     def _command(self, command: str, local: Mapping[str, Any], *, capture: bool) -> str:
-        status, output = commands.run(command, {**self.user_ns, **local}, capture=capture)
-        self.user_ns["_exit_code"] = status
+        names = {**self.user_ns, **local}
+        self.exit_status, output = commands.run(
+            commands.filled(command, names), names, capture=capture
+        )
+        self.user_ns["_exit_code"] = self.exit_status
         return output
+
+    def script(self, _line: str, cell: str) -> None:
+        """`%%bash`. IPython's feeds the script on stdin, where a command can eat the rest of it."""
+        self.exit_status, _ = commands.run(cell, self.user_ns)
 
     def init_user_ns(self) -> None:
         super().init_user_ns()  # type: ignore[no-untyped-call]
@@ -81,6 +91,11 @@ class _Shell(ZMQInteractiveShell):
 
 class _Kernel(IPythonKernel):
     shell_class = Type(_Shell)
+
+    def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
+        shell: Any = self.shell
+        status, shell.exit_status = shell.exit_status, 0
+        return {**metadata, "exit_status": status}
 
     @contextlib.contextmanager
     def _cancel_on_sigint(self, future: Any) -> Iterator[None]:
@@ -120,7 +135,10 @@ def _allow_asyncio_run() -> None:
     asyncio.run = run_nested
 
 
-def serve(connection: dict[str, Any]) -> None:
+def serve(request: dict[str, Any]) -> None:
+    connection = request["connection"]
+    os.chdir(request["cwd"])
+    os.environ.update(request["variables"])
     vars(sys).update(stdout=_stream(1), stderr=_stream(2))
     vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
     config = Config(
@@ -144,9 +162,12 @@ def serve(connection: dict[str, Any]) -> None:
         **connection,
     )
     app.initialize([])
+    app.kernel.shell.automagic = False  # else `history` would be the magic of that name
     shell = app.kernel.shell
     shell.register_magic_function(lambda line: shell.system(f"pip {line}"), magic_name="pip")
+    for name in ("bash", "sh"):
+        shell.magics_manager.magics["cell"][name] = shell.script
     _allow_asyncio_run()
-    host.connect(app.kernel)
+    host.connect(app.kernel, Snapshots(shell, Path(request["snapshots"])))
     helpers.install(shell)
     app.start()

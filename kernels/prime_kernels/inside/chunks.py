@@ -1,0 +1,104 @@
+"""Byte streams as chunks, stored by their hash so that what is unchanged costs no write."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import pickle
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Union
+
+Chunk = Union[str, bytes]  # a hash, or the bytes themselves if they are few
+
+CHUNK_BYTES = 1024**2
+STREAM_BYTES = 1024**3
+_INLINE_BYTES = 256
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        path.mkdir(parents=True, exist_ok=True)
+        self.path = path
+        self.written = 0  # bytes of disk, since the owner last set it
+
+    def has(self, chunks: Iterable[Chunk]) -> bool:
+        return all(isinstance(chunk, bytes) or (self.path / chunk).exists() for chunk in chunks)
+
+    def put(self, name: str, data: Any) -> None:
+        if (self.path / name).exists():
+            return
+        draft = self.path / "draft"
+        draft.unlink(missing_ok=True)  # it may be a hard link that a fork shares
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path / name)
+        self.written += len(data) + 4096
+
+    def stream(self, chunks: list[Chunk]) -> io.BufferedReader:
+        parts = (c if isinstance(c, bytes) else (self.path / c).read_bytes() for c in chunks)
+        return io.BufferedReader(_Joined(parts))
+
+
+class Writer:
+    """A file for a pickler. With no folder it only finds the hashes."""
+
+    def __init__(self, folder: Folder | None) -> None:
+        self._folder = folder
+        self._chunks: list[Chunk] = []
+        self._pending = bytearray()
+        self.size = 0
+
+    def write(self, data: Any) -> None:
+        view = pickle.PickleBuffer(data).raw()
+        self.size += len(view)
+        if self.size > STREAM_BYTES:
+            raise TooLarge(f"it is over {STREAM_BYTES / 1024**3:g} GiB")
+        if len(view) < CHUNK_BYTES:
+            self._pending += view
+        if len(view) >= CHUNK_BYTES or len(self._pending) >= CHUNK_BYTES:
+            self._flush()
+        if len(view) >= CHUNK_BYTES:  # chunked from its own start, so that it can move unchanged
+            for start in range(0, len(view), CHUNK_BYTES):
+                self._add(view[start : start + CHUNK_BYTES])
+
+    def take(self) -> list[Chunk]:
+        """The chunks since the last call."""
+        self._flush()
+        chunks, self._chunks, self.size = self._chunks, [], 0
+        return chunks
+
+    def _flush(self) -> None:
+        if self._pending:
+            self._add(self._pending)
+            self._pending = bytearray()
+
+    def _add(self, data: Any) -> None:
+        if len(data) <= _INLINE_BYTES:
+            self._chunks.append(bytes(data))
+            return
+        name = hashlib.sha256(data).hexdigest()
+        self._chunks.append(name)
+        if self._folder:
+            self._folder.put(name, data)
+
+
+class _Joined(io.RawIOBase):
+    def __init__(self, parts: Iterable[bytes]) -> None:
+        self._parts, self._part = iter(parts), io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := self._part.readinto(buffer):
+            return count
+        self._part = io.BytesIO(next(self._parts, b""))
+        return self._part.readinto(buffer)

@@ -1,0 +1,132 @@
+"""A kernel's state on disk, from which another kernel can go on. The host calls these."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib
+import os
+import pickle
+import re
+import sys
+import types
+from pathlib import Path
+from typing import Any
+
+from prime_kernels.inside import pickling, variables
+from prime_kernels.inside.chunks import Folder
+
+FORMAT = 1
+KEPT_BYTES = 2 * 1024**3  # of older snapshots; the latest is kept whatever its size
+_IPYTHONS = re.compile(r"_+|_i+|_i?\d+|__\w+__|_exit_code")
+
+
+class Snapshots:
+    def __init__(self, shell: Any, folder: Path) -> None:
+        self._shell, self._folder = shell, Folder(folder)
+        self._saver = variables.Saver(self._folder)
+        self._workspace = Path.cwd()
+        self._path, self._environ = set(sys.path), dict(os.environ)
+        self._delivered: list[str] = []
+        self._unpruned = True
+        self._imports: tuple[object, list[str]] = None, []
+
+    def save(self) -> str:
+        """Return the snapshot's name. This may run while a cell does."""
+        names = self._variables()
+        groups, unsaved = self._saver.save(names)
+        state = {
+            "format": (FORMAT, *sys.version_info[:2]),  # code objects belong to one Python
+            "groups": groups,
+            "unsaved": unsaved,
+            "delivered": self._delivered,
+            "imports": self._submodules(names),
+            "path": [entry for entry in sys.path if entry not in self._path],
+            "environ": {k: v for k, v in os.environ.copy().items() if self._environ.get(k) != v},
+            "cwd": self._cwd(),
+        }
+        data = pickle.dumps(state, protocol=5)
+        name = hashlib.sha256(data).hexdigest()[:24]
+        self._folder.put(f"{name}.state", data)
+        os.utime(self._folder.path / f"{name}.state")
+        if self._unpruned or self._folder.written > KEPT_BYTES / 4:
+            self._prune()
+        return name
+
+    def restore(self, name: str) -> dict[str, str]:
+        """Return the variables that did not come back, each with the reason."""
+        file = self._folder.path / f"{name}.state"
+        if not file.exists():
+            raise FileNotFoundError("the snapshot is no longer on this machine's disk")
+        state = pickle.loads(file.read_bytes())
+        if state["format"] != (FORMAT, *sys.version_info[:2]):
+            raise ValueError("the snapshot was made by another version of Python")
+        sys.path[:0] = state["path"]
+        os.environ.update(state["environ"])
+        values, lost = variables.load(self._folder, state["groups"])
+        for module in state["imports"]:
+            with contextlib.suppress(Exception):  # a cell that needs it will say so
+                importlib.import_module(module)
+        with contextlib.suppress(OSError):  # last, as modules may be found from the workspace
+            os.chdir(self._workspace / state["cwd"])
+        self._shell.user_ns.update(values)
+        self._delivered = state["delivered"]
+        return {**state["unsaved"], **lost}
+
+    def deliver(self, inputs: list[tuple[str, str]]) -> None:
+        """Set variables from files, each only once in this kernel and its successors."""
+        for name, path in inputs:
+            if path not in self._delivered:
+                self._delivered = [*self._delivered, path]
+                self._shell.user_ns[name] = pickling.load(path)
+
+    def describe(self) -> list[str]:
+        """Each variable with its type, and its length where that is safe to ask."""
+        described = []
+        for name, value in self._variables().items():
+            sized = type(value) in (str, bytes, list, tuple, dict, set)
+            described.append(f"{name}: {type(value).__name__}{f'[{len(value)}]' if sized else ''}")
+        return described
+
+    def _variables(self) -> dict[str, Any]:
+        hidden = self._shell.user_ns_hidden
+        return {
+            name: value
+            for name, value in self._shell.user_ns.copy().items()
+            if not _IPYTHONS.fullmatch(name) and not (name in hidden and hidden[name] is value)
+        }
+
+    def _submodules(self, names: dict[str, Any]) -> list[str]:
+        """What `import a.b` made reachable through the variable `a`."""
+        tops = tuple(f"{v.__name__}." for v in names.values() if type(v) is types.ModuleType)
+        if self._imports[0] != (key := (tops, len(sys.modules))):
+            public = [name for name in sys.modules.copy() if "._" not in name]
+            self._imports = key, [name for name in public if name.startswith(tops)]
+        return self._imports[1]
+
+    def _cwd(self) -> str:
+        with contextlib.suppress(FileNotFoundError):  # a cell has removed it
+            here = Path.cwd()
+            inside = here.is_relative_to(self._workspace)  # so that a fork goes to its own
+            return str(here.relative_to(self._workspace) if inside else here)
+        return "."
+
+    def _prune(self) -> None:
+        self._unpruned, self._folder.written = False, 0
+        files = {path.name: path.stat() for path in self._folder.path.iterdir()}
+        sizes = {name: found.st_size + 4096 for name, found in files.items()}
+        if sum(sizes.values()) <= KEPT_BYTES:
+            return
+        kept: set[str] = set()
+        used = 0
+        states = [name for name in files if name.endswith(".state")]
+        for name in sorted(states, key=lambda name: -files[name].st_mtime_ns):
+            groups = pickle.loads((self._folder.path / name).read_bytes())["groups"]
+            chunks = {c for group in groups for cs in group.values() for c in cs if type(c) is str}
+            more = {name, *chunks} - kept
+            used += sum(sizes.get(each, 0) for each in more)
+            if kept and used > KEPT_BYTES:
+                break
+            kept |= more
+        for name in files.keys() - kept:
+            (self._folder.path / name).unlink()

@@ -1,0 +1,101 @@
+"""Subagents, as a cell sees them. A handle is only a name, so it outlasts the kernel."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from prime_kernels.inside import host, pickling
+
+
+@dataclass(frozen=True, repr=False)
+class Subagent:
+    name: str
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the answer to the latest message: the value that it gave to `done`.
+
+        Raises if it failed, or after `timeout` seconds. Waiting costs no steps and no cell time.
+        """
+        answer = host.wait_for("result", self.name, timeout)
+        return pickling.load(answer["value"]) if answer["value"] else answer["text"]
+
+    def send(self, text: str, inputs: Mapping[str, Any] | None = None) -> Subagent:
+        """Give it a new task, or steer the one that it is at. It still has its variables."""
+        host.call("send", self.name, host.text(text), _exported(inputs))
+        return self
+
+    def stop(self) -> None:
+        """Interrupt it. It keeps its variables, and a message sets it to work again."""
+        host.wait_for("stop", self.name)
+
+    @property
+    def status(self) -> str:
+        """running, done, failed, limit, error or interrupted."""
+        return str(host.call("status", self.name))
+
+    @property
+    def folder(self) -> str:
+        """Where it works: your folder, or its own git worktree."""
+        return str(host.call("folder", self.name))
+
+    def __repr__(self) -> str:
+        return f"<agent {self.name}: {self.status}>"
+
+
+class Agents(Mapping):  # type: ignore[type-arg]
+    """Your subagents, by name."""
+
+    def __getitem__(self, name: str) -> Subagent:
+        try:
+            host.call("folder", name)
+        except host.HelperError as error:
+            raise KeyError(str(error)) from None
+        return Subagent(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(host.call("statuses")))
+
+    def __len__(self) -> int:
+        return len(host.call("statuses"))
+
+    def __repr__(self) -> str:
+        return repr(host.call("statuses"))
+
+
+class Parent:
+    """The agent that spawned you."""
+
+    def send(self, text: str) -> None:
+        """Tell it something before you have finished. It reads this at its next step."""
+        host.call("tell_parent", host.text(text))
+
+
+def spawn(
+    task: str,
+    name: str | None = None,
+    role: str | None = None,
+    model: str | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    worktree: bool = False,
+) -> Subagent:
+    """Start a subagent with its own kernel and context, and return its handle at once.
+
+    It knows only `task`, `role` (words for its system prompt) and `inputs`, which are copied into
+    its variables. With `worktree`, it works in a new git worktree and branch, made from HEAD.
+    The handle, also at `agents[name]`, has .result(), .send(text), .stop(), .status and .folder.
+    Subagents that are still at work when your turn ends are interrupted.
+    """
+    role = role and host.text(role)
+    arguments = host.text(task), name, role, model, _exported(inputs), bool(worktree)
+    return Subagent(host.call("spawn", *arguments))
+
+
+def _exported(inputs: Mapping[str, Any] | None) -> dict[str, list[str]]:
+    """For each name, its file and its type."""
+    for name in inputs or {}:
+        if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+            raise host.HelperError(f"The input {name!r} needs a name that a variable can have.")
+    return {n: [pickling.export(v), type(v).__name__] for n, v in (inputs or {}).items()}

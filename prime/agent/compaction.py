@@ -1,0 +1,148 @@
+"""Keep the request within the window: drop old outputs first, and then summarise."""
+
+from collections.abc import Awaitable, Callable
+
+from prime.agent.history import as_text, size_of
+from prime.agent.journal import Journal
+from prime.agent.prompts import Briefing
+from prime.agent.replies import Replies
+from prime.core.events import CellFinished, Compacted, Notice, Replied, Spent, UserMessage
+from prime.core.text import clip
+from prime.models.base import ModelError, Overflow
+from prime.models.model import Model
+
+ASSUMED_WINDOW = 128_000  # where nobody says; an overflow corrects it
+
+# As fractions of the room, which is the window or the ceiling.
+_FULL = 0.75
+_ROOMY = 0.5  # if dropping outputs gets to this, no summary is made
+_RECENT = 0.2
+_SUMMARY = 0.1
+_USERS_WORDS = 0.4
+_INVENTORY = 0.04
+_GROWTH = 0.1  # before what could not be brought under _FULL is compacted again
+
+
+class Compactor:
+    def __init__(
+        self,
+        briefing: Briefing,
+        journal: Journal,
+        replies: Replies,
+        inventory: Callable[[], Awaitable[list[list[str]]]],
+    ) -> None:
+        """`inventory` gives the live variables, and the subagents."""
+        self._say, self._ceiling = briefing.prompts.say, briefing.settings.context_ceiling
+        self._journal, self._messages = journal, journal.messages
+        self._replies, self._inventory = replies, inventory
+        self._bytes_per_token = 3.0
+        self._settled = 0  # the size after the last compaction
+        self.requested: str | None = None  # the focus of one that the agent has asked for
+
+    def tokens(self, model: Model) -> int:
+        return min(model.profile.window or ASSUMED_WINDOW, self._ceiling)
+
+    def _room(self, model: Model) -> int:
+        """In bytes."""
+        return int(self.tokens(model) * self._bytes_per_token)
+
+    def calibrate(self, spent: Spent) -> None:
+        """Learn from the count of the request that was just made."""
+        if not spent.estimated:
+            self._bytes_per_token = min(self._messages.size / spent.input_tokens, 4.5)
+
+    async def make_room(self, model: Model) -> None:
+        room = self._room(model)
+        full = min(max(_FULL * room, self._settled + _GROWTH * room), 0.9 * room)
+        if self.requested is not None or self._messages.size > full:
+            await self._compact(room)
+
+    async def recover(self, model: Model, overflow: Overflow) -> None:
+        """The window is smaller than it was thought to be."""
+        size = self._messages.size
+        model.narrow(int(0.85 * size / self._bytes_per_token))
+        self._journal.record(Notice(f"The request did not fit {model.name}, so it is compacted."))
+        await self._compact(self._room(model))
+        if self._messages.size >= size:
+            raise ModelError(
+                f"{model.name}: {overflow}. The task and instructions cannot be made shorter: "
+                "give data with --input, or use a model with a larger window."
+            )
+
+    async def _compact(self, room: int) -> None:
+        messages, focus, self.requested = self._messages, self.requested, None
+        recent = self._start_of_recent(room if focus is None else min(room, messages.size))
+        trimming = {"stub": self._say("output_dropped"), "clip": int(_RECENT * room / 2)}
+        event = Compacted(messages.summary, messages.preface, 0, recent, **trimming)  # type: ignore[arg-type]
+        too_large = focus is not None or messages.size_after(event) > _ROOMY * room
+        if too_large and any(isinstance(said, Replied) for said in messages.said[:recent]):
+            summary = await self._summarise(recent, room, focus)
+            preface = await self._preface(summary, recent, room)
+            summarised = Compacted(summary, preface, recent, 0, **trimming)  # type: ignore[arg-type]
+            event = (
+                summarised if focus is not None else min(summarised, event, key=messages.size_after)
+            )
+        if messages.size_after(event) < messages.size or (focus is not None and event.dropped):
+            self._journal.record(event)
+        self._settled = messages.size
+
+    def _start_of_recent(self, room: int) -> int:
+        """Where the latest steps begin that fit their share. Calls stay with their results."""
+        said, share = self._messages.said, _RECENT * room
+        start, used = len(said), 0.0
+        for index in reversed(range(len(said))):
+            size = size_of(said[index])
+            used += min(size, share / 2) if isinstance(said[index], CellFinished) else size
+            if used > share:
+                break
+            if isinstance(said[index], Replied | UserMessage):
+                start = index
+        return start
+
+    async def _summarise(self, count: int, room: int, focus: str | None) -> str:
+        old, most = self._messages.said[:count], int(_SUMMARY * room)
+        texts = [as_text(said) for said in old]
+        each = int(_ROOMY * room)
+        while each > 200 and size_of([clip(text, each) for text in texts]) > _ROOMY * room:
+            each //= 2
+        prompt = self._say(
+            "summarise",
+            words=most // 8,
+            focus=self._say("summary_focus", focus=clip(focus, most)) if focus else "",
+            earlier=self._messages.summary,
+            steps=clip("\n".join(clip(text, each) for text in texts), int(_ROOMY * room)),
+        )
+        try:
+            if summary := (await self._replies.aside(prompt, "summary")).strip():
+                return clip(summary, most)
+            problem = "It was empty"
+        except ModelError as error:
+            problem = str(error)
+        self._journal.record(Notice(f"No summary could be had, so cells are listed. {problem}"))
+        cells = [cell for said in old if isinstance(said, Replied) for cell in said.cells]
+        listing = "\n".join(" ".join(cell.code.split())[:100] for cell in cells)
+        return clip(f"{self._messages.summary}\n{self._say('cells_run', cells=listing)}", most)
+
+    async def _preface(self, summary: str, count: int, room: int) -> str:
+        messages = self._messages
+        words = [said.text for said in messages.said[:count] if isinstance(said, UserMessage)]
+        words = messages.dropped_words + words
+        # The first and the latest always stay. Only a long conversation loses any between.
+        left_out = 0
+        used = size_of(words)
+        while len(words) - left_out > 2 and used > _USERS_WORDS * room:
+            left_out += 1
+            used -= size_of(words[left_out])
+        if left_out:
+            words[1 : left_out + 1] = [self._say("words_left_out", count=left_out)]
+        most = int(_INVENTORY * room)
+        variables, subagents = (
+            clip(", ".join(each), most) or "none" for each in await self._inventory()
+        )
+        return self._say(
+            "compacted",
+            words="\n\n".join(words),
+            summary=summary,
+            variables=variables,
+            subagents=subagents,
+        )

@@ -1,0 +1,72 @@
+"""The host's side of `ask`, `compact`, `history` and `budget`."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from prime.agent import recall
+from prime.agent.budget import Budget
+from prime.agent.compaction import ASSUMED_WINDOW, Compactor
+from prime.agent.journal import Journal
+from prime.agent.replies import Replies
+from prime.core.errors import PrimeError, StoreError
+from prime.core.events import Json
+from prime.models.base import Outage, Overflow
+from prime.models.model import Model
+from prime_kernels.kernel import Power
+
+MAX_PROMPTS = 100_000  # in one `ask_many`
+_CHARACTERS_PER_TOKEN = 2.5  # on the safe side, and with room for the reply
+
+
+@dataclass(frozen=True)
+class Powers:
+    journal: Journal
+    replies: Replies
+    compactor: Compactor
+    spending: Budget
+    model_named: Callable[[str], Model]
+    parallel: int
+
+    def by_name(self) -> dict[str, Power]:
+        powers: list[Power] = [self.ask, self.compact, self.search, self.step, self.budget]
+        return {power.__name__: power for power in powers}
+
+    async def ask(self, prompts: list[str], model: str | None) -> list[Json]:
+        if len(prompts) > MAX_PROMPTS:
+            raise PrimeError(f"ask_many takes at most {MAX_PROMPTS:,} prompts at a time.")
+        chosen = self.model_named(model) if model else None
+        answers: list[Json] = [{}] * len(prompts)
+        queue = enumerate(prompts)
+        fatal: Json = {}  # an outage would fail the rest as well, each after its retries
+
+        async def work() -> None:
+            nonlocal fatal
+            for index, prompt in queue:
+                if reason := self.spending.exhausted(steps=False):
+                    fatal = {"error": reason}
+                try:
+                    answers[index] = fatal or {
+                        "text": await self.replies.aside(prompt, "ask", chosen)
+                    }
+                except Overflow:
+                    answers[index] = {"error": "It is too long: see budget.prompt_characters."}
+                except PrimeError as error:
+                    answers[index] = {"error": str(error)}
+                    fatal = answers[index] if isinstance(error, Outage | StoreError) else fatal
+
+        await asyncio.gather(*(work() for _ in range(self.parallel)))
+        return answers
+
+    async def compact(self, focus: str) -> None:
+        self.compactor.requested = focus
+
+    async def search(self, text: str, limit: int) -> list[str]:
+        return await asyncio.to_thread(lambda: recall.search(self.journal.log.read(), text, limit))
+
+    async def step(self, number: int) -> list[str]:
+        return await asyncio.to_thread(lambda: recall.step(self.journal.log.read(), number))
+
+    async def budget(self) -> Json:
+        window = self.replies.model.profile.window or ASSUMED_WINDOW
+        return self.spending.left() | {"prompt_characters": int(window * _CHARACTERS_PER_TOKEN)}

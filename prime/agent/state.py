@@ -1,0 +1,76 @@
+"""What the loop needs to go on, derived from the log alone so that any run can resume."""
+
+import re
+from collections import deque
+
+from prime.core import events as e
+
+_LONGEST_CYCLE = 3  # cells that an agent may go round without it counting as progress
+
+
+class State:
+    def __init__(self) -> None:
+        self.steps = 0
+        self.reply: e.Replied | None = None
+        self.pending: list[e.Cell] = []  # of that reply, and still without a result
+        self.answer: str | None = None  # given, and not yet turned down
+        self.value: str | None = None  # the file with a subagent's answer as a Python value
+        self.ended: e.TurnEnded | None = None
+
+        self.snapshot: str | None = None
+        self.unsaved: list[str] = []  # cells that the snapshot may not reflect
+        self.inputs: list[tuple[str, str]] = []
+        self.subagents: dict[str, e.Spawned] = {}
+
+        self.failed_checks = 0
+        self.unusable = 0  # replies in a row with neither an answer nor a cell that could run
+        self.repeats = 0  # cells in a row whose code and result were those of a recent one
+        self.failing = False  # whether all of those failed
+        self._outcomes: deque[tuple[str, str]] = deque(maxlen=_LONGEST_CYCLE)
+
+    def apply(self, event: e.Event) -> None:
+        match event:
+            case e.UserMessage():
+                self.answer = self.ended = None
+                self.inputs += event.inputs.items()
+                self._forgive()
+            case e.Replied():
+                self.steps += 1
+                self.reply, self.pending, self.ended = event, list(event.cells), None
+                answers = not (event.cells or event.cut_off)
+                self.answer, self.value = (event.text.strip() or None) if answers else None, None
+                usable = self.answer or any(not cell.problem for cell in event.cells)
+                self.unusable = 0 if usable else self.unusable + 1
+            case e.CellFinished():
+                self._finish(self.pending.pop(0).code, event)
+            case e.Saved() if event.variables:
+                self.snapshot = event.variables
+                if event.exact:
+                    self.unsaved = []
+            case e.Spawned():
+                self.subagents[event.name] = event
+            case e.Checked(passed=False):
+                self.failed_checks += 1
+            case e.Nudged(rejects=True):
+                self.answer = None
+            case e.TurnEnded():
+                self.ended = event
+                self._forgive()
+
+    def _finish(self, code: str, event: e.CellFinished) -> None:
+        if event.status != "skipped":
+            self.unsaved = [*self.unsaved[-9:], code]
+        if event.answer is not None:
+            self.answer, self.value, self.repeats = event.answer, event.value, 0
+            return
+        polls = event.status == "error" and "sleep" in code  # as in `!sleep 9; grep DONE log`
+        failed = event.status != "ok" and not polls
+        # Tracebacks differ in the cell's number, and nothing else.
+        outcome = code, re.sub(r"Cell In\[\d+\]", "", event.output)
+        again = self.repeats and outcome in self._outcomes
+        self.repeats = self.repeats + 1 if again else 1
+        self.failing = failed and (self.failing or not again)
+        self._outcomes.append(outcome)
+
+    def _forgive(self) -> None:
+        self.failed_checks = self.unusable = self.repeats = 0

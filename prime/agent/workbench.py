@@ -1,0 +1,135 @@
+"""An agent's kernel, with its state saved after each cell and put back in each new kernel."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from prime.agent.journal import Journal
+from prime.agent.prompts import Briefing
+from prime.core.events import FileChanges, Notice, Nudged, Saved
+from prime.core.text import clip
+from prime_kernels.errors import CallFailed
+from prime_kernels.kernel import CellResult, Kernel
+
+_LISTED_CHARACTERS = 600
+_LOAD_SECONDS = 120
+
+
+class Workbench:
+    def __init__(
+        self,
+        kernel: Kernel,
+        briefing: Briefing,
+        journal: Journal,
+        scan_files: Callable[[], FileChanges] | None,
+    ) -> None:
+        self._kernel, self._journal, self._scan_files = kernel, journal, scan_files
+        self._settings, self._say = briefing.settings, briefing.prompts.say
+        self._delivered = 0  # of the session's inputs, to this kernel
+        self._cells = 0
+        self._due: int | None = None  # the number of cells after which a save was asked for
+        self._saving: asyncio.Task[None] | None = None
+        self._complaint = ""
+
+    async def run(self, code: str, limit: int) -> CellResult:
+        self._cells += 1
+        return await self._kernel.execute(code, self._settings.cell_timeout, limit)
+
+    def interrupt(self) -> None:
+        self._kernel.interrupt()
+
+    async def prepare(self) -> None:
+        """Bring the variables back if the kernel is new, and set those that are inputs."""
+        state = self._journal.state
+        if not self._kernel.started and (state.snapshot or state.unsaved):
+            await self.settle()
+            self._delivered = 0
+            self._journal.record(Nudged(await self._restore()))
+            self.save()
+        while self._delivered < len(state.inputs):
+            name, _ = given = state.inputs[self._delivered]
+            try:
+                await self._call("deliver", [given])
+            except CallFailed as error:
+                self._journal.record(Nudged(self._say("input_lost", name=name, error=error)))
+            self._delivered += 1
+
+    async def variables(self) -> list[str]:
+        with contextlib.suppress(CallFailed):  # the next cell reports a death
+            if self._kernel.started:
+                return list(await self._kernel.call("describe", beside_cells=True))
+        return []
+
+    def save(self) -> None:
+        """Begin to save variables and files. That goes on while the model is called."""
+        self._due = self._cells
+        if not self._saving:
+            self._saving = asyncio.create_task(self._save())
+
+    async def settle(self, seconds: float | None = None) -> None:
+        """Wait for the save. Past the limit it goes on, but what runs next may disturb it."""
+        if not (saving := self._saving):
+            return
+        await asyncio.wait([saving], timeout=seconds or self._settings.save_wait)
+        if saving.done():
+            self._saving = None
+            saving.result()
+        else:
+            self._journal.record(Saved(exact=False))
+
+    async def close(self) -> None:
+        if self._saving:
+            self._saving.cancel()
+            await asyncio.gather(self._saving, return_exceptions=True)
+        self._kernel.close()
+
+    async def _save(self) -> None:
+        while self._due is not None:
+            cells, self._due = self._due, None
+            scan = asyncio.to_thread(self._scan_files) if self._scan_files else asyncio.sleep(0, {})
+            variables, files = await asyncio.gather(self._save_variables(), scan)
+            self._journal.record(Saved(variables, files, exact=cells == self._cells))
+        self._saving = None  # not after a failure, which `settle` is to raise
+
+    async def _save_variables(self) -> str | None:
+        if not self._kernel.started:
+            return None
+        try:
+            return str(await self._kernel.call("save", beside_cells=True))
+        except CallFailed as error:
+            if str(error) != self._complaint:
+                self._journal.record(Notice(f"Variables could not be saved: {error}."))
+            self._complaint = str(error)
+            return None
+
+    async def _restore(self) -> str:
+        """Returns what the model needs to know."""
+        state, say = self._journal.state, self._say
+        try:
+            lost = await self._call("restore", state.snapshot) if state.snapshot else {}
+            back = await self._call("describe")
+        except CallFailed as error:
+            self._kernel.close()
+            await self._call("describe")  # starts a clean one
+            return say("restore_failed", error=error)
+        lines = [say("restored", back=clip(", ".join(back), _LISTED_CHARACTERS) or "none")]
+        if lost:
+            listing = "; ".join(f"{name} ({why})" for name, why in lost.items())
+            lines.append(say("not_restored", lost=clip(listing, _LISTED_CHARACTERS)))
+        if state.unsaved:
+            cells = "; ".join(f"`{clip(' '.join(code.split()), 120)}`" for code in state.unsaved)
+            lines.append(say("not_saved", cells=cells))
+        return "\n".join(lines)
+
+    async def _call(self, name: str, *arguments: object) -> Any:
+        """Loading a value runs its code, which may hang or crash like a cell."""
+        try:
+            async with asyncio.timeout(max(self._settings.cell_timeout, _LOAD_SECONDS)):
+                return await self._kernel.call(name, *arguments)
+        except TimeoutError:
+            self._kernel.close()
+            raise CallFailed("it took too long") from None
+        except asyncio.CancelledError:
+            self._kernel.close()  # half restored, it would be saved over the whole
+            raise

@@ -1,0 +1,94 @@
+"""Runs that go on without a terminal: starting one, and attaching to one."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+from prime.app.client import Client
+from prime.app.export import json_line
+from prime.cli.headless import EXIT_CODES
+from prime.cli.terminal import complain, is_deserted, print_json, write
+from prime.cli.transcript import OUTPUT_LINES, Transcript
+from prime.core.errors import PrimeError
+from prime.core.home import Home
+
+_POLL_SECONDS = 0.1
+
+
+def start_detached(
+    client: Client,
+    resume: str | None,
+    task: str | None,
+    inputs: Mapping[str, BinaryIO],
+    flags: Mapping[str, Any],
+    as_json: bool,
+) -> None:
+    """Store the task here, where errors can be seen, and have another process resume it."""
+
+    async def prepare() -> str:
+        async with client.open(resume) as session:
+            if task is not None:
+                session.post(task, inputs)
+            return session.id
+
+    session = asyncio.run(prepare())
+    log = Home.find().session_folder(session) / "detached.log"
+    log.parent.mkdir(exist_ok=True)
+    # The session has kept all other flags.
+    passed = [name for name in flags if name.startswith(("max_", "min_", "notify"))]
+    words = [f"--{name.replace('_', '-')}={flags[name]}" for name in passed]
+    with log.open("w") as complaints:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "prime", "run", "--json", "--resume", session, *words],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=complaints,
+            env={**os.environ, "PRIME_OUTWAIT": "true"},
+            start_new_session=True,
+        )
+    while process.poll() is None and client.info(session).status != "running":
+        time.sleep(_POLL_SECONDS / 4)
+    if process.returncode in (2, EXIT_CODES["error"]):
+        raise PrimeError(f"The run ended at once. See `prime sessions show {session}` and {log}.")
+    write(sys.stderr, f"Detached. Follow and steer it with: prime sessions attach {session}\n")
+    if as_json:
+        print_json([{"kind": "detached", "session": session, "pid": process.pid}])
+    else:
+        write(sys.stdout, f"{session}\n")
+
+
+def follow(client: Client, session: str, as_json: bool) -> int:
+    """Show a session until its run ends, and return the exit status of that run."""
+    transcript, last = Transcript(sys.stdout, OUTPUT_LINES, endings=True), 0
+    while True:
+        status = client.info(session).status  # first, so that no event comes after the last read
+        for record in client.events(session, after=last):
+            last = record.number
+            if as_json:
+                write(sys.stdout, json_line(record) + "\n")
+            else:
+                transcript.show(record)
+        if is_deserted(sys.stdout):
+            return 0
+        if status != "running":
+            return EXIT_CODES.get(status, 130 if status == "interrupted" else 0)
+        time.sleep(_POLL_SECONDS)
+
+
+def send_typed_lines(client: Client, session: str) -> None:
+    def relay() -> None:
+        # Not sys.stdin, whose lock this thread would hold when the interpreter exits.
+        with open(0, encoding="utf-8", errors="replace", closefd=False) as typed:
+            for line in filter(str.strip, typed):
+                try:
+                    client.send(session, line.strip())
+                except PrimeError as error:
+                    complain(str(error))
+
+    write(sys.stderr, "Type a line to steer the agent. Ctrl+C leaves it running.\n")
+    threading.Thread(target=relay, daemon=True).start()

@@ -1,0 +1,161 @@
+"""Take a session back to a step, in place or as a fork: transcript, variables and files."""
+
+import contextlib
+import os
+import secrets
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from prime.agent.history import effective
+from prime.agent.state import State
+from prime.core.errors import UsageError
+from prime.core.events import Record, Replied, Rewound, Saved, TurnEnded, UserMessage
+from prime.core.home import Home
+from prime.sessions.files import IGNORED, Files, FileTracker, content_key, files_after
+from prime.store.log import Log
+from prime_kernels.kernel import snapshot_folder
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """What a rewind does, or would do."""
+
+    session: str
+    step: int
+    restored: list[str]
+    removed: list[str]
+    left: dict[str, str]  # files that cannot be taken back, each with the reason
+    exact: bool  # whether the variables and files were saved just as the step left them
+
+
+def end_of_step(records: list[Record], step: int) -> int:
+    """The number of a step's last event. Step 0 has the first task, and no reply."""
+    steps, last = 0, 0
+    for record in effective(records):
+        steps += isinstance(record.event, Replied)
+        if steps > step:
+            break
+        last = record.number
+        if steps == step and isinstance(record.event, TurnEnded):
+            break
+    if not 0 <= step <= steps:
+        raise UsageError(f"There is no step {step}. `prime sessions show` numbers them.")
+    return last
+
+
+def before_last_rewind(records: list[Record]) -> int:
+    rewinds = [record.number for record in records if isinstance(record.event, Rewound)]
+    if not rewinds:
+        raise UsageError("This session has not been rewound, so there is nothing to undo.")
+    return rewinds[-1] - 1
+
+
+def rewind(log: Log, tracker: FileTracker, to: int, *, dry_run: bool) -> Plan:
+    records = log.read()
+    present = Saved(files=tracker.scan())  # so that the rewind can be undone
+    plan = _plan(log.session, records[:to], tracker)
+    if not dry_run:
+        log.append(present, Rewound(to, plan.step))
+        log.update(status="rewound")
+        finish_rewind(log, tracker)
+    return plan
+
+
+def finish_rewind(log: Log, tracker: FileTracker) -> None:
+    """Change the files for a rewind that is in the log. After a crash, this completes it."""
+    if isinstance(last := log.last_event(), Rewound):
+        past = log.read()[: last.to]
+        changes = tracker.scan()
+        _carry_out(_plan(log.session, past, tracker), files_after(past), tracker)
+        log.append(Saved(files=changes | tracker.scan()))
+
+
+def fork(past: list[Record], log: Log, tracker: FileTracker, home: Home) -> Plan:
+    """Give a new session the past of another, and the files of then in its empty workspace."""
+    old, new = (home.session_folder(session) for session in (past[0].session, log.session))
+    folders = [(old / "inputs", new / "inputs")]
+    folders.append(
+        (snapshot_folder(old / "scratch", old.name), snapshot_folder(new / "scratch", new.name))
+    )
+    for source, target in folders:
+        if source.is_dir() and source.resolve() == source:  # not a link that a cell planted
+            target.mkdir(parents=True)
+            for entry in os.scandir(source):
+                with contextlib.suppress(FileNotFoundError):  # a running parent has pruned it
+                    if entry.is_file(follow_symlinks=False):
+                        os.link(entry, target / entry.name, follow_symlinks=False)
+    events = [record.event for record in past]
+    for index, event in enumerate(events):
+        if isinstance(event, UserMessage):
+            moved = {name: str(new / "inputs" / Path(at).name) for name, at in event.inputs.items()}
+            events[index] = msgspec.structs.replace(event, inputs=moved)
+    log.append(*events, copied=True)
+    log.update(status="forked")
+    plan = _plan(log.session, past, tracker)
+    _carry_out(plan, files_after(past), tracker)
+    return plan
+
+
+def _plan(session: str, past: list[Record], tracker: FileTracker) -> Plan:
+    state, saves = State(), []
+    for record in effective(past):
+        state.apply(record.event)
+        saves += [record.event] if isinstance(record.event, Saved) else []
+    then, now = files_after(past), tracker.files
+    restored, removed = [], []
+    left = {
+        path: entry.removeprefix("untracked ")
+        for path, entry in (*now.items(), *then.items())
+        if entry.startswith("untracked ")
+    }
+    if not saves:  # else all files would seem to be new
+        left["."] = "it was not saved at that step"
+    apart = left.keys() | {
+        path for path, entry in (*then.items(), *now.items()) if entry == IGNORED
+    }
+    for path in sorted(then.keys() | now.keys()):
+        if then.get(path) == now.get(path):
+            continue
+        if apart & {path, *map(str, PurePosixPath(path).parents)}:
+            if content_key(then.get(path)):
+                left.setdefault(path, "it is not tracked now")
+        elif path not in then:
+            removed.append(path)
+        elif (key := content_key(then[path])) and tracker.contents.get(key) is None:
+            left[path] = "that version is no longer kept"
+        else:
+            restored.append(path)
+    exact = not (state.unsaved or state.pending) and bool(saves) and saves[-1].exact
+    return Plan(session, state.steps, restored, removed, left, exact)
+
+
+def _carry_out(plan: Plan, then: Files, tracker: FileTracker) -> None:
+    for path in plan.removed:
+        file = tracker.workspace / path
+        if file.parent.resolve() == file.parent:
+            file.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # up to the first folder that holds something
+                for folder in PurePosixPath(path).parents[:-1]:
+                    (tracker.workspace / folder).rmdir()
+    for path in plan.restored:
+        try:
+            _restore(tracker.workspace / path, then[path], tracker)
+        except OSError as error:
+            plan.left[path] = error.strerror or str(error)
+    plan.restored[:] = [path for path in plan.restored if path not in plan.left]
+
+
+def _restore(file: Path, entry: str, tracker: FileTracker) -> None:
+    if file.parent.resolve() != file.parent:
+        raise OSError("a link is in its way")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if file.is_dir() and not file.is_symlink():
+        for folder, _, _ in os.walk(file, topdown=False):
+            Path(folder).rmdir()  # fails, as it should, if a file is left in it
+    draft = file.with_name(f".prime-{secrets.token_hex(4)}")
+    if key := content_key(entry):
+        draft.write_bytes(tracker.contents.get(key) or b"")
+        draft.chmod(int(entry.split()[1], 8))
+    else:
+        draft.symlink_to(entry.removeprefix("link "))
+    draft.replace(file)

@@ -1,0 +1,195 @@
+"""One agent's subagents: the host's side of `spawn`, `agents` and `parent`."""
+
+import asyncio
+import dataclasses
+import itertools
+import re
+import secrets
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from prime.core.errors import PrimeError
+from prime.core.events import Json, Nudged, Spawned, TurnEnded, UserMessage
+from prime.core.text import clip
+from prime.models.model import Model
+from prime.store.inbox import check_message
+from prime_kernels.kernel import Power
+
+if TYPE_CHECKING:
+    from prime.sessions.member import Member
+
+_NAME = re.compile(r"\w[\w .-]{0,63}")
+_NOTE_CHARACTERS = 4000
+_STOPPED = TurnEnded("failed", reason="Its parent stopped it.")
+_OUTLIVED = TurnEnded("interrupted", reason="Its parent's turn ended.")
+
+
+class Subagents:
+    def __init__(self, owner: "Member", wake: "type[Member]") -> None:
+        self._owner, self._tree, self._member = owner, owner.tree, wake
+        self._say = owner.briefing.prompts.say
+        self._spawned = owner.journal.state.subagents
+        if self._spawned:  # a fork's log also names those of the session that it came from
+            own = self._tree.store.statuses(owner.journal.session)
+            for name in [name for name, each in self._spawned.items() if each.agent not in own]:
+                del self._spawned[name]
+        self.awake: dict[str, Member] = {}
+        self._unheard: dict[str, TurnEnded] = {}
+        self._spawning = asyncio.Lock()
+
+    def powers(self) -> dict[str, Power]:
+        powers: list[Power] = [self.spawn, self.send, self.result, self.stop, self.tell_parent]
+        powers += [self.status, self.statuses, self.folder]
+        return {power.__name__: power for power in powers}
+
+    def model_named(self, name: str) -> Model:
+        return self._tree.models(name)[0]
+
+    def describe(self) -> list[str]:
+        return [f"{name} ({status})" for name, status in self._statuses().items()]
+
+    def ended(self, child: "Member", ending: TurnEnded) -> None:
+        if ending != _STOPPED:
+            self._unheard[child.name] = ending
+
+    def news(self) -> str | None:
+        """Of subagents that have ended with nobody waiting for them; failures first."""
+        unheard, self._unheard = self._unheard, {}
+        endings = sorted(unheard.items(), key=lambda item: item[1].status == "done")
+        lines = [f"{name}: {end.status}. {end.reason or ''}".strip() for name, end in endings]
+        listing = clip("\n".join(lines), _NOTE_CHARACTERS // 4)
+        return self._say("subagents_ended", listing=listing) if lines else None
+
+    async def interrupt(self) -> None:
+        working = [(child, child.running) for child in self.awake.values() if child.running]
+        for child, _ in working:
+            child.stop(_OUTLIVED)
+        await asyncio.gather(*(task for _, task in working), return_exceptions=True)
+
+    async def close(self) -> None:
+        for child in list(self.awake.values()):
+            await child.close()
+
+    async def spawn(
+        self,
+        task: str,
+        name: str | None,
+        role: str | None,
+        model: str | None,
+        inputs: dict[str, list[str]],
+        worktree: bool,
+    ) -> str:
+        check_message(task)
+        async with self._spawning:  # git makes one worktree at a time
+            name = self._admit(name)
+            tree, owner = self._tree, self._owner
+            folder = await self._add_worktree() if worktree else owner.briefing.workspace
+            tree.subagents += 1
+            session = tree.store.create(folder, parent=owner.journal.session)
+            # Its task first: a subagent that the log names always has one.
+            tree.store.post(session, self._message(task, inputs))
+            owner.journal.record(Spawned(name, session, str(folder), role, model))
+        self._wake(name).start()
+        return name
+
+    async def send(self, name: str, text: str, inputs: dict[str, list[str]]) -> None:
+        self._tree.store.post(self._named(name).agent, self._message(text, inputs))
+        self._unheard.pop(name, None)
+        self._wake(name).start()
+
+    async def result(self, name: str, timeout: float | None) -> Json:
+        child = self._wake(name)
+        ending = child.journal.state.ended
+        unfinished = not ending or ending.status in ("interrupted", "limit")
+        if child.running or unfinished or child.journal.log.has_messages():
+            running = child.start()
+            if not (await asyncio.wait([running], timeout=timeout))[0]:
+                raise PrimeError(f"{name} is still at work after {timeout:g} s.")
+            ending = running.result()
+        await self._tree.park_the_longest_idle()
+        self._unheard.pop(name, None)
+        assert ending
+        if ending.status != "done":
+            raise PrimeError(f"{name} gave no answer ({ending.status}): {ending.reason}")
+        return {"text": ending.answer, "value": ending.value}
+
+    async def stop(self, name: str) -> None:
+        self._named(name)
+        if (child := self.awake.get(name)) and (running := child.running):
+            child.stop(_STOPPED)
+            await asyncio.wait([running])
+
+    async def tell_parent(self, text: str) -> None:
+        assert self._owner.parent
+        note = self._say("from_subagent", name=self._owner.name, text=clip(text, _NOTE_CHARACTERS))
+        self._tree.store.post(self._owner.parent.journal.session, Nudged(note))
+
+    async def status(self, name: str) -> str:
+        return self._tree.store.find(self._named(name).agent).status
+
+    async def statuses(self) -> dict[str, str]:
+        return self._statuses()
+
+    async def folder(self, name: str) -> str:
+        return self._named(name).workspace
+
+    def _statuses(self) -> dict[str, str]:
+        found = self._tree.store.statuses(self._owner.journal.session) if self._spawned else {}
+        return {name: found[each.agent] for name, each in self._spawned.items()}
+
+    def _admit(self, name: str | None) -> str:
+        settings = self._tree.settings
+        if self._owner.depth >= settings.max_depth:
+            raise PrimeError(f"Subagents go only {settings.max_depth} deep. Do this yourself.")
+        if self._tree.subagents >= settings.max_subagents:
+            raise PrimeError(
+                f"The session has its limit of {settings.max_subagents:,} subagents. "
+                "Give this to one that you have, with .send(), or do it yourself."
+            )
+        if name is None:
+            names = (f"agent-{n}" for n in itertools.count(len(self._spawned) + 1))
+            return next(name for name in names if name not in self._spawned)
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise PrimeError("A name has up to 64 letters, digits, spaces, dots and hyphens.")
+        if name in self._spawned:
+            raise PrimeError(f"{name} exists. Use agents[{name!r}].send(), or another name.")
+        return name
+
+    def _named(self, name: str) -> Spawned:
+        if name not in self._spawned:
+            known = clip(", ".join(self._spawned), 300) or "none"
+            raise PrimeError(f"You have no subagent {name!r}. You have: {known}.")
+        return self._spawned[name]
+
+    def _wake(self, name: str) -> "Member":
+        if name not in self.awake:
+            spawned, own = self._named(name), self._owner.briefing
+            settings = replace(own.settings, check=None, min_time=None, min_tokens=None)
+            briefing = dataclasses.replace(
+                own, settings=settings, workspace=Path(spawned.workspace), role=spawned.role or ""
+            )
+            log = self._tree.store.claim(spawned.agent)
+            child = self._member(
+                self._tree, log, briefing, parent=self._owner, name=name, model=spawned.model
+            )
+            self.awake[name] = self._tree.idle[spawned.agent] = child
+        return self.awake[name]
+
+    def _message(self, text: str, inputs: dict[str, list[str]]) -> UserMessage:
+        listing = ", ".join(f"`{name}` ({kind})" for name, (_, kind) in inputs.items())
+        note = self._say("inputs", listing=listing) if inputs else ""
+        return UserMessage(text, {name: path for name, (path, _) in inputs.items()}, note)
+
+    async def _add_worktree(self) -> Path:
+        """Made by the launcher, as git runs hooks that a cell may have written."""
+        key, launcher = secrets.token_hex(4), self._tree.launcher
+        folder = launcher.scratch / "worktrees" / key
+        here = str(self._owner.briefing.workspace)
+        words = ["git", "-C", here, "worktree", "add", "-q", "-b", f"prime/{key}", str(folder)]
+        made = await launcher.run(shlex.join(words), self._tree.settings.cell_timeout, 1000)
+        if made.exit_code != 0:
+            raise PrimeError(f"A worktree needs a git repository with a commit. {made.output}")
+        return folder

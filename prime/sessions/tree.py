@@ -1,0 +1,88 @@
+"""What a session's agents share: one sandbox, one budget, the models, and the limits on them."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from prime.agent.budget import Budget
+from prime.agent.prompts import Briefing
+from prime.core.events import Listener, Live, Record
+from prime.core.home import Home
+from prime.models.choice import Address, choose, fallbacks
+from prime.models.model import Model
+from prime.sessions.workplace import start_launcher
+from prime.store.store import Store
+from prime_kernels.launcher import Launcher
+
+if TYPE_CHECKING:
+    from prime.sessions.member import Member
+
+AWAKE_AND_IDLE = 16  # subagents; those that have been idle for longer are parked
+
+
+class Tree:
+    launcher: Launcher
+
+    def __init__(
+        self, root: str, briefing: Briefing, home: Home, store: Store, listener: Listener
+    ) -> None:
+        self.root, self.briefing, self.home, self.store = root, briefing, home, store
+        self.settings, self._listener = briefing.settings, listener
+        self.budget = Budget(self.settings, store.spent_today)
+        self.subagents = len(store.descendants(root))
+        self.address: Address | None = None
+        # By depth: an agent waits only on those below it, so it never holds a place they need.
+        self.places: dict[int, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(self.settings.max_parallel)
+        )
+        self.idle: dict[str, Member] = {}  # the longest idle first
+        self._models: dict[Address, Model] = {}
+        self._cleanup = contextlib.AsyncExitStack()
+
+    async def start(self, announce: Callable[[str], None]) -> None:
+        if not hasattr(self, "launcher"):  # first, so that it warms up while the model connects
+            workspace = self.briefing.workspace
+            self.launcher = await start_launcher(
+                self.settings, self.home, workspace, self.root, announce
+            )
+            self._cleanup.push_async_callback(self.launcher.close)
+        if not self.address:
+            self.address, why = await choose(self.settings)
+            if not self.settings.model:
+                announce(f"Using {self.address.name}, {why}.")
+
+    def models(self, name: str | None = None) -> list[Model]:
+        """The session's model or the one named, and then the fallbacks."""
+        assert self.address
+        first, spares = self.address, fallbacks(self.settings)
+        if name and name != first.name:
+            # Cells name models, but only the user says where requests and keys go.
+            beside = first.url and Address(name).provider in (first.provider, "")
+            named = Address(name, first.url, first.key) if beside else Address.of(name, None)
+            first = next((spare for spare in spares if spare.name == name), named)
+        return [self._model(address) for address in dict.fromkeys([first, *spares])]
+
+    def hear(self, news: Record | Live) -> None:
+        if isinstance(news, Record):
+            self.budget.apply(news.event)
+        self._listener(news)
+
+    async def park_the_longest_idle(self) -> None:
+        while len(self.idle) > AWAKE_AND_IDLE:
+            await next(iter(self.idle.values())).close()
+
+    async def close(self) -> None:
+        await self._cleanup.aclose()
+
+    def _model(self, address: Address) -> Model:
+        if address not in self._models:
+            settings = self.settings
+            if address != self.address and address not in fallbacks(settings):
+                settings = replace(settings, context_window=None)  # that was said of another
+            self._models[address] = Model(address, settings, self.home.cache)
+            self._cleanup.push_async_callback(self._models[address].close)
+        return self._models[address]
