@@ -157,6 +157,7 @@ class Kernel:
         context.setsockopt(zmq.RECONNECT_IVL, 5)  # the default 100 ms outlasts a forked start
         client = AsyncKernelClient(context=context)
         client.load_connection_info(connection)
+        client.session.digest_history_size = 0  # megabytes, against replays that IPC rules out
         client.start_channels(stdin=False, hb=False)
         self._running = process, client
         greeted = self._background("greet", _greet(client))

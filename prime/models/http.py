@@ -29,6 +29,7 @@ class Endpoint:
         self._client = httpx2.AsyncClient(
             headers={"Authorization": f"Bearer {secret}"} if secret else {},
             timeout=httpx2.Timeout(None, connect=10),
+            verify=given.scheme == "https",  # loading certificates takes 50 ms
             trust_env=given.host not in _LOOPBACK,  # a proxy cannot reach this machine's loopback
         )
 

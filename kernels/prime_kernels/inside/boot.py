@@ -25,6 +25,7 @@ def main() -> None:
     if role == "kernel":
         shell.serve(json.loads(argument))
         return
+    shell.warm_up()
     request = template.serve(Path(argument))  # returns only in a child
     if "command" in request:
         template.become_command(request["command"])

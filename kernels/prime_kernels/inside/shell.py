@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import importlib
 import io
 import os
 import re
@@ -22,6 +23,7 @@ from ipykernel.displayhook import ZMQShellDisplayHook
 from ipykernel.ipkernel import IPythonKernel
 from ipykernel.kernelapp import IPKernelApp
 from ipykernel.zmqshell import ZMQDisplayPublisher, ZMQInteractiveShell
+from IPython.core.inputtransformer2 import TransformerManager
 from IPython.utils.text import SList
 from traitlets import Type
 from traitlets.config import Config
@@ -35,6 +37,12 @@ import ipykernel.debugger  # noqa: E402, F401
 
 del sys.modules["debugpy"]
 
+_IMPORTED_LATE = [
+    *(f"IPython.core.{name}" for name in ("completerlib", "debugger", "logger", "oinspect")),
+    "IPython.extensions.storemagic",
+    "tornado.platform.asyncio",
+    "importlib.readers",
+]
 _OWN_FRAME = re.compile(r"\s*File .*/(IPython|ipykernel|prime_kernels)/")
 
 
@@ -92,9 +100,19 @@ class _Shell(ZMQInteractiveShell):
 class _Kernel(IPythonKernel):
     shell_class = Type(_Shell)
 
+    def _publish_status(self, status: str, channel: str, parent: Any = None) -> None:
+        """The host needs one, to know that it is heard. More would be most of all messages."""
+        if (parent or self.get_parent(channel)).get("msg_type") == "kernel_info_request":
+            super()._publish_status(status, channel, parent)  # type: ignore[no-untyped-call]
+
+    def _publish_execute_input(self, *_: Any) -> None:  # type: ignore[override]
+        pass
+
     def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
         shell: Any = self.shell
         status, shell.exit_status = shell.exit_status, 0
+        for namespace in (shell.user_ns, shell.user_ns_hidden):  # else each save takes longer
+            namespace.pop(f"_i{shell.execution_count - 1}", None)
         return {**metadata, "exit_status": status}
 
     @contextlib.contextmanager
@@ -111,6 +129,19 @@ class _Kernel(IPythonKernel):
             yield
         finally:
             signal.signal(signal.SIGINT, previous)
+
+
+class _App(IPKernelApp):
+    def parse_command_line(self, argv: Any = None) -> None:
+        """There is none, and building its parser is slow."""
+
+
+def warm_up() -> None:
+    """Do once, before any fork, what each kernel would else do as it starts."""
+    for name in _IMPORTED_LATE:
+        with contextlib.suppress(ImportError):  # in another version of IPython
+            importlib.import_module(name)
+    TransformerManager().transform_cell("import os")  # compiles the tokenizer's patterns
 
 
 def _stream(descriptor: int) -> io.TextIOWrapper:
@@ -142,7 +173,7 @@ def serve(request: dict[str, Any]) -> None:
     vars(sys).update(stdout=_stream(1), stderr=_stream(2))
     vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
     config = Config(
-        Session={"key": connection.pop("key").encode()},
+        Session={"key": connection.pop("key").encode(), "digest_history_size": 0},
         HistoryManager={"enabled": False},
         PlainTextFormatter={"pprint": False},  # it spends a line on each item of a list
         Kernel={"_execute_sleep": 0},
@@ -153,7 +184,7 @@ def serve(request: dict[str, Any]) -> None:
             "display_page": True,
         },
     )
-    app = IPKernelApp.instance(
+    app: Any = _App.instance(
         config=config,
         kernel_class=_Kernel,
         outstream_class=None,
