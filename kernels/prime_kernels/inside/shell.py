@@ -102,10 +102,10 @@ class _Kernel(IPythonKernel):
 
     def _publish_status(self, status: str, channel: str, parent: Any = None) -> None:
         """The host needs one, to know that it is heard. More would be most of all messages."""
-        if (parent or self.get_parent(channel)).get("msg_type") == "kernel_info_request":
+        if (parent or self.get_parent(channel)).get("msg_type") == "kernel_info_request":  # type: ignore[no-untyped-call]
             super()._publish_status(status, channel, parent)  # type: ignore[no-untyped-call]
 
-    def _publish_execute_input(self, *_: Any) -> None:  # type: ignore[override]
+    def _publish_execute_input(self, *_: Any) -> None:
         pass
 
     def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
