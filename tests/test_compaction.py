@@ -34,7 +34,7 @@ async def test_old_outputs_go_first_and_need_no_model(harness):
 async def test_ten_compactions_keep_the_users_words_and_lose_nothing(harness, cell_format):
     harness.server.window = 4000
     rule, summaries = "Never touch  vendor/ — ever.", itertools.count(1)
-    steps = [Code("kept = [1, 2]; print('the code is', 4711 * 3)"), *busy(160)]
+    steps = [Code("kept = [1, 2]; print('the code is', 4711 * 3)"), *busy(240)]
     steps += [Code("print(history.search('CODE is'), history.step(2), kept)"), "Over."]
     harness.server.script_by_task(Work=steps, side=lambda _: f"Summary {next(summaries)}.")
     settings = {"context_window": 4000, "cell_format": cell_format}
@@ -147,3 +147,14 @@ async def test_a_prompt_that_fails_costs_no_other_answer(harness):
 
     assert (await harness.run()).answer == "['A', None, 'C']"
     assert "Prompt 1: It is too long" in harness.outputs()[0]
+
+
+async def test_a_batch_that_was_cut_short_is_paid_for_once(harness):
+    asking = Code("done(''.join(ask_many(list('abcdefgh'))))")
+    harness.server.script_by_task(Do=[asking] * 3, side=str.upper)
+    first = await harness.run(max_tokens=500, max_parallel=1)
+    second = await harness.run(task=None, resume=first.session)
+    assert (first.status, second.answer, len(sent(harness, "side"))) == ("limit", "ABCDEFGH", 8)
+
+    await harness.run(task="Again", resume=first.session)
+    assert len(sent(harness, "side")) == 16

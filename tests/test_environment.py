@@ -65,7 +65,11 @@ async def test_a_project_on_another_python(make_kernel, workspace, tool, version
     lines = (await kernel.execute(code, 30, 1000)).output.splitlines()
 
     assert lines[0].startswith(f"Python {version}.")
-    assert lines[1].startswith(f"'{version}.")
+    assert lines[-1].startswith(f"'{version}.")
+    await kernel.execute("def f(): return n\nn = 1", 30, 100)
+    successor = await make_kernel()
+    assert await successor.call("restore", await kernel.call("save", beside_cells=True)) == {}
+    assert (await successor.execute("n = 2; f()", 30, 100)).output == "2\n"
     assert not list(site_packages(workspace / ".venv").iterdir())
 
 

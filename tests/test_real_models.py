@@ -12,7 +12,7 @@ import pytest
 from gguf_model import convert
 from support import alive, json_lines, needs_sandbox, wait_until
 
-from prime.core.events import Notice, Replied, Spent
+from prime.core.events import CellFinished, Notice, Spent
 
 pytestmark = [pytest.mark.slow, needs_sandbox]
 
@@ -179,16 +179,18 @@ def test_a_variable_outlives_a_compaction_and_a_kill(harness, workspace, monkeyp
     client = harness.client()
     session = client.sessions()[0].id
 
-    def steps():
-        return len(
-            [record for record in client.events(session) if isinstance(record.event, Replied)]
-        )
+    def count(kind):
+        return len([record for record in client.events(session) if isinstance(record.event, kind)])
 
+    # The floor keeps it running between questions.
     process = harness.start("--continue", "--max-steps", "99", "--min-time", "1h", QUESTION)
-    while not any(getattr(record.event, "dropped", 0) for record in client.events(session)):
-        before = steps()
+    for answers in range(2, 30):
+        wait_until(lambda answers=answers: count(CellFinished) >= answers, seconds=120)
+        if any(getattr(record.event, "dropped", 0) for record in client.events(session)):
+            break
         client.send(session, QUESTION)
-        wait_until(lambda before=before: steps() > before, seconds=120)
+    else:
+        pytest.fail("the context was never summarised")
     process.kill()
     process.wait()
 

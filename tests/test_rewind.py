@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -201,9 +203,42 @@ def test_any_tree_comes_back(tmp_path_factory, steps, data):
             )
             script = f"mkdir -p $(dirname {path}) && rm -rf {path} && {make}"
             subprocess.run(script, shell=True, cwd=folder, capture_output=True)
-        log.append(Saved(files=tracker.scan()))
+        log.append(tracker.saved())
         states.append(state(folder))
     to = data.draw(st.integers(1, len(steps)))
     rewind.rewind(log, tracker, to, dry_run=False)
 
     assert state(folder) == states[to - 1]
+
+
+@pytest.mark.parametrize("cause", ["tracking off", "slow first scan", "moved"])
+async def test_a_folder_that_was_not_saved_is_never_emptied(harness, tmp_path, monkeypatch, cause):
+    scan = files.FileTracker.scan
+    if cause == "slow first scan":
+        monkeypatch.setattr(files.FileTracker, "scan", lambda self: time.sleep(0.5) or scan(self))
+    (harness.workspace / "mine").touch()
+    settings = {"track_files": cause != "tracking off", "save_wait": 0.05}
+    session = (await harness.run(FIRST, "Over.", **settings)).session
+    if cause == "moved":
+        harness.workspace = tmp_path / "other"
+        harness.workspace.mkdir()
+        (harness.workspace / "thesis").touch()
+        await harness.run("Moved.", task="More", resume=session)
+    before = state(harness.workspace)
+
+    assert list(harness.client().rewind(session, 0).left) == ["."]
+    assert state(harness.workspace) == before
+
+
+async def test_a_fork_has_its_own_paths_the_last_files_and_names_what_it_lacks(harness, workspace):
+    (workspace / ".gitignore").write_text(".env")
+    (workspace / ".env").touch()
+    code = Code("from pathlib import Path; out = Path('out').resolve()")
+    plan = harness.client().fork((await harness.run(code, "Over.", check="touch late")).session)
+    harness.server.script(Code("out.touch(); done(out)"))
+    out = Path(harness.cli("run", "--resume", plan.session, "Write").stdout.strip())
+
+    assert (out.parent / "late").exists()
+    assert not (workspace / "out").exists()
+    assert f"no longer {workspace}" in harness.server.last_message()
+    assert list(plan.left) == [".env"]

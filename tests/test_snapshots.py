@@ -144,5 +144,9 @@ async def test_disk_use_is_bounded_and_the_too_large_is_named(make_kernel, disk)
 
     assert disk() < 12e6
     assert (await kernel.call("restore", names[-1])).keys() == {"huge"}
+    await kernel.execute("huge = [huge]", 30, 100)
+    await kernel.call("save", beside_cells=True)
+    await kernel.execute("huge.clear()", 30, 100)
+    assert await kernel.call("restore", await kernel.call("save", beside_cells=True)) == {}
     with pytest.raises(CallFailed, match="no longer"):
         await kernel.call("restore", names[0])

@@ -172,6 +172,21 @@ async def test_an_early_answer_is_sent_back_and_waiting_burns_no_steps(harness, 
     assert result.steps <= 6
 
 
+async def test_a_limit_keeps_the_answer_that_was_sent_back(harness):
+    result = await harness.run("Rough.", Code("!sleep 99"), min_time=2, max_time=3)
+
+    assert (result.status, result.answer) == ("limit", "Rough.")
+
+
+async def test_a_subagents_last_message_is_read_before_the_answer_stands(harness):
+    harness.server.script_by_task(
+        Do=[Code("done(spawn('Warn').result())"), "Heeded."],
+        Warn=cells("parent.send('Careful'); done(1)"),
+    )
+
+    assert (await harness.run()).answer == "Heeded."
+
+
 async def test_a_floor_of_tokens(harness):
     working = await harness.run(*[Code("1"), "Over."] * 9, min_tokens=600)
     idle = await harness.run(*["Over."] * 9, min_tokens=10**6)
@@ -193,6 +208,9 @@ async def test_a_subagent_has_its_own_model_and_worktree(harness, workspace):
     assert (await harness.run()).answer == "new"
     assert (workspace / "a.txt").read_text() == "old"
     assert [r["model"] for r in harness.server.requests] == ["scripted", "other", "scripted"]
+    [kept] = harness.client().remove(harness.client().sessions()[0].id)
+    assert (kept / "a.txt").read_text() == "new"
+    assert [path.name for path in kept.parents[1].iterdir()] == ["worktrees"]
 
 
 @pytest.mark.parametrize(

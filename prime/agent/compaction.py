@@ -13,7 +13,7 @@ from prime.models.model import Model
 
 ASSUMED_WINDOW = 128_000  # where nobody says; an overflow corrects it
 
-# As fractions of the room, which is the window or the ceiling.
+# As fractions of the room, which is what the opening leaves of the window or the ceiling.
 _FULL = 0.75
 _ROOMY = 0.5  # if dropping outputs gets to this, no summary is made
 _RECENT = 0.2
@@ -44,12 +44,16 @@ class Compactor:
 
     def _room(self, model: Model) -> int:
         """In bytes."""
-        return int(self.tokens(model) * self._bytes_per_token)
+        whole = self.tokens(model) * self._bytes_per_token
+        return int(max(whole - self._messages.opening_size, whole / 4))
+
+    def _request_size(self) -> int:
+        return self._messages.opening_size + self._messages.size
 
     def calibrate(self, spent: Spent) -> None:
         """Learn from the count of the request that was just made."""
         if not spent.estimated:
-            self._bytes_per_token = min(self._messages.size / spent.input_tokens, 4.5)
+            self._bytes_per_token = min(self._request_size() / spent.input_tokens, 4.5)
 
     async def make_room(self, model: Model) -> None:
         room = self._room(model)
@@ -60,7 +64,7 @@ class Compactor:
     async def recover(self, model: Model, overflow: Overflow) -> None:
         """The window is smaller than it was thought to be."""
         size = self._messages.size
-        model.narrow(int(0.85 * size / self._bytes_per_token))
+        model.narrow(int(0.85 * self._request_size() / self._bytes_per_token))
         self._journal.record(Notice(f"The request did not fit {model.name}, so it is compacted."))
         await self._compact(self._room(model))
         if self._messages.size >= size:
@@ -72,16 +76,15 @@ class Compactor:
     async def _compact(self, room: int) -> None:
         messages, focus, self.requested = self._messages, self.requested, None
         recent = self._start_of_recent(room if focus is None else min(room, messages.size))
-        trimming = {"stub": self._say("output_dropped"), "clip": int(_RECENT * room / 2)}
-        event = Compacted(messages.summary, messages.preface, 0, recent, **trimming)  # type: ignore[arg-type]
-        too_large = focus is not None or messages.size_after(event) > _ROOMY * room
-        if too_large and any(isinstance(said, Replied) for said in messages.said[:recent]):
-            summary = await self._summarise(recent, room, focus)
+        stub, most = self._say("output_dropped"), int(_RECENT * room / 2)
+        event = Compacted(messages.summary, messages.preface, 0, recent, stub, most)
+        wanted = focus is not None or messages.size_after(event) > _ROOMY * room
+        if wanted and any(isinstance(said, Replied) for said in messages.said[:recent]):
+            summary = await self._summarise(recent, room, focus) or self._list_cells(recent, room)
             preface = await self._preface(summary, recent, room)
-            summarised = Compacted(summary, preface, recent, 0, **trimming)  # type: ignore[arg-type]
-            event = (
-                summarised if focus is not None else min(summarised, event, key=messages.size_after)
-            )
+            summarised = Compacted(summary, preface, recent, 0, stub, most)
+            if focus is not None or messages.size_after(summarised) < messages.size_after(event):
+                event = summarised
         if messages.size_after(event) < messages.size or (focus is not None and event.dropped):
             self._journal.record(event)
         self._settled = messages.size
@@ -99,7 +102,9 @@ class Compactor:
                 start = index
         return start
 
-    async def _summarise(self, count: int, room: int, focus: str | None) -> str:
+    async def _summarise(self, count: int, room: int, focus: str | None) -> str | None:
+        if self._replies.model.profile.small:  # it would copy the steps out, and then imitate that
+            return None
         old, most = self._messages.said[:count], int(_SUMMARY * room)
         texts = [as_text(said) for said in old]
         each = int(_ROOMY * room)
@@ -119,9 +124,14 @@ class Compactor:
         except ModelError as error:
             problem = str(error)
         self._journal.record(Notice(f"No summary could be had, so cells are listed. {problem}"))
+        return None
+
+    def _list_cells(self, count: int, room: int) -> str:
+        old, most = self._messages.said[:count], int(_SUMMARY * room)
         cells = [cell for said in old if isinstance(said, Replied) for cell in said.cells]
         listing = "\n".join(" ".join(cell.code.split())[:100] for cell in cells)
-        return clip(f"{self._messages.summary}\n{self._say('cells_run', cells=listing)}", most)
+        earlier = self._messages.summary
+        return clip(f"{earlier}\n{self._say('cells_run', cells=listing)}".strip(), most)
 
     async def _preface(self, summary: str, count: int, room: int) -> str:
         messages = self._messages

@@ -19,7 +19,6 @@ class Floor:
         self._journal, self._budget = journal, budget
         self._sent_back_at: int | None = None
         self._idle = 0
-        self.answer: str | None = None  # the last that was good but for being early
 
     async def sends_back(self) -> bool:
         """An agent that answers again at once has nothing to do, and waits longer each time."""
@@ -31,7 +30,7 @@ class Floor:
         early = self._seconds_left() or (tokens_short and self._idle < _IDLE_ANSWERS)
         if not early or self._budget.exhausted():
             return False
-        self._sent_back_at, self.answer = state.steps, state.answer
+        self._sent_back_at = state.steps
         self._journal.record(Nudged(self._say("too_early"), rejects=True))
         return True
 

@@ -79,7 +79,8 @@ class Messages:
     def _render_all(self) -> None:
         self._rendered: list[e.Json] = []
         self._calls: set[str] = set()  # that were rendered as tool calls
-        self.size = size_of([self.configured.opening, self.configured.tools])
+        self.opening_size = size_of([self.configured.opening, self.configured.tools])
+        self.size = 0  # of the conversation, which follows the opening
         if self.preface:
             self._add_user(self.preface)
         for event in self.said:

@@ -83,7 +83,7 @@ class Agent:
             if reason := self._stuck():
                 return TurnEnded("failed", reason=reason)
             if reason := self._budget.claim_step():
-                return TurnEnded("limit", floor.answer, reason)
+                return TurnEnded("limit", reason=reason)
             await self.workbench.prepare()
             if news := self._company.news():
                 journal.record(Nudged(news))
@@ -173,7 +173,7 @@ class Agent:
         ending = "timed out" if result.exit_code is None else describe_exit(result.exit_code)
         output = result.output or self._say("no_output")
         nudge = self._say("check_failed", command=command, ending=ending, output=output)
-        self._journal.record(Checked(command, False, result.output), Nudged(nudge, rejects=True))
+        self._journal.record(Checked(command, False, result.output), Nudged(nudge))
         return False
 
     def _stuck(self) -> str | None:

@@ -1,8 +1,11 @@
 """The host's side of `ask`, `compact`, `history` and `budget`."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import msgspec
 
 from prime.agent import recall
 from prime.agent.budget import Budget
@@ -36,19 +39,25 @@ class Powers:
         if len(prompts) > MAX_PROMPTS:
             raise PrimeError(f"ask_many takes at most {MAX_PROMPTS:,} prompts at a time.")
         chosen = self.model_named(model) if model else None
-        answers: list[Json] = [{}] * len(prompts)
-        queue = enumerate(prompts)
+        batch = hashlib.sha256(msgspec.json.encode([model, prompts])).hexdigest()[:16]
+        earlier = self.journal.state.unfinished_asks.get(batch, {})
+        answers: list[Json] = [{"text": earlier.get(index)} for index in range(len(prompts))]
+        queue = iter([index for index in range(len(prompts)) if index not in earlier])
         fatal: Json = {}  # an outage would fail the rest as well, each after its retries
 
         async def work() -> None:
             nonlocal fatal
-            for index, prompt in queue:
+            for index in queue:
                 if reason := self.spending.exhausted(steps=False):
                     fatal = {"error": reason}
+                if fatal:
+                    answers[index] = fatal
+                    continue
                 try:
-                    answers[index] = fatal or {
-                        "text": await self.replies.aside(prompt, "ask", chosen)
-                    }
+                    place = batch, index, len(prompts)
+                    answers[index]["text"] = await self.replies.aside(
+                        prompts[index], "ask", chosen, place
+                    )
                 except Overflow:
                     answers[index] = {"error": "It is too long: see budget.prompt_characters."}
                 except PrimeError as error:

@@ -68,7 +68,13 @@ class Replies:
             await asyncio.sleep(OUTWAIT_SECONDS)
             self.reset()
 
-    async def aside(self, prompt: str, purpose: str, model: Model | None = None) -> str:
+    async def aside(
+        self,
+        prompt: str,
+        purpose: str,
+        model: Model | None = None,
+        place: tuple[str, int, int] | None = None,
+    ) -> str:
         """One prompt, apart from the conversation."""
 
         def quietly(news: Notice | Live) -> None:
@@ -81,7 +87,7 @@ class Replies:
             request = Request(messages, [], model.sampling, self._journal.session, "side")
             completion, spent = await self._complete(model, request, purpose, quietly)
             text = split_thought(completion.text)[1]
-            self._journal.record(Asked(purpose, prompt, text), spent)
+            self._journal.record(Asked(purpose, prompt, text, place), spent)
             return text
 
         return (

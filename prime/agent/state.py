@@ -15,11 +15,13 @@ class State:
         self.pending: list[e.Cell] = []  # of that reply, and still without a result
         self.answer: str | None = None  # given, and not yet turned down
         self.value: str | None = None  # the file with a subagent's answer as a Python value
+        self.sent_back: str | None = None  # an answer that no check has failed
         self.ended: e.TurnEnded | None = None
 
         self.snapshot: str | None = None
         self.unsaved: list[str] = []  # cells that the snapshot may not reflect
         self.inputs: list[tuple[str, str]] = []
+        self.unfinished_asks: dict[str, dict[int, str]] = {}  # the answers so far, by batch
         self.subagents: dict[str, e.Spawned] = {}
 
         self.failed_checks = 0
@@ -31,7 +33,7 @@ class State:
     def apply(self, event: e.Event) -> None:
         match event:
             case e.UserMessage():
-                self.answer = self.ended = None
+                self.answer = self.ended = self.sent_back = None
                 self.inputs += event.inputs.items()
                 self._forgive()
             case e.Replied():
@@ -50,9 +52,15 @@ class State:
             case e.Spawned():
                 self.subagents[event.name] = event
             case e.Checked(passed=False):
+                self.answer = self.sent_back = None
                 self.failed_checks += 1
             case e.Nudged(rejects=True):
-                self.answer = None
+                self.answer, self.sent_back = None, self.answer or self.sent_back
+            case e.Asked(place=(batch, index, count)):
+                texts = self.unfinished_asks.setdefault(batch, {})
+                texts[index] = event.text
+                if len(texts) == count:
+                    del self.unfinished_asks[batch]
             case e.TurnEnded():
                 self.ended = event
                 self._forgive()

@@ -26,6 +26,7 @@ class Workbench:
     ) -> None:
         self._kernel, self._journal, self._scan_files = kernel, journal, scan_files
         self._settings, self._say = briefing.settings, briefing.prompts.say
+        self._workspace = str(briefing.workspace)
         self._delivered = 0  # of the session's inputs, to this kernel
         self._cells = 0
         self._due: int | None = None  # the number of cells after which a save was asked for
@@ -89,7 +90,8 @@ class Workbench:
             cells, self._due = self._due, None
             scan = asyncio.to_thread(self._scan_files) if self._scan_files else asyncio.sleep(0, {})
             variables, files = await asyncio.gather(self._save_variables(), scan)
-            self._journal.record(Saved(variables, files, exact=cells == self._cells))
+            scanned = self._workspace if self._scan_files else None
+            self._journal.record(Saved(variables, files, cells == self._cells, scanned))
         self._saving = None  # not after a failure, which `settle` is to raise
 
     async def _save_variables(self) -> str | None:
@@ -108,7 +110,7 @@ class Workbench:
         state, say = self._journal.state, self._say
         try:
             lost = await self._call("restore", state.snapshot) if state.snapshot else {}
-            back = await self._call("describe")
+            back, origin = await self._call("describe"), await self._call("moved_from")
         except CallFailed as error:
             self._kernel.close()
             await self._call("describe")  # starts a clean one
@@ -117,6 +119,8 @@ class Workbench:
         if lost:
             listing = "; ".join(f"{name} ({why})" for name, why in lost.items())
             lines.append(say("not_restored", lost=clip(listing, _LISTED_CHARACTERS)))
+        if origin:
+            lines.append(say("moved", old=origin, new=self._workspace))
         if state.unsaved:
             cells = "; ".join(f"`{clip(' '.join(code.split()), 120)}`" for code in state.unsaved)
             lines.append(say("not_saved", cells=cells))

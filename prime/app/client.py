@@ -5,7 +5,6 @@ import contextlib
 import datetime
 import os
 import secrets
-import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +18,7 @@ from prime.core.settings import Settings, checked, load_settings, trust_hint
 from prime.sessions.files import FileTracker, content_keys
 from prime.sessions.rewind import Plan, before_last_rewind, end_of_step, fork, rewind
 from prime.sessions.session import Session
-from prime.sessions.workplace import project_environment
+from prime.sessions.workplace import project_environment, remove_folder
 from prime.store.contents import Contents
 from prime.store.database import Database
 from prime.store.inbox import check_message
@@ -137,20 +136,22 @@ class Client:
         )
         try:
             log.update(options=options, title=info.title)
-            return fork(past, log, FileTracker(folder, self._home, []), self._home)
+            return fork(past, log, FileTracker(folder, self._home, []), self._home, info.workspace)
         finally:
             log.release()
 
-    def remove(self, session: str) -> None:
-        """Delete a session with its subagents and saved state. What it spent stays in `usage`."""
+    def remove(self, session: str) -> list[Path]:
+        """Delete a session with its subagents and saved state. What it spent stays in `usage`.
+
+        Subagents' git worktrees may hold work, so they stay too. Returns their folders.
+        """
         session = self._whole(session).id
         unused = content_keys(self._store.read(session, kind="saved"))
         self._store.remove(session)
         for other in self._store.latest() if unused else []:
             unused -= content_keys(self._store.read(other.id, kind="saved"))
         Contents(self._home.data / "files").remove(unused)
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(self._home.session_folder(session))
+        return remove_folder(self._home.session_folder(session))
 
     def usage(self, days: int = 30) -> list[Usage]:
         first = max(datetime.date.today().toordinal() - days + 1, 1)

@@ -75,6 +75,8 @@ def follow(client: Client, session: str, as_json: bool) -> int:
                 transcript.show(record)
         if is_deserted(sys.stdout):
             return 0
+        if status == "interrupted":
+            write(sys.stderr, f"Its run was cut short. Go on with: prime run --resume {session}\n")
         if status != "running":
             return EXIT_CODES.get(status, 130 if status == "interrupted" else 0)
         time.sleep(_POLL_SECONDS)

@@ -86,7 +86,9 @@ def send(session: str, message: str) -> None:
     """Steer a session: it reads the message before its next step."""
     with prime.Client() as client:
         client.send(session, message)
-        if (info := client.info(session)).status != "running":
+        if (info := client.info(session)).is_subagent and info.status != "running":
+            write(sys.stderr, "It is idle, and reads this when its parent next turns to it.\n")
+        elif info.status != "running":
             write(
                 sys.stderr, f"It is not running, and reads this at: prime run --resume {info.id}\n"
             )
@@ -191,5 +193,6 @@ def rm(ids: tuple[str, ...]) -> None:
     """Delete sessions for good. The workspace's files stay."""
     with prime.Client() as client:
         for session in dict.fromkeys(client.info(prefix).id for prefix in ids):
-            client.remove(session)
+            for worktree in client.remove(session):
+                write(sys.stderr, plain(f"Kept {worktree}; see `git worktree remove`.\n"))
             write(sys.stderr, f"Removed {session}.\n")

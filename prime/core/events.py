@@ -104,6 +104,7 @@ class Asked(_Tagged, frozen=True, tag="asked"):
     purpose: str
     prompt: str
     text: str
+    place: tuple[str, int, int] | None = None  # in an `ask_many`: the batch, its index, their count
 
 
 class Compacted(_Tagged, frozen=True, tag="compacted"):
@@ -123,6 +124,7 @@ class Saved(_Tagged, frozen=True, tag="saved"):
     variables: str | None = None  # the name of a snapshot
     files: FileChanges = {}
     exact: bool = True  # False if the next cell did not wait for it
+    workspace: str | None = None  # that `files` is about; None if files were not looked at
 
 
 class Spawned(_Tagged, frozen=True, tag="spawned"):

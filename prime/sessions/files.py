@@ -24,18 +24,18 @@ MAX_FILE_BYTES = 16 * 1024**2
 MAX_BYTES = 512 * 1024**2
 MAX_FILES = 50_000
 IGNORED = "ignored"
-_DERIVED = {".git", "node_modules", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+DERIVED = {".git", "node_modules", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 _CLOCK_NANOSECONDS = 50_000_000  # a file this fresh can change again under the same time stamp
 
 Files = dict[str, str]
 _Rules = tuple[tuple[str, bytes], ...]  # each .gitignore on the way, after its folder
 
 
-def files_after(records: Iterable[Record]) -> Files:
+def files_after(records: Iterable[Record], workspace: Path) -> Files:
     """The files as they were on disk, so all records count, also those that were rewound."""
     files: dict[str, str | None] = {}
     for record in records:
-        if isinstance(record.event, Saved):
+        if isinstance(record.event, Saved) and record.event.workspace == str(workspace):
             files |= record.event.files
     return {path: entry for path, entry in files.items() if entry}
 
@@ -52,7 +52,7 @@ def content_keys(records: Iterable[Record]) -> set[str]:
 class FileTracker:
     def __init__(self, workspace: Path, home: Home, past: Iterable[Record]) -> None:
         self.workspace, self.contents = workspace, Contents(home.data / "files")
-        self.files = files_after(past)
+        self.files = files_after(past, workspace)
         self._own = {str(path) for path in (home.data, home.cache)}
         self._read: dict[str, tuple[tuple[int, ...], str]] = {}  # entries, by the file's status
         self._specs: dict[bytes, GitIgnoreSpec] = {}
@@ -74,6 +74,9 @@ class FileTracker:
         self.contents.prune()
         self.files = now
         return changes
+
+    def saved(self) -> Saved:
+        return Saved(files=self.scan(), workspace=str(self.workspace))
 
     def _survey(self) -> dict[str, os.stat_result | str]:
         found: dict[str, os.stat_result | str] = {}
@@ -101,7 +104,7 @@ class FileTracker:
             path, is_folder = folder + name, entry.is_dir(follow_symlinks=False)
             if not name.isascii() and name != well_formed(name):
                 continue  # the log cannot name it, so a rewind never touches it
-            derived = name in _DERIVED or entry.path in self._own
+            derived = name in DERIVED or entry.path in self._own
             if derived or (rules and self._ignores(rules, path + "/" * is_folder)):
                 yield path, IGNORED
             elif is_folder:

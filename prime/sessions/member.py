@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
+import msgspec
+
 from prime.agent.journal import Journal
 from prime.agent.loop import Agent
 from prime.agent.prompts import Briefing
@@ -94,7 +96,12 @@ class Member:
             ending = TurnEnded("error", reason=reason)
         else:
             ending = self._stopped if self._stopped and work.cancelled() else work.result()
+        if ending.status == "limit":
+            state = self.journal.state
+            ending = msgspec.structs.replace(ending, answer=state.answer or state.sent_back)
         await self.subagents.interrupt()
+        if self._agent and self._scan_files:
+            self._agent.workbench.save()  # subagents, jobs and checks change files too
         if self._agent:  # an idle agent may be parked at any time, so its save is waited out
             patience = None if self._stopped else self.briefing.settings.cell_timeout
             await self._agent.workbench.settle(patience)

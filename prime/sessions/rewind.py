@@ -12,7 +12,7 @@ from prime.agent.state import State
 from prime.core.errors import UsageError
 from prime.core.events import Record, Replied, Rewound, Saved, TurnEnded, UserMessage
 from prime.core.home import Home
-from prime.sessions.files import IGNORED, Files, FileTracker, content_key, files_after
+from prime.sessions.files import DERIVED, IGNORED, Files, FileTracker, content_key, files_after
 from prime.store.log import Log
 from prime_kernels.kernel import snapshot_folder
 
@@ -52,7 +52,7 @@ def before_last_rewind(records: list[Record]) -> int:
 
 def rewind(log: Log, tracker: FileTracker, to: int, *, dry_run: bool) -> Plan:
     records = log.read()
-    present = Saved(files=tracker.scan())  # so that the rewind can be undone
+    present = tracker.saved()  # so that the rewind can be undone
     plan = _plan(log.session, records[:to], tracker)
     if not dry_run:
         log.append(present, Rewound(to, plan.step))
@@ -66,11 +66,11 @@ def finish_rewind(log: Log, tracker: FileTracker) -> None:
     if isinstance(last := log.last_event(), Rewound):
         past = log.read()[: last.to]
         changes = tracker.scan()
-        _carry_out(_plan(log.session, past, tracker), files_after(past), tracker)
-        log.append(Saved(files=changes | tracker.scan()))
+        _carry_out(_plan(log.session, past, tracker), files_after(past, tracker.workspace), tracker)
+        log.append(Saved(files=changes | tracker.scan(), workspace=str(tracker.workspace)))
 
 
-def fork(past: list[Record], log: Log, tracker: FileTracker, home: Home) -> Plan:
+def fork(past: list[Record], log: Log, tracker: FileTracker, home: Home, origin: str) -> Plan:
     """Give a new session the past of another, and the files of then in its empty workspace."""
     old, new = (home.session_folder(session) for session in (past[0].session, log.session))
     folders = [(old / "inputs", new / "inputs")]
@@ -89,10 +89,12 @@ def fork(past: list[Record], log: Log, tracker: FileTracker, home: Home) -> Plan
         if isinstance(event, UserMessage):
             moved = {name: str(new / "inputs" / Path(at).name) for name, at in event.inputs.items()}
             events[index] = msgspec.structs.replace(event, inputs=moved)
-    log.append(*events, copied=True)
+        elif isinstance(event, Saved) and event.workspace == origin:
+            events[index] = msgspec.structs.replace(event, workspace=str(tracker.workspace))
+    past = log.append(*events, copied=True)
     log.update(status="forked")
     plan = _plan(log.session, past, tracker)
-    _carry_out(plan, files_after(past), tracker)
+    _carry_out(plan, files_after(past, tracker.workspace), tracker)
     return plan
 
 
@@ -101,15 +103,19 @@ def _plan(session: str, past: list[Record], tracker: FileTracker) -> Plan:
     for record in effective(past):
         state.apply(record.event)
         saves += [record.event] if isinstance(record.event, Saved) else []
-    then, now = files_after(past), tracker.files
+    then, now = files_after(past, tracker.workspace), tracker.files
     restored, removed = [], []
     left = {
         path: entry.removeprefix("untracked ")
         for path, entry in (*now.items(), *then.items())
         if entry.startswith("untracked ")
     }
-    if not saves:  # else all files would seem to be new
-        left["."] = "it was not saved at that step"
+    for path in then.keys() - now.keys():
+        if then[path] == IGNORED and PurePosixPath(path).name not in DERIVED:
+            left[path] = "it is ignored, so no copy was kept"
+    scans = [save.workspace for save in saves if save.workspace or save.variables]
+    if scans[-1:] != [str(tracker.workspace)]:  # else all its files would seem to be new
+        left, then = {".": "this folder was not saved at that step"}, now
     apart = left.keys() | {
         path for path, entry in (*then.items(), *now.items()) if entry == IGNORED
     }

@@ -125,7 +125,7 @@ class Subagents:
     async def tell_parent(self, text: str) -> None:
         assert self._owner.parent
         note = self._say("from_subagent", name=self._owner.name, text=clip(text, _NOTE_CHARACTERS))
-        self._tree.store.post(self._owner.parent.journal.session, Nudged(note))
+        self._tree.store.post(self._owner.parent.journal.session, Nudged(note, rejects=True))
 
     async def status(self, name: str) -> str:
         return self._tree.store.find(self._named(name).agent).status

@@ -1,5 +1,6 @@
 """Where a session's cells run: the environment, the folders and the sandbox that settings ask."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -35,6 +36,20 @@ async def start_launcher(
         passed=settings.env,
         secret=[settings.api_key_env or ""],
     )
+
+
+def remove_folder(folder: Path) -> list[Path]:
+    """Delete a session's folder, all but its worktrees, which are returned."""
+    worktrees = sorted(folder.glob("scratch/worktrees/*"))
+    doomed = [*folder.iterdir(), *folder.glob("scratch/*")] if worktrees else [folder]
+    for path in doomed:
+        if worktrees and worktrees[0].is_relative_to(path):
+            continue
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    return worktrees
 
 
 def _sandbox(settings: Settings, home: Home, workspace: Path) -> Sandbox | None:

@@ -23,6 +23,7 @@ def ask_many(prompts: Iterable[str], model: str | None = None) -> list[str]:
     """`ask` each prompt, several at a time, and return the texts in order.
 
     If some fail, this raises, and `ask_many.partial` has the rest, with None for each failure.
+    The same call made again, also after an interruption, asks only those that have no answer yet.
     """
     if isinstance(prompts, str):
         raise host.HelperError("ask_many takes a list of prompts. For one, use ask.")
@@ -32,7 +33,8 @@ def ask_many(prompts: Iterable[str], model: str | None = None) -> list[str]:
         vars(ask_many)["partial"] = texts
         raise host.HelperError(
             f"{len(failed)} of {len(texts)} prompts failed; `ask_many.partial` has the other "
-            f"answers. Prompt {failed[0]}: {answers[failed[0]]['error']}"
+            "answers, and the same call again asks only the rest. "
+            f"Prompt {failed[0]}: {answers[failed[0]]['error']}"
         )
     return texts
 

@@ -28,6 +28,7 @@ class Snapshots:
         self._workspace = Path.cwd()
         self._path, self._environ = set(sys.path), dict(os.environ)
         self._delivered: list[str] = []
+        self._origin = str(self._workspace)
         self._unpruned = True
         self._imports: tuple[object, list[str]] = None, []
 
@@ -44,6 +45,7 @@ class Snapshots:
             "path": [entry for entry in sys.path if entry not in self._path],
             "environ": {k: v for k, v in os.environ.copy().items() if self._environ.get(k) != v},
             "cwd": self._cwd(),
+            "workspace": str(self._workspace),
         }
         data = pickle.dumps(state, protocol=5)
         name = hashlib.sha256(data).hexdigest()[:24]
@@ -61,7 +63,8 @@ class Snapshots:
         state = pickle.loads(file.read_bytes())
         if state["format"] != (FORMAT, *sys.version_info[:2]):
             raise ValueError("the snapshot was made by another version of Python")
-        sys.path[:0] = state["path"]
+        self._origin = state["workspace"]
+        sys.path[:0] = map(self._moved, state["path"])
         os.environ.update(state["environ"])
         values, lost = variables.load(self._folder, state["groups"])
         for module in state["imports"]:
@@ -69,9 +72,13 @@ class Snapshots:
                 importlib.import_module(module)
         with contextlib.suppress(OSError):  # last, as modules may be found from the workspace
             os.chdir(self._workspace / state["cwd"])
-        self._shell.user_ns.update(values)
+        self._shell.user_ns.update({name: self._moved(v) for name, v in values.items()})
         self._delivered = state["delivered"]
         return {**state["unsaved"], **lost}
+
+    def moved_from(self) -> str | None:
+        """The workspace of the snapshot that was restored, if that is not this one."""
+        return None if self._origin == str(self._workspace) else self._origin
 
     def deliver(self, inputs: list[tuple[str, str]]) -> None:
         """Set variables from files, each only once in this kernel and its successors."""
@@ -87,6 +94,17 @@ class Snapshots:
             sized = type(value) in (str, bytes, list, tuple, dict, set)
             described.append(f"{name}: {type(value).__name__}{f'[{len(value)}]' if sized else ''}")
         return described
+
+    def _moved(self, value: Any) -> Any:
+        """A path into the old workspace, such as that of a fork's parent, as one into this."""
+        if self.moved_from() and (type(value) is str or isinstance(value, Path)):
+            text = str(value)
+            if (
+                f"{text[: len(self._origin) + 1]}/".startswith(f"{self._origin}/")
+                and "\n" not in text
+            ):
+                return type(value)(str(self._workspace) + text[len(self._origin) :])
+        return value
 
     def _variables(self) -> dict[str, Any]:
         hidden = self._shell.user_ns_hidden

@@ -15,6 +15,7 @@ from prime_kernels.inside.pickling import SnapshotPickler, is_ours
 
 Group = dict[str, list[Chunk]]  # in the order in which they must be loaded
 
+_SAVES_BETWEEN_TRIES = 10
 _IMMUTABLE = {str, bytes, tuple, frozenset, types.CodeType}
 _BY_NAME = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 
@@ -23,11 +24,13 @@ class Saver:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._texts: dict[str, tuple[object, Group]] = {}  # cannot change, so are hashed once
-        self._too_large: dict[str, tuple[int, str]] = {}
+        self._too_large: dict[str, tuple[object, str]] = {}
+        self._saves = 0
 
     def save(self, variables: dict[str, Any]) -> tuple[list[Group], dict[str, str]]:
         """The groups, and for each variable that cannot be saved, why."""
         texts, self._texts = self._texts, {}
+        self._saves += 1
         groups: list[Group] = []
         unsaved: dict[str, str] = {}
         alone: dict[str, tuple[int, list[Chunk]]] = {}
@@ -58,14 +61,17 @@ class Saver:
 
     def _try_alone(self, name: str, value: Any, sharing: _Sharing) -> tuple[int, list[Chunk]]:
         known, why = self._too_large.get(name, (None, ""))
-        if known == id(value):
+        # Finding that out takes seconds, so the verdict stands for a while.
+        length = len(value) if type(value) in (list, dict, set, bytearray) else None
+        mark = id(value), length, self._saves // _SAVES_BETWEEN_TRIES
+        if known == mark:
             raise TooLarge(why)
         writer = Writer(None)
         pickler = SnapshotPickler(writer)
         try:
             pickler.dump(value)
         except TooLarge as error:
-            self._too_large[name] = id(value), str(error)
+            self._too_large[name] = mark, str(error)
             raise
         sharing.add(name, [entry[1] for entry in pickler.memo.copy().values()])
         return writer.size, writer.take()
