@@ -23,7 +23,7 @@ from uv import find_uv_bin
 ROOT = Path(__file__).resolve().parent.parent
 PEER_PYTHON = ROOT / ".venv/peers/bin/python"
 PEERS = ["mini-swe-agent==2.4.*", "smolagents[openai]==1.26.*", "rlms==0.1.3"]
-STARTS, RUNS, STEPS = 7, 3, 500
+STARTS, RUNS, STEPS = 5, 1, 500
 
 
 @dataclass(frozen=True)

@@ -158,3 +158,16 @@ async def test_a_batch_that_was_cut_short_is_paid_for_once(harness):
 
     await harness.run(task="Again", resume=first.session)
     assert len(sent(harness, "side")) == 16
+
+
+async def test_a_small_model_gets_its_task_apart_from_notes_and_writes_no_summary(harness):
+    harness.server.window = 2000
+    await harness.run(*busy(30), "Over.", model="openai/tiny-1B", context_window=2000)
+
+    messages = sent(harness)[-1]["messages"]
+    at = next(at for at, message in enumerate(messages) if "word for word" in message["content"])
+    assert [message["content"] for message in messages[at + 1 : at + 3]] == [
+        '```python\ndone("Noted.")\n```',
+        "Do it",
+    ]
+    assert (sent(harness, "side"), harness.server.overflows) == ([], 0)

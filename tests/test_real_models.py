@@ -12,11 +12,12 @@ import pytest
 from gguf_model import convert
 from support import alive, json_lines, needs_sandbox, wait_until
 
-from prime.core.events import CellFinished, Notice, Spent
+from prime.core.events import Notice, Spent
 
 pytestmark = [pytest.mark.slow, needs_sandbox]
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGEST = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "How many lines does guests.txt have?"
 
@@ -167,31 +168,21 @@ async def test_ollama_gets_a_window_and_truncates_nothing(harness, gguf_file, to
     assert "larger window" in overflow.reason
 
 
-def test_a_variable_outlives_a_compaction_and_a_kill(harness, workspace, monkeypatch):
+async def test_a_variable_outlives_a_compaction_and_a_kill(harness, workspace):
     harness.settings |= {"model": f"local/{MODEL}", "context_window": 1024}
-    monkeypatch.setenv("PRIME_MAX_REPLY_TOKENS", "80")
     (workspace / "secret.txt").write_text("8613")
-    assert (
-        harness.command("Run this: secret = int(open('secret.txt').read()); done('ok')").returncode
-        == 0
-    )
-    (workspace / "secret.txt").unlink()  # from here on, only the variable has the number
-    client = harness.client()
-    session = client.sessions()[0].id
-
-    def count(kind):
-        return len([record for record in client.events(session) if isinstance(record.event, kind)])
-
-    # The floor keeps it running between questions.
-    process = harness.start("--continue", "--max-steps", "99", "--min-time", "1h", QUESTION)
-    for answers in range(2, 30):
-        wait_until(lambda answers=answers: count(CellFinished) >= answers, seconds=120)
-        if any(getattr(record.event, "dropped", 0) for record in client.events(session)):
-            break
-        client.send(session, QUESTION)
-    else:
-        pytest.fail("the context was never summarised")
+    client = harness.client(max_reply_tokens=80)
+    async with client.open() as session:
+        await session.run("Run this: secret = int(open('secret.txt').read()); done('ok')")
+        (workspace / "secret.txt").unlink()  # from here on, only the variable has the number
+        while not any(getattr(record.event, "dropped", 0) for record in client.events(session.id)):
+            assert (await session.run(QUESTION)).status == "done"  # only to fill the window
+    process = harness.start("--continue", QUESTION, "--check", "touch answered; sleep 999")
+    wait_until((workspace / "answered").exists, seconds=120)
     process.kill()
     process.wait()
+    # The 360M model tends to read the file again, whatever it is told of its variables.
+    task, model = "What is the variable secret plus 1?", f"local/{LARGEST}"
+    result = await harness.run(task=task, resume=session.id, model=model, check="")
 
-    assert harness.command("--continue", "Run this: done(secret + 1)").stdout == "8614\n"
+    assert result.answer == "8614"

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from prime.agent.history import as_text, size_of
+from prime.agent.history import Said, as_text, size_of
 from prime.agent.journal import Journal
 from prime.agent.prompts import Briefing
 from prime.agent.replies import Replies
@@ -12,6 +12,8 @@ from prime.models.base import ModelError, Overflow
 from prime.models.model import Model
 
 ASSUMED_WINDOW = 128_000  # where nobody says; an overflow corrects it
+
+_FRAME_BYTES = 50  # around the text of a message: its role, and the id of its call
 
 # As fractions of the room, which is what the opening leaves of the window or the ceiling.
 _FULL = 0.75
@@ -94,7 +96,7 @@ class Compactor:
         said, share = self._messages.said, _RECENT * room
         start, used = len(said), 0.0
         for index in reversed(range(len(said))):
-            size = size_of(said[index])
+            size = _size_as_message(said[index])
             used += min(size, share / 2) if isinstance(said[index], CellFinished) else size
             if used > share:
                 break
@@ -156,3 +158,7 @@ class Compactor:
             variables=variables,
             subagents=subagents,
         )
+
+
+def _size_as_message(said: Said) -> int:
+    return size_of([as_text(said), said.extra if isinstance(said, Replied) else {}]) + _FRAME_BYTES

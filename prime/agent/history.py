@@ -60,6 +60,7 @@ class Messages:
 
     def size_after(self, compaction: e.Compacted) -> int:
         trial = Messages([self.configured, *self.said])
+        trial.dropped_words = self.dropped_words[-1:]
         trial.apply(compaction)
         return trial.size
 
@@ -81,14 +82,20 @@ class Messages:
         self._calls: set[str] = set()  # that were rendered as tool calls
         self.opening_size = size_of([self.configured.opening, self.configured.tools])
         self.size = 0  # of the conversation, which follows the opening
+        self._ends_with_note = bool(self.preface)
         if self.preface:
             self._add_user(self.preface)
+            untasked = not (self.said and isinstance(self.said[0], e.UserMessage))
+            if self.configured.acknowledgement and untasked and self.dropped_words:
+                self._render(e.UserMessage(self.dropped_words[-1]))
         for event in self.said:
             self._render(event)
 
     def _render(self, event: Said) -> None:
         match event:
             case e.UserMessage():
+                if self._ends_with_note and (noted := self.configured.acknowledgement):
+                    self._add({"role": "assistant", "content": noted})
                 self._add_user(f"{event.text}\n\n{event.note}" if event.note else event.text)
             case e.Nudged():
                 self._add_user(event.text)
@@ -103,6 +110,7 @@ class Messages:
                     self._add_user(shown)
             case _:
                 assert_never(event)
+        self._ends_with_note = isinstance(event, e.Nudged)
 
     def _add(self, message: e.Json) -> None:
         self._rendered.append(message)

@@ -58,10 +58,12 @@ class Briefing:
         if self.role:
             standing.append(self.role)
         opening = [{"role": "system", "content": "\n\n".join([system, *standing])}]
+        noted = ""
         if short and form == "fenced":
             opening += self._examples()
+            noted = fence(say("acknowledgement"))  # a small model would else repeat notes back
         tools = [_tool(say("tool"))] if form == "tool" else []
-        return Configured(model, opening, tools, say(f"observation_{form}"), sampling)
+        return Configured(model, opening, tools, say(f"observation_{form}"), sampling, noted)
 
     def _surroundings(self) -> str:
         say, settings = self.prompts.say, self.settings

@@ -26,6 +26,8 @@ class Configured(_Tagged, frozen=True, tag="configured"):
     tools: list[Json]  # none if cells are fenced blocks
     observation: str  # how a cell's result is shown; holds "$output"
     sampling: Json
+    # If set, the model is shown as replying this to a note, so that the task stands alone.
+    acknowledgement: str = ""
 
 
 class UserMessage(_Tagged, frozen=True, tag="user_message"):
