@@ -102,9 +102,14 @@ async def test_pip_leaves_primes_environment_alone(
     assert importlib.util.find_spec("tiny") is None
 
 
-async def test_commands_that_show_through_see_what_the_agent_installs(cell, workspace):
+async def test_commands_that_show_through_see_what_the_agent_installs(
+    make_kernel, workspace, monkeypatch
+):
+    monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
     (workspace / "test_it.py").write_text("def test_it(): import tiny")
-    result = await cell(f"!pip install -q --no-index {make_wheel(workspace)}; pytest -q", 60)
+    result = await (await make_kernel()).execute(
+        f"!pip install -q --no-index {make_wheel(workspace)}; pytest -q", 60, 4000
+    )
 
     assert "1 passed" in result.output
 

@@ -123,8 +123,9 @@ def _adopt_scripts(folder: Path) -> None:
             continue
         with script.open("rb") as file:
             is_python = os.fsencode(Path(sys.executable).with_name("python")) in file.read(500)
-        # Where PATH has a command of that name from elsewhere, that is the user's choice.
-        if is_python and shutil.which(script.name) in (None, str(script)):
+        # Where PATH has a command of that name from another Python, that is the user's choice.
+        ours = None, str(script), str(Path(sys.base_prefix, "bin", script.name))
+        if is_python and shutil.which(script.name) in ours:
             command = shlex.join([str(folder / "python"), str(script)])
             (folder / script.name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             (folder / script.name).chmod(0o755)
