@@ -15,6 +15,8 @@ from prime.sessions.tree import Tree
 from prime.store.log import Log
 from prime_kernels.errors import KernelError
 
+EXPECTED_FAILURES = PrimeError, KernelError, OSError  # any other is a bug
+
 
 class Member:
     def __init__(
@@ -34,7 +36,6 @@ class Member:
         self.subagents = Subagents(self, Member)
         self.running: asyncio.Task[TurnEnded] | None = None
         self.failure: BaseException | None = None  # that ended the last turn
-        self.closed = False
         self._model, self._scan_files = model, scan_files
         self._agent: Agent | None = None
         self._work: asyncio.Task[TurnEnded] | None = None
@@ -57,7 +58,6 @@ class Member:
 
     async def close(self) -> None:
         """Park it: all that it knows is in the log and in its snapshot."""
-        self.closed = True
         self.tree.idle.pop(self.journal.session, None)
         self.journal.log.release()
         if self.parent:
@@ -91,7 +91,7 @@ class Member:
         await asyncio.wait([work])
         self.failure = None if work.cancelled() else work.exception()
         if self.failure:
-            expected = isinstance(self.failure, PrimeError | KernelError | OSError)
+            expected = isinstance(self.failure, EXPECTED_FAILURES)
             reason = str(self.failure) if expected else f"A bug in Prime: {self.failure!r}"
             ending = TurnEnded("error", reason=reason)
         else:

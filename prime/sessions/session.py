@@ -6,18 +6,17 @@ from collections.abc import Mapping
 from typing import BinaryIO
 
 from prime.agent.prompts import Briefing
-from prime.core.errors import PrimeError, StoreError, UsageError
+from prime.core.errors import StoreError, UsageError
 from prime.core.events import Json, Listener, Result, TurnEnded, UserMessage
 from prime.core.home import Home
 from prime.sessions.files import FileTracker
 from prime.sessions.inputs import keep_input
-from prime.sessions.member import Member
+from prime.sessions.member import EXPECTED_FAILURES, Member
 from prime.sessions.rewind import finish_rewind
 from prime.sessions.tree import Tree
 from prime.store.holders import HEARTBEAT_SECONDS
 from prime.store.log import Log
 from prime.store.store import Store
-from prime_kernels.errors import KernelError
 
 _INBOX_SECONDS = 0.25
 
@@ -96,7 +95,7 @@ class Session:
             await asyncio.wait([turn])
             ending = turn.result()
         failure = self._root.failure
-        expected = isinstance(failure, PrimeError | KernelError | OSError)
+        expected = isinstance(failure, EXPECTED_FAILURES)
         if failure and (isinstance(failure, UsageError) or not expected):
             raise failure
         return ending
