@@ -242,3 +242,10 @@ async def test_a_fork_has_its_own_paths_the_last_files_and_names_what_it_lacks(h
     assert not (workspace / "out").exists()
     assert f"no longer {workspace}" in harness.server.last_message()
     assert list(plan.left) == [".env"]
+
+
+async def test_a_file_that_cannot_be_written_back_is_reported(harness):
+    cells = Code("!echo one > a"), Code("!rm a; mkdir -p a/node_modules; touch a/node_modules/x")
+    plan = harness.client().rewind((await harness.run(*cells, "Over.")).session, 1)
+
+    assert (plan.restored, list(plan.left)) == ([], ["a"])

@@ -57,17 +57,20 @@ def rewind(log: Log, tracker: FileTracker, to: int, *, dry_run: bool) -> Plan:
     if not dry_run:
         log.append(present, Rewound(to, plan.step))
         log.update(status="rewound")
-        finish_rewind(log, tracker)
+        plan = finish_rewind(log, tracker) or plan  # with the files that could not be written
     return plan
 
 
-def finish_rewind(log: Log, tracker: FileTracker) -> None:
+def finish_rewind(log: Log, tracker: FileTracker) -> Plan | None:
     """Change the files for a rewind that is in the log. After a crash, this completes it."""
     if isinstance(last := log.last_event(), Rewound):
         past = log.read()[: last.to]
         changes = tracker.scan()
-        _carry_out(_plan(log.session, past, tracker), files_after(past, tracker.workspace), tracker)
+        plan = _plan(log.session, past, tracker)
+        _carry_out(plan, files_after(past, tracker.workspace), tracker)
         log.append(Saved(files=changes | tracker.scan(), workspace=str(tracker.workspace)))
+        return plan
+    return None
 
 
 def fork(past: list[Record], log: Log, tracker: FileTracker, home: Home, origin: str) -> Plan:
