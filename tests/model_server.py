@@ -12,7 +12,10 @@ USAGE = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
 
 @dataclass
 class Stream:
-    """Server-sent events as given. Then the stream closes, stalls, or drops midway."""
+    """Server-sent events as given, and functions to call between them.
+
+    Then the stream closes, stalls, or drops midway.
+    """
 
     events: list
     then: str = "close"
@@ -33,14 +36,17 @@ class Code:
 
 
 def deltas(*pieces, finish="stop", usage=USAGE, then="close"):
-    choices = [{"index": 0, "delta": piece, "finish_reason": None} for piece in pieces]
-    if finish:
-        choices.append({"index": 0, "delta": {}, "finish_reason": finish})
-    chunks = [{"choices": [choice]} for choice in choices]
-    if finish and usage:
-        chunks.append({"choices": [], "usage": usage})
     head = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
-    return Stream([head | chunk for chunk in chunks] + (["[DONE]"] if finish else []), then)
+
+    def chunk(delta, reason=None):
+        return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+
+    events = [piece if callable(piece) else chunk(piece) for piece in pieces]
+    if finish:
+        events.append(chunk({}, finish))
+        events += [head | {"choices": [], "usage": usage}] if usage else []
+        events.append("[DONE]")
+    return Stream(events, then)
 
 
 def call(arguments, name="python", **more):
@@ -136,11 +142,18 @@ class Handler(BaseHTTPRequestHandler):
         )
 
     def stream(self, reply):
-        lines = [event if isinstance(event, str) else json.dumps(event) for event in reply.events]
         frame = "{}\n" if self.path == "/api/chat" else "data: {}\n\n"
-        body = "".join(map(frame.format, lines))
+        parts = [
+            each
+            if callable(each)
+            else frame.format(each if isinstance(each, str) else json.dumps(each)).encode()
+            for each in reply.events
+        ]
         missing = 0 if reply.then == "close" else 1000
-        self.send(200, body, {"Content-Type": "text/event-stream"}, missing)
+        length = sum(len(part) for part in parts if not callable(part))
+        self.send(200, "", {"Content-Type": "text/event-stream"}, length + missing)
+        for part in parts:
+            part() if callable(part) else self.wfile.write(part)
         if reply.then == "stall":
             self.server.closing.wait(60)
         self.close_connection = bool(missing)

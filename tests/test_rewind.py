@@ -206,7 +206,7 @@ def test_any_tree_comes_back(tmp_path_factory, steps, data):
         log.append(tracker.saved())
         states.append(state(folder))
     to = data.draw(st.integers(1, len(steps)))
-    rewind.rewind(log, tracker, to, dry_run=False)
+    rewind.rewind(log, log.read()[:to], tracker)
 
     assert state(folder) == states[to - 1]
 

@@ -86,11 +86,11 @@ def test_a_process_that_lost_its_session_cannot_write(store, tmp_path, monkeypat
     new = store.claim(session)
     store.post(session, e.UserMessage("Hello"))
 
-    for write in (lambda: old.append(e.Notice("late")), old.take_messages):
+    for write in (lambda: old.append(e.Notice("late")), lambda: old.take_mail("message")):
         with pytest.raises(StoreError, match="taken over"):
             write()
     old.release()
-    assert [record.event for record in new.take_messages()] == [e.UserMessage("Hello")]
+    assert [record.event for record in new.take_mail("message")] == [e.UserMessage("Hello")]
 
 
 def test_many_first_uses_of_one_home_agree(tmp_path):
@@ -112,14 +112,15 @@ def test_a_migration_happens_whole_or_not_at_all(store, tmp_path, monkeypatch):
         return lambda connection: connection.exec_driver_sql(statement)
 
     good = step("create table later (a)")
-    monkeypatch.setattr(schema, "MIGRATIONS", [good, step("nonsense")])
+    earlier = schema.MIGRATIONS
+    monkeypatch.setattr(schema, "MIGRATIONS", [*earlier, good, step("nonsense")])
     with pytest.raises(StoreError):
         Database(tmp_path)
-    monkeypatch.setattr(schema, "MIGRATIONS", [good])
+    monkeypatch.setattr(schema, "MIGRATIONS", [*earlier, good])
     for _ in range(2):
         Database(tmp_path).close()
 
-    assert sql(tmp_path, "select number from version") == [(2,)]
+    assert sql(tmp_path, "select number from version") == [(len(earlier) + 2,)]
 
 
 def test_a_file_that_is_no_database_is_left_alone(tmp_path):

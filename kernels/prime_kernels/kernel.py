@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from prime_kernels.errors import CallFailed, KernelError
 from prime_kernels.launcher import Launcher, Process
+from prime_kernels.saved import snapshot_folder
 
 if TYPE_CHECKING:
     from jupyter_client.asynchronous.client import AsyncKernelClient
@@ -85,8 +86,13 @@ class Kernel:
             raise CallFailed(answer.result()["error"])
         return answer.result()["value"]
 
-    async def execute(self, code: str, timeout: float, limit: int) -> CellResult:
-        """Run a cell for up to `timeout` seconds, and return about `limit` characters of output."""
+    async def execute(
+        self, code: str, timeout: float, limit: int, watch: Callable[[str], None] = lambda _: None
+    ) -> CellResult:
+        """Run a cell for up to `timeout` seconds, and return about `limit` characters of output.
+
+        Meanwhile `watch` gets the end of the output, whenever there is more.
+        """
         self._interrupted = self._waiting = False
         process, client = self._running or await self._start()
         if self._interrupted:
@@ -94,7 +100,7 @@ class Kernel:
         client.execute(code, allow_stdin=False, stop_on_error=False)
         reply = asyncio.ensure_future(client.get_shell_msg())
         try:
-            stopped = await self._supervise(process, reply, timeout)
+            stopped = await self._supervise(process, reply, timeout, watch)
         finally:
             reply.cancel()
         output = process.take_output(limit)
@@ -121,10 +127,14 @@ class Kernel:
             self._running = None
 
     async def _supervise(
-        self, process: Process, reply: asyncio.Future[Any], timeout: float
+        self,
+        process: Process,
+        reply: asyncio.Future[Any],
+        timeout: float,
+        watch: Callable[[str], None],
     ) -> Status | None:
         """Wait for the reply or a death. If the cell had to be stopped, return why."""
-        endings = [reply, process.exit_code]
+        endings, shown = [reply, process.exit_code], ""
 
         async def ends_within(seconds: float) -> bool:
             ended, _ = await asyncio.wait(endings, timeout=seconds, return_when="FIRST_COMPLETED")
@@ -136,6 +146,8 @@ class Kernel:
                 return None
             if not self._waiting:
                 timeout -= time.monotonic() - started
+            if (printed := process.peek()) != shown:
+                watch(shown := printed)
         process.send_signal(signal.SIGINT)
         if not await ends_within(GRACE_SECONDS):
             process.send_signal(signal.SIGKILL)
@@ -214,10 +226,6 @@ async def _greet(client: "AsyncKernelClient") -> None:
         with contextlib.suppress(queue.Empty):
             await client.get_iopub_msg(timeout=0.02)
             return
-
-
-def snapshot_folder(scratch: Path, name: str) -> Path:
-    return scratch / "snapshots" / name
 
 
 def describe_exit(code: int) -> str:

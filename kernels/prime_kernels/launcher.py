@@ -54,6 +54,9 @@ class Process:
         capture, self._capture = self._capture, Capture(self._outputs)
         return capture.finish(limit)
 
+    def peek(self) -> str:
+        return self._capture.end()
+
     def send_signal(self, number: signal.Signals) -> None:
         with contextlib.suppress(ConnectionError):  # it has ended already
             self._channel.send(bytes([number]))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 END_BYTES = 256 * 1024  # of each end of an output, kept in memory
+PEEK_BYTES = 4096
 FILE_BYTES = 256 * 1024**2  # of one output, kept on disk
 FOLDER_BYTES = 1024**3  # of all outputs in a folder; the oldest go first
 
@@ -39,6 +40,10 @@ class Capture:
         self._head += data[:room]
         self._tail += data[room:]
         del self._tail[:-END_BYTES]
+
+    def end(self) -> str:
+        """The last of what has come so far."""
+        return _text((self._head[-PEEK_BYTES:] + self._tail[-PEEK_BYTES:])[-PEEK_BYTES:])
 
     def finish(self, limit: int) -> str:
         """The output in about `limit` characters, with the place of whatever is left out."""

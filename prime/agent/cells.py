@@ -17,6 +17,7 @@ from prime.models.chunks import Completion, ToolCall
 _PYTHON = {"python", "python3", "py", "ipython", "ipython3"}
 _FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([^\s`]*)[^`]*")
 _LATE_FENCE = re.compile(r"(?<=[:.>])() ?(```)(\w+)\s*$")  # on the line of the prose before it
+_PYTHON_FENCE = re.compile(r"(?<![`~])(?:`{3,}|~{3,})[ \t]*i?py", re.I)
 _THOUGHT = re.compile(r"\s*<(think|thinking)>(.*?)(?:</\1>|\Z)\s*", re.S)
 # Comments and one-line strings are matched only so that the quotes inside them are passed over.
 _QUOTES = re.compile(r"""\"\"\"|'''|#.*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""")
@@ -40,6 +41,11 @@ def read_reply(model: str, completion: Completion, *, fences_run: bool) -> Repli
         cells = [Cell(secrets.token_hex(5)[:9], first.code, problem)]
     reasoning = completion.reasoning or thought
     return Replied(model, text, cells, reasoning, bool(first), cut_off, completion.extra)
+
+
+def prose_of(reply: Replied) -> str:
+    """What a reply says before its cell."""
+    return (_PYTHON_FENCE.split(reply.text, 1)[0] if reply.fenced else reply.text).strip()
 
 
 def split_thought(text: str) -> tuple[str, str]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from prime.agent.history import Said, as_text, size_of
 from prime.agent.journal import Journal
 from prime.agent.prompts import Briefing
@@ -39,7 +41,6 @@ class Compactor:
         self._replies, self._inventory = replies, inventory
         self._bytes_per_token = 3.0
         self._settled = 0  # the size after the last compaction
-        self.requested: str | None = None  # the focus of one that the agent has asked for
 
     def tokens(self, model: Model) -> int:
         return min(model.profile.window or ASSUMED_WINDOW, self._ceiling)
@@ -60,7 +61,7 @@ class Compactor:
     async def make_room(self, model: Model) -> None:
         room = self._room(model)
         full = min(max(_FULL * room, self._settled + _GROWTH * room), 0.9 * room)
-        if self.requested is not None or self._messages.size > full:
+        if self._journal.state.focus is not None or self._messages.size > full:
             await self._compact(room)
 
     async def recover(self, model: Model, overflow: Overflow) -> None:
@@ -76,7 +77,7 @@ class Compactor:
             )
 
     async def _compact(self, room: int) -> None:
-        messages, focus, self.requested = self._messages, self.requested, None
+        messages, focus = self._messages, self._journal.state.focus
         recent = self._start_of_recent(room if focus is None else min(room, messages.size))
         stub, most = self._say("output_dropped"), int(_RECENT * room / 2)
         event = Compacted(messages.summary, messages.preface, 0, recent, stub, most)
@@ -87,8 +88,9 @@ class Compactor:
             summarised = Compacted(summary, preface, recent, 0, stub, most)
             if focus is not None or messages.size_after(summarised) < messages.size_after(event):
                 event = summarised
-        if messages.size_after(event) < messages.size or (focus is not None and event.dropped):
-            self._journal.record(event)
+        if (size := messages.size_after(event)) < messages.size or focus is not None:
+            tokens = int((messages.opening_size + size) / self._bytes_per_token)
+            self._journal.record(replace(event, tokens=tokens))
         self._settled = messages.size
 
     def _start_of_recent(self, room: int) -> int:

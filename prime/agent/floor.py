@@ -41,5 +41,5 @@ class Floor:
     async def _pause(self, seconds: float) -> None:
         self._journal.record(Notice(f"The agent has nothing to add. Waiting {seconds:.0f} s."))
         until = self._budget.seconds + seconds
-        while self._budget.seconds < until and not self._journal.log.has_messages():
+        while self._budget.seconds < until and not self._journal.log.has("message"):
             await asyncio.sleep(0.25)

@@ -14,17 +14,20 @@ from prime.core.text import clip
 Said = e.UserMessage | e.Nudged | e.Replied | e.CellFinished
 
 
+def kept_spans(rewinds: Sequence[e.Record], last: int) -> list[tuple[int, int]]:
+    """What rewinds have left of a log, each span as the number before it and its last number."""
+    spans = []
+    for record in reversed(rewinds):
+        if isinstance(record.event, e.Rewound) and record.number <= last:  # else it was undone
+            spans.append((record.number, last))
+            last = record.event.to
+    return [(0, last), *reversed(spans)]
+
+
 def effective(records: Sequence[e.Record]) -> list[e.Record]:
     """A whole log, less what rewinds have taken back. A rewind can take back another."""
-    kept, number = [], len(records)
-    while number:
-        record = records[number - 1]
-        if isinstance(record.event, e.Rewound):
-            number = record.event.to
-        else:
-            kept.append(record)
-            number -= 1
-    return kept[::-1]
+    spans = kept_spans(records, len(records))
+    return [record for after, until in spans for record in records[after:until]]
 
 
 class Messages:

@@ -1,8 +1,11 @@
 """The way that every event takes: into the log first, and then to all who read it."""
 
+from msgspec.structs import replace
+
 from prime.agent.history import Messages, effective
 from prime.agent.state import State
-from prime.core.events import Event, Listener, Live, Notice, Record
+from prime.core.events import Event, Listener, Live, Notice, Record, UserCell
+from prime.store.inbox import Kind
 from prime.store.log import Log
 
 
@@ -20,10 +23,12 @@ class Journal:
         if isinstance(news, Notice):
             self.record(news)
         else:
-            self._listener(news)
+            self._listener(replace(news, session=self.session))
 
-    def take_messages(self) -> None:
-        self._publish(self.log.take_messages())
+    def take_mail(self, *kinds: Kind) -> UserCell | None:
+        """Returns the cell that it stopped at, which is to be run before the rest is taken."""
+        self._publish(taken := self.log.take_mail(*kinds))
+        return taken[-1].event if taken and isinstance(taken[-1].event, UserCell) else None
 
     def _publish(self, records: list[Record]) -> None:
         for record in records:

@@ -1,8 +1,7 @@
 """The agent: stream a reply, run its cell, record both, repeat."""
 
-import asyncio
+import functools
 import itertools
-import time
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
@@ -12,13 +11,22 @@ from prime.agent.compaction import Compactor
 from prime.agent.floor import Floor
 from prime.agent.journal import Journal
 from prime.agent.powers import Powers
-from prime.agent.prompts import Briefing
+from prime.agent.prompts import Briefing, fence
 from prime.agent.replies import Replies
 from prime.agent.workbench import Workbench
-from prime.core.events import Cell, CellFinished, Checked, FileChanges, Nudged, TurnEnded
-from prime.core.text import counted
+from prime.core.events import (
+    Cell,
+    CellFinished,
+    Checked,
+    Nudged,
+    Saved,
+    TurnEnded,
+    UserCellFinished,
+)
+from prime.core.text import clip, counted
 from prime.models.base import Overflow
 from prime.models.model import Model
+from prime.store.inbox import Kind
 from prime_kernels.kernel import CellResult, Kernel, Power, describe_exit
 from prime_kernels.launcher import Launcher
 
@@ -41,10 +49,10 @@ class Agent:
         briefing: Briefing,
         journal: Journal,
         launcher: Launcher,
-        models: Sequence[Model],
+        models: Callable[[], Sequence[Model]],
         budget: Budget,
         company: Company,
-        scan_files: Callable[[], FileChanges] | None,
+        scan_files: Callable[[], Saved] | None,
     ) -> None:
         self._briefing, self._settings, self._say = (
             briefing,
@@ -54,10 +62,8 @@ class Agent:
         self._journal, self._state = journal, journal.state
         self._launcher, self._budget, self._company = launcher, budget, company
         self._replies = replies = Replies(models, briefing, journal)
-        self._compactor = compactor = Compactor(briefing, journal, replies, self._inventory)
-        own = Powers(
-            journal, replies, compactor, budget, company.model_named, self._settings.max_parallel
-        )
+        self._compactor = Compactor(briefing, journal, replies, self._inventory)
+        own = Powers(journal, replies, budget, company.model_named, self._settings.max_parallel)
         powers = {"done": self._done, **own.by_name(), **company.powers()}
         kernel = Kernel(
             launcher, powers, journal.session, cwd=briefing.workspace, subagent=briefing.subagent
@@ -69,11 +75,9 @@ class Agent:
     async def run_turn(self) -> TurnEnded:
         journal, state = self._journal, self._state
         floor = Floor(self._briefing, journal, self._budget)
-        self._replies.reset()
-        await self.workbench.prepare()
-        self.workbench.save()  # the user may have changed files since the last turn
+        await self._begin()
         while True:
-            journal.take_messages()
+            await self._read_mail("message", "note", "cell")
             if (answer := state.answer) is not None:
                 if await self._check() and not await floor.sends_back():
                     return TurnEnded("done", answer, value=state.value)
@@ -92,6 +96,32 @@ class Agent:
                 await self._act()
             finally:
                 self._close_pending("skipped")
+
+    async def run_errands(self) -> None:
+        """What the user asks for between turns: cells of their own, and compaction."""
+        await self._begin()
+        await self._read_mail("note", "cell")
+        if self._state.focus is not None:
+            await self._replies.model.connect(self._journal.report)
+            await self._compactor.make_room(self._replies.model)
+
+    async def _begin(self) -> None:
+        self._replies.reset()
+        await self.workbench.prepare()
+        self.workbench.save(by_cells=False)  # the user may have changed files since the last turn
+
+    async def _read_mail(self, *kinds: Kind) -> None:
+        while cell := self._journal.take_mail(*kinds):
+            await self.workbench.settle()
+            finish = functools.partial(self._finish_users_cell, cell.code)
+            await self.workbench.run(cell.code, self._output_limit(), finish)
+            await self.workbench.prepare()
+
+    def _finish_users_cell(self, code: str, result: CellResult, seconds: float) -> None:
+        output = "\n".join(filter(None, [result.output.rstrip(), self._ending_note(result)]))
+        shown = {"code": fence(clip(code, self._output_limit())), "output": output}
+        note = self._say("user_cell", **shown)
+        self._journal.record(UserCellFinished(result.status, output, seconds), Nudged(note))
 
     async def _reply(self) -> None:
         while True:
@@ -121,19 +151,13 @@ class Agent:
                 await self.workbench.settle()
 
     async def _run(self, cell: Cell) -> CellResult:
-        self._given, started = (None, None), time.monotonic()
-        running = asyncio.create_task(self.workbench.run(cell.code, self._output_limit()))
-        try:
-            await asyncio.wait([running])
-        finally:  # also when the turn is cancelled, so that the output so far is kept
-            self.workbench.interrupt()
-            result = await running
+        def finish(result: CellResult, seconds: float) -> None:
             status = result.status if self._given[0] is None or result.death else "ok"
-            seconds = round(time.monotonic() - started, 3)
             shown = self._shown(result)
             self._journal.record(CellFinished(cell.id, status, shown, seconds, *self._given))
-            self.workbench.save()
-        return result
+
+        self._given = None, None
+        return await self.workbench.run(cell.code, self._output_limit(), finish)
 
     def _output_limit(self) -> int:
         """Half as many characters as the context has tokens, which is about a sixth of it."""
@@ -141,15 +165,18 @@ class Agent:
 
     def _shown(self, result: CellResult) -> str:
         """The output, and what the model needs to know about how the cell ended."""
-        reply, notes = self._state.reply, []
-        if result.status in ("timeout", "interrupted", "died"):
-            limit = f"{self._settings.cell_timeout:g}"
-            notes.append(self._say(result.status, seconds=limit, death=result.death))
+        reply, notes = self._state.reply, [self._ending_note(result)]
         if self._given[0] is not None:
             notes.append(self._say("answered"))
         elif reply and reply.fenced and any(itertools.islice(python_blocks(reply.text), 1, 2)):
             notes.append(self._say("more_blocks"))
         return "\n".join(filter(None, [result.output.rstrip(), *notes])) or self._say("no_output")
+
+    def _ending_note(self, result: CellResult) -> str:
+        if result.status in ("ok", "error"):
+            return ""
+        limit = f"{self._settings.cell_timeout:g}"
+        return self._say(result.status, seconds=limit, death=result.death)
 
     async def _done(self, answer: str, value: str | None) -> None:
         reply = self._state.reply

@@ -9,11 +9,11 @@ import msgspec
 
 from prime.agent import recall
 from prime.agent.budget import Budget
-from prime.agent.compaction import ASSUMED_WINDOW, Compactor
+from prime.agent.compaction import ASSUMED_WINDOW
 from prime.agent.journal import Journal
 from prime.agent.replies import Replies
 from prime.core.errors import PrimeError, StoreError
-from prime.core.events import Json
+from prime.core.events import CompactionAsked, Json
 from prime.models.base import Outage, Overflow
 from prime.models.model import Model
 from prime_kernels.kernel import Power
@@ -26,7 +26,6 @@ _CHARACTERS_PER_TOKEN = 2.5  # on the safe side, and with room for the reply
 class Powers:
     journal: Journal
     replies: Replies
-    compactor: Compactor
     spending: Budget
     model_named: Callable[[str], Model]
     parallel: int
@@ -68,7 +67,7 @@ class Powers:
         return answers
 
     async def compact(self, focus: str) -> None:
-        self.compactor.requested = focus
+        self.journal.record(CompactionAsked(str(focus)))
 
     async def search(self, text: str, limit: int) -> list[str]:
         return await asyncio.to_thread(lambda: recall.search(self.journal.log.read(), text, limit))

@@ -63,7 +63,9 @@ class Briefing:
             opening += self._examples()
             noted = fence(say("acknowledgement"))  # a small model would else repeat notes back
         tools = [_tool(say("tool"))] if form == "tool" else []
-        return Configured(model, opening, tools, say(f"observation_{form}"), sampling, noted)
+        observation = say(f"observation_{form}")
+        window = profile.window and min(profile.window, settings.context_ceiling)
+        return Configured(model, opening, tools, observation, sampling, noted, window)
 
     def _surroundings(self) -> str:
         say, settings = self.prompts.say, self.settings

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from prime.agent.cells import read_reply, split_thought
 from prime.agent.journal import Journal
 from prime.agent.prompts import Briefing
@@ -19,8 +21,12 @@ _RETRIES_BEFORE_FALLBACK = 2
 
 
 class Replies:
-    def __init__(self, models: Sequence[Model], briefing: Briefing, journal: Journal) -> None:
-        self._models, self._briefing, self._journal = models, briefing, journal
+    def __init__(
+        self, models: Callable[[], Sequence[Model]], briefing: Briefing, journal: Journal
+    ) -> None:
+        """`models` gives the chosen one and its fallbacks. The user may choose again."""
+        self._chosen, self._briefing, self._journal = models, briefing, journal
+        self._models = models()
         self._first = 0  # the models before this one have failed in this turn
 
     @property
@@ -28,11 +34,13 @@ class Replies:
         return self._models[self._first]
 
     def reset(self) -> None:
-        self._first = 0
+        self._models, self._first = self._chosen(), 0
 
     async def step(self, make_room: Callable[[Model], Awaitable[None]]) -> tuple[Replied, Spent]:
         """The agent's next reply, for the caller to record."""
         journal = self._journal
+        if self._chosen() != self._models:
+            self.reset()
 
         async def attempt(model: Model) -> tuple[Replied, Spent]:
             profile = await model.connect(journal.report)
@@ -54,7 +62,8 @@ class Replies:
             unproven = profile.tools is None and not journal.messages.has_calls
             closes = completion.text.rstrip().endswith("```") or completion.finish == "length"
             fences_run = profile.tools is False or (unproven and closes)
-            return read_reply(model.name, completion, fences_run=fences_run), spent
+            reply = read_reply(model.name, completion, fences_run=fences_run)
+            return replace(reply, step=journal.state.steps + 1), spent
 
         while True:
             try:

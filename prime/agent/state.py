@@ -17,6 +17,7 @@ class State:
         self.value: str | None = None  # the file with a subagent's answer as a Python value
         self.sent_back: str | None = None  # an answer that no check has failed
         self.ended: e.TurnEnded | None = None
+        self.focus: str | None = None  # of a compaction that was asked for
 
         self.snapshot: str | None = None
         self.unsaved: list[str] = []  # cells that the snapshot may not reflect
@@ -45,6 +46,12 @@ class State:
                 self.unusable = 0 if usable else self.unusable + 1
             case e.CellFinished():
                 self._finish(self.pending.pop(0).code, event)
+            case e.UserCell():
+                self.unsaved = [*self.unsaved[-9:], event.code]
+            case e.CompactionAsked():
+                self.focus = event.focus
+            case e.Compacted():
+                self.focus = None
             case e.Saved() if event.variables:
                 self.snapshot = event.variables
                 if event.exact:

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from prime.agent.journal import Journal
 from prime.agent.prompts import Briefing
-from prime.core.events import FileChanges, Notice, Nudged, Saved
+from prime.core.events import Notice, Nudged, Printed, Saved
 from prime.core.text import clip
 from prime_kernels.errors import CallFailed
 from prime_kernels.kernel import CellResult, Kernel
@@ -22,7 +25,7 @@ class Workbench:
         kernel: Kernel,
         briefing: Briefing,
         journal: Journal,
-        scan_files: Callable[[], FileChanges] | None,
+        scan_files: Callable[[], Saved] | None,
     ) -> None:
         self._kernel, self._journal, self._scan_files = kernel, journal, scan_files
         self._settings, self._say = briefing.settings, briefing.prompts.say
@@ -30,15 +33,25 @@ class Workbench:
         self._delivered = 0  # of the session's inputs, to this kernel
         self._cells = 0
         self._due: int | None = None  # the number of cells after which a save was asked for
+        self._by_cells = False  # whether they made the changes that the next scan finds
         self._saving: asyncio.Task[None] | None = None
         self._complaint = ""
 
-    async def run(self, code: str, limit: int) -> CellResult:
+    async def run(
+        self, code: str, limit: int, finish: Callable[[CellResult, float], None]
+    ) -> CellResult:
+        """`finish` gets the result and the seconds, also if this is cancelled: output is kept."""
         self._cells += 1
-        return await self._kernel.execute(code, self._settings.cell_timeout, limit)
-
-    def interrupt(self) -> None:
-        self._kernel.interrupt()
+        started, timeout = time.monotonic(), self._settings.cell_timeout
+        running = asyncio.create_task(self._kernel.execute(code, timeout, limit, self._show))
+        try:
+            await asyncio.wait([running])
+        finally:
+            self._kernel.interrupt()
+            result = await running
+            finish(result, round(time.monotonic() - started, 3))
+            self.save()
+        return result
 
     async def prepare(self) -> None:
         """Bring the variables back if the kernel is new, and set those that are inputs."""
@@ -47,7 +60,7 @@ class Workbench:
             await self.settle()
             self._delivered = 0
             self._journal.record(Nudged(await self._restore()))
-            self.save()
+            self.save(by_cells=False)
         while self._delivered < len(state.inputs):
             name, _ = given = state.inputs[self._delivered]
             try:
@@ -62,9 +75,10 @@ class Workbench:
                 return list(await self._kernel.call("describe", beside_cells=True))
         return []
 
-    def save(self) -> None:
+    def save(self, *, by_cells: bool = True) -> None:
         """Begin to save variables and files. That goes on while the model is called."""
         self._due = self._cells
+        self._by_cells |= by_cells
         if not self._saving:
             self._saving = asyncio.create_task(self._save())
 
@@ -88,11 +102,17 @@ class Workbench:
     async def _save(self) -> None:
         while self._due is not None:
             cells, self._due = self._due, None
-            scan = asyncio.to_thread(self._scan_files) if self._scan_files else asyncio.sleep(0, {})
-            variables, files = await asyncio.gather(self._save_variables(), scan)
-            scanned = self._workspace if self._scan_files else None
-            self._journal.record(Saved(variables, files, cells == self._cells, scanned))
+            by_cells, self._by_cells = self._by_cells, False
+            variables, saved = await asyncio.gather(self._save_variables(), self._scan())
+            saved = replace(saved, variables=variables, exact=cells == self._cells)
+            self._journal.record(saved if by_cells else replace(saved, replaced={}))
         self._saving = None  # not after a failure, which `settle` is to raise
+
+    def _show(self, printed: str) -> None:
+        self._journal.report(Printed(printed))
+
+    async def _scan(self) -> Saved:
+        return await asyncio.to_thread(self._scan_files) if self._scan_files else Saved()
 
     async def _save_variables(self) -> str | None:
         if not self._kernel.started:

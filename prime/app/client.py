@@ -5,23 +5,26 @@ import contextlib
 import datetime
 import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 from prime.agent.instructions import find_instructions
 from prime.agent.prompts import ROOT_VARIANT, Briefing, Prompts
-from prime.core.errors import UsageError
-from prime.core.events import Listener, Record, Result, UserMessage
+from prime.app.reader import Reader
+from prime.core.errors import InUse, UsageError
+from prime.core.events import Listener, Rated, Record, Result, UserMessage
 from prime.core.home import Home
 from prime.core.settings import Settings, checked, load_settings, trust_hint
+from prime.core.text import well_formed
 from prime.sessions.files import FileTracker, content_keys
-from prime.sessions.rewind import Plan, before_last_rewind, end_of_step, fork, rewind
+from prime.sessions.rewind import Plan, before_last_rewind, end_of_step, fork, preview, rewind
 from prime.sessions.session import Session
 from prime.sessions.workplace import project_environment, remove_folder
 from prime.store.contents import Contents
 from prime.store.database import Database
-from prime.store.inbox import check_message
+from prime.store.inbox import Mail, Signal, Stop, Wake, check_message
+from prime.store.log import Log
 from prime.store.store import SessionInfo, Store, Usage
 
 # A resume keeps the options that a session was given, but for these.
@@ -40,6 +43,7 @@ class Client:
         self._home.create()
         self._database = Database(self._home.data, url)
         self._store = Store(self._database)
+        self._open: dict[str, Session] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +60,7 @@ class Client:
     ) -> AsyncIterator[Session]:
         """Own a new or a stored session. Its kernel lives until the block ends."""
         info = None if session is None else self._whole(session)
-        workspace = self._cwd or _folder(info.workspace if info else ".")
+        workspace = self._workspace(info)
         remembered = self._store.options(info.id) if info else {}
         settings = load_settings(self._home, workspace, self._flags, remembered)
         instructions = find_instructions(workspace)
@@ -71,9 +75,10 @@ class Client:
         async with contextlib.AsyncExitStack() as cleanup:
             cleanup.callback(log.release)
             log.update(workspace=str(workspace), options=options)
-            opened = Session(
-                self._store, log, briefing, self._home, options, on_event or (lambda _: None)
-            )
+            parts = self._store, log, briefing, self._home, options, on_event or (lambda _: None)
+            # In a thread, as reading a long log takes seconds.
+            opened = self._open[log.session] = await asyncio.to_thread(Session, *parts)
+            cleanup.callback(self._open.pop, log.session)
             cleanup.push_async_callback(opened.close)
             if hint := trust_hint(self._home, workspace, settings):
                 opened.notify(hint)
@@ -87,30 +92,48 @@ class Client:
         return self._store.find(session)
 
     def events(self, session: str, after: int = 0) -> list[Record]:
-        return self._store.read(self.info(session).id, after)
+        return self._store.read(self.info(session).id, after=after)
 
-    def send(self, session: str, message: str) -> None:
-        """Steer a running session at its next step. An idle one reads it when it is resumed."""
-        self._store.post(self.info(session).id, UserMessage(message))
+    def send(self, session: str, message: str, *, queue: bool = False) -> None:
+        """Steer a running agent at its next step, or with `queue` give it its next turn.
+
+        If no process has the session open, the message waits until it is resumed.
+        """
+        self._mail(session, UserMessage(message), queued=queue)
+
+    def feedback(self, session: str, good: bool, comment: str = "") -> None:
+        """Rate the work so far."""
+        session = self.info(session).id
+        step = Reader(self._store, self._home).last_step(session)
+        if comment.strip():
+            check_message(comment)
+        rated = Rated(good, well_formed(comment).strip(), step)
+        with self._claimed(session) as log:
+            if log:
+                log.append(rated)
+            else:
+                self._mail(session, rated)
 
     def stop(self, session: str) -> None:
-        """Ask whichever process runs the session to interrupt it."""
-        info = self._whole(session)
+        """Ask whichever process runs the session to interrupt it, or one of its subagents."""
+        info = self.info(session)
         if info.status != "running":
             raise UsageError(f"Session {info.id} is not running: its status is {info.status}.")
-        self._store.post(info.id, None)
+        self._signal(info.id, Stop(info.id))
 
     def rewind(self, session: str, step: int | None, *, dry_run: bool = False) -> Plan:
         """Go back to the end of a step. With None for the step, undo the last rewind."""
         info = self._whole(session)
-        log = self._store.claim(info.id)
+        log = None if dry_run else self._store.claim(info.id)
         try:
-            records = log.read()
+            records = self._store.read(info.id)
             tracker = FileTracker(_folder(info.workspace), self._home, records)
             to = before_last_rewind(records) if step is None else end_of_step(records, step)
-            return rewind(log, tracker, to, dry_run=dry_run)
+            past = records[:to]
+            return rewind(log, past, tracker) if log else preview(info.id, past, tracker)
         finally:
-            log.release()
+            if log:
+                log.release()
 
     def fork(
         self, session: str, step: int | None = None, into: str | os.PathLike[str] | None = None
@@ -146,16 +169,43 @@ class Client:
         Subagents' git worktrees may hold work, so they stay too. Returns their folders.
         """
         session = self._whole(session).id
-        unused = content_keys(self._store.read(session, kind="saved"))
+        unused = content_keys(self._store.read(session, "saved"))
         self._store.remove(session)
         for other in self._store.latest() if unused else []:
-            unused -= content_keys(self._store.read(other.id, kind="saved"))
+            unused -= content_keys(self._store.read(other.id, "saved"))
         Contents(self._home.data / "files").remove(unused)
         return remove_folder(self._home.session_folder(session))
 
     def usage(self, days: int = 30) -> list[Usage]:
         first = max(datetime.date.today().toordinal() - days + 1, 1)
         return self._store.usage(datetime.date.fromordinal(first).isoformat())
+
+    @contextlib.contextmanager
+    def _claimed(self, session: str) -> Iterator[Log | None]:
+        """None if it is open, here or elsewhere, and so must be reached through its inbox."""
+        try:
+            log = self._store.claim(session)
+        except InUse:
+            yield None
+            return
+        try:
+            yield log
+        finally:
+            log.release()
+
+    def _mail(self, session: str, mail: Mail, *, queued: bool = False) -> None:
+        session = self.info(session).id
+        self._store.post(session, mail, queued=queued)
+        self._signal(session, Wake(session))
+
+    def _signal(self, session: str, signal: Signal) -> None:
+        root = self._store.lineage(session)[0]
+        self._store.post(root, signal)
+        if opened := self._open.get(root):
+            opened.poke()
+
+    def _workspace(self, info: SessionInfo | None) -> Path:
+        return self._cwd or _folder(info.workspace if info else ".")
 
     def _whole(self, session: str) -> SessionInfo:
         info = self.info(session)

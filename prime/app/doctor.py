@@ -16,7 +16,7 @@ from prime.core.errors import PrimeError
 from prime.core.home import Home
 from prime.core.settings import Settings, load_settings, trust_hint
 from prime.engine.process import INSTALL_HINT, has_extra
-from prime.models.choice import PROVIDERS, choose, first_model
+from prime.models.choice import PROVIDERS, chat_models, choose
 from prime.models.model import Model
 from prime.sessions.workplace import project_environment, start_launcher
 from prime.store.database import Database
@@ -117,7 +117,7 @@ class _Patient:
         if address.provider == "local":  # connecting would download and load it
             return "ok", f"{address.name}, {why}"
         if address.served_at:
-            await first_model(address.served_at, address.key)  # fails on a wrong key or path
+            await chat_models(address.served_at, address.key)  # fails on a wrong key or path
         model = Model(address, self.settings, self.home.cache)
         try:
             profile = await model.connect(lambda _: None)

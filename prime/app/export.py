@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from prime.agent.cells import prose_of
 from prime.agent.history import effective
 from prime.agent.prompts import fence
 from prime.core import events as e
@@ -62,6 +63,11 @@ def _parts(records: list[e.Record]) -> list[str | _Step]:
     for event in (record.event for record in effective(records)):
         if isinstance(event, e.CellFinished):
             steps[event.cell].output = event.output
+        elif isinstance(event, e.UserCell):
+            steps = {"": _Step(event.code)}
+            parts += ["## User's cell", steps[""]]
+        elif isinstance(event, e.UserCellFinished):
+            steps[""].output = event.output
         parts += _prose(event)
         if isinstance(event, e.Replied):
             steps = {cell.id: _Step(cell.code) for cell in event.cells}
@@ -74,8 +80,7 @@ def _prose(event: e.Event) -> Iterator[str]:
         case e.UserMessage():
             yield f"## User\n\n{_quoted(event.text)}"
         case e.Replied() if event.cells:  # any other reply comes back as the answer
-            before = re.split(r"(?m)^\s*(?:```|~~~)", event.text)[0] if event.fenced else event.text
-            if before.strip():
+            if before := prose_of(event):
                 yield _quoted(before)
         case e.Checked():
             heading = f"Check {'passed' if event.passed else 'failed'}:"

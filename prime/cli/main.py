@@ -1,5 +1,6 @@
 """The `prime` command. Commands import what they need when they run, so that help is quick."""
 
+import difflib
 import gc
 import os
 import signal
@@ -9,18 +10,34 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from prime.cli import reports, run, sessions
+from prime.cli import chat, reports, run, sessions
 from prime.cli.terminal import complain
 from prime.core.errors import PrimeError, UsageError
 
 
+class _ChatByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        first = args[0] if args else ""
+        own = [*self.commands, "-h", "--help", "--version"]
+        # A mistyped command must not become a task, and cost money.
+        mistyped = " " not in first and difflib.get_close_matches(first, self.commands, cutoff=0.7)
+        if not (first in own or mistyped or ctx.resilient_parsing):
+            args = ["chat", *args]
+        return super().parse_args(ctx, args)
+
+
 @click.group(
-    commands=[run.run, sessions.sessions, reports.usage, reports.doctor],
+    cls=_ChatByDefault,
+    subcommand_metavar="[TASK | COMMAND [ARGS]...]",
+    commands=[chat.chat, run.run, sessions.sessions, reports.usage, reports.doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="prime-harness", message="prime %(version)s")
 def cli() -> None:
-    """An agent that does its work in a persistent IPython kernel, on any model."""
+    """An agent that does its work in a persistent IPython kernel, on any model.
+
+    With no command it opens the TUI, whose options `prime chat --help` lists.
+    """
 
 
 @cli.command()

@@ -1,11 +1,16 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
 
 import prime
+from prime.core.errors import UsageError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def complete_session(_context: object, _parameter: object, start: str) -> list[CompletionItem]:
@@ -29,3 +34,67 @@ cwd = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 session = click.argument("session", metavar="ID", shell_complete=complete_session)
+
+_FOR_SESSIONS = [
+    click.option("--check", metavar="COMMAND", help="Go on until this command passes."),
+    click.option(
+        "--resume",
+        metavar="ID",
+        help="Go on with this session.",
+        shell_complete=complete_session,
+    ),
+    click.option(
+        "--continue", "latest", is_flag=True, help="Go on with this folder's latest session."
+    ),
+    model,
+    base_url,
+    click.option("--context-window", type=int, metavar="N", help="The model's window, in tokens."),
+    click.option("--max-steps", type=int, metavar="N", help="Stop after so many replies."),
+    click.option(
+        "--max-tokens", type=int, metavar="N", help="Stop after so many tokens, in and out."
+    ),
+    click.option("--max-cost", type=float, metavar="USD", help="Stop once this much is spent."),
+    click.option("--max-time", metavar="TIME", help="Stop after a time such as 90s, 10m or 2h."),
+    click.option("--min-time", metavar="TIME", help="Send an earlier answer back to be improved."),
+    click.option("--min-tokens", type=int, metavar="N", help="Likewise, until so many are spent."),
+    click.option("--cell-timeout", metavar="SECONDS", help="For one cell or check. Default: 600."),
+    click.option(
+        "--sandbox",
+        type=click.Choice(["off", "workspace", "strict"], case_sensitive=False),
+        help="Confine writes to the workspace; strict also cuts the network. Default: off.",
+    ),
+    click.option(
+        "--allow-write",
+        multiple=True,
+        type=click.Path(exists=True, resolve_path=True),
+        metavar="DIR",
+        help="Let sandboxed cells write here too.",
+    ),
+    click.option(
+        "--env", multiple=True, metavar="NAME", help="Let cells see this secret variable."
+    ),
+    # Accepted for scripts that must keep their meaning: Prime neither learns nor has skills yet.
+    click.option("--no-learn", is_flag=True, hidden=True, expose_value=False),
+    click.option("--no-skills", is_flag=True, hidden=True, expose_value=False),
+]
+
+
+def for_sessions(command: Command) -> Command:
+    """What both `prime` and `prime run` take."""
+    for option in reversed(_FOR_SESSIONS):
+        command = option(command)
+    return command
+
+
+def given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value not in ((), None)}
+
+
+def session_to_resume(client: "prime.Client", resume: str | None, latest: bool) -> str | None:
+    if not latest:
+        return resume
+    if resume is not None:
+        raise UsageError("--resume and --continue each name a session. Give only one.")
+    if not (here := client.sessions(here=True, limit=1)):
+        raise UsageError("This folder has no session to continue. Leave out --continue.")
+    return here[0].id

@@ -16,14 +16,6 @@ from prime.core.errors import UsageError
 @click.argument("task", required=False)
 @options.cwd
 @options.as_json
-@click.option("--check", metavar="COMMAND", help="Go on until this command passes.")
-@click.option(
-    "--resume",
-    metavar="ID",
-    help="Go on with this session.",
-    shell_complete=options.complete_session,
-)
-@click.option("--continue", "latest", is_flag=True, help="Go on with this folder's latest session.")
 @click.option(
     "--input",
     "sources",
@@ -33,32 +25,7 @@ from prime.core.errors import UsageError
 )
 @click.option("--detach", is_flag=True, help="Print the session's id, and go on in the background.")
 @click.option("--notify", metavar="COMMAND", help="Run this when the run ends.")
-@options.model
-@options.base_url
-@click.option("--context-window", type=int, metavar="N", help="The model's window, in tokens.")
-@click.option("--max-steps", type=int, metavar="N", help="Stop after so many replies.")
-@click.option("--max-tokens", type=int, metavar="N", help="Stop after so many tokens, in and out.")
-@click.option("--max-cost", type=float, metavar="USD", help="Stop once this much is spent.")
-@click.option("--max-time", metavar="TIME", help="Stop after a time such as 90s, 10m or 2h.")
-@click.option("--min-time", metavar="TIME", help="Send an earlier answer back to be improved.")
-@click.option("--min-tokens", type=int, metavar="N", help="Likewise, until so many are spent.")
-@click.option("--cell-timeout", metavar="SECONDS", help="For one cell or check. Default: 600.")
-@click.option(
-    "--sandbox",
-    type=click.Choice(["off", "workspace", "strict"], case_sensitive=False),
-    help="Confine writes to the workspace; strict also cuts the network. Default: off.",
-)
-@click.option(
-    "--allow-write",
-    multiple=True,
-    type=click.Path(exists=True, resolve_path=True),
-    metavar="DIR",
-    help="Let sandboxed cells write here too.",
-)
-@click.option("--env", multiple=True, metavar="NAME", help="Let cells see this secret variable.")
-# Accepted for scripts that must keep their meaning: Prime neither learns nor has skills yet.
-@click.option("--no-learn", is_flag=True, hidden=True, expose_value=False)
-@click.option("--no-skills", is_flag=True, hidden=True, expose_value=False)
+@options.for_sessions
 def run(
     task: str | None,
     cwd: str | None,
@@ -79,8 +46,6 @@ def run(
     from prime.cli.headless import Headless
     from prime.store.inbox import MAX_MESSAGE_CHARACTERS, check_message
 
-    if latest and resume is not None:
-        raise UsageError("--resume and --continue each name a session. Give only one.")
     inputs = _open_inputs(sources, task)
     if task == "-":
         task = _read_stdin(MAX_MESSAGE_CHARACTERS + 1)
@@ -88,12 +53,9 @@ def run(
         check_message(task)
     elif not latest and resume is None:
         raise UsageError('No task was given. Try: prime run "Summarise README.md"')
-    given = {name: value for name, value in settings.items() if value not in ((), None)}
+    given = options.given(settings)
     with prime.Client(cwd, **given) as client:
-        if latest:
-            if not (here := client.sessions(here=True, limit=1)):
-                raise UsageError("This folder has no session to continue. Leave out --continue.")
-            resume = here[0].id
+        resume = options.session_to_resume(client, resume, latest)
         if detach:
             from prime.cli.detach import start_detached
 

@@ -82,16 +82,24 @@ def attach(session: str) -> None:
 @sessions.command()
 @options.session
 @click.argument("message")
-def send(session: str, message: str) -> None:
+@click.option("--queue", is_flag=True, help="Wait until the turn has ended.")
+def send(session: str, message: str, queue: bool) -> None:
     """Steer a session: it reads the message before its next step."""
     with prime.Client() as client:
-        client.send(session, message)
-        if (info := client.info(session)).is_subagent and info.status != "running":
-            write(sys.stderr, "It is idle, and reads this when its parent next turns to it.\n")
-        elif info.status != "running":
-            write(
-                sys.stderr, f"It is not running, and reads this at: prime run --resume {info.id}\n"
-            )
+        info = client.info(session)
+        client.send(info.id, message, queue=queue)
+    if info.status != "running":
+        write(sys.stderr, "It is idle, and reads this once its session is open or resumed.\n")
+
+
+@sessions.command()
+@options.session
+@click.argument("verdict", type=click.Choice(["good", "bad"], case_sensitive=False))
+@click.argument("comment", default="")
+def feedback(session: str, verdict: str, comment: str) -> None:
+    """Rate a session's work so far."""
+    with prime.Client() as client:
+        client.feedback(session, verdict == "good", comment)
 
 
 @sessions.command()

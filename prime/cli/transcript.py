@@ -27,11 +27,11 @@ class Transcript:
         self.last_text = ""  # the text of the latest reply, which the reader has seen
 
     def show(self, news: e.Record | e.Live) -> None:
-        if isinstance(news, e.Record):
-            self._root = self._root or news.session
-            if news.session != self._root:
+        self._root = self._root or news.session
+        if news.session != self._root:
+            if isinstance(news, e.Record):  # many streams at once would be noise
                 self._show_subagent(news)
-                return
+            return
         match event := news.event if isinstance(news, e.Record) else news:
             case e.Delta():
                 self._show_delta(event)
@@ -39,21 +39,27 @@ class Transcript:
                 self._show_progress(event)
             case e.UserMessage():
                 self._block(event.text, "bold", "> ")
+            case e.UserCell():
+                self._block(event.code, "bold", ">>> ")
+            case e.Rated():
+                self.line(f"Rated {'good' if event.good else 'bad'}. {event.comment}", "dim")
             case e.Replied():
                 self._show_reply(event)
             case e.Spent(purpose="step"):
                 cached = f" ({event.cached_tokens:,} cached)" if event.cached_tokens else ""
                 cost = f", {dollars(event.cost)}" if event.cost else ""
                 tokens = f"{event.input_tokens:,} tokens in{cached}, {event.output_tokens:,} out"
-                self.line(f"· {self._step_label()}{tokens}{cost}", "dim")
-            case e.CellFinished():
+                self.line(f"· step {self._step}: {tokens}{cost}", "dim")
+            case e.CellFinished() | e.UserCellFinished():
                 self._block(event.output, "dim" if event.status == "ok" else "red", "  ")
             case e.Checked():
                 verdict, style = ("passed", "green") if event.passed else ("failed", "red")
                 self.line(f"Check {verdict}: {event.command}", style)
                 self._block("" if event.passed else event.output, "dim", "  ")
             case e.Nudged():
-                if not isinstance(self._previous, e.Checked):  # else it repeats the output
+                if not isinstance(
+                    self._previous, e.Checked | e.UserCellFinished
+                ):  # else it repeats the output
                     self.line(event.text, "dim")
             case e.Notice():
                 self.line(event.text, "yellow")
@@ -68,11 +74,17 @@ class Transcript:
                     if entry and entry.startswith("untracked "):
                         self.line(f"A rewind will leave {path} as it is:{entry[9:]}.", "dim")
             case e.Rewound():
-                self._step = event.step
                 self.line(f"Rewound to step {event.step}.", "yellow")
             case e.TurnEnded() if self._endings:
                 self.line(f"{event.status}: {event.reason or event.answer}", "bold")
-            case e.Configured() | e.TurnEnded() | e.Spent() | e.Asked():
+            case (
+                e.Configured()
+                | e.TurnEnded()
+                | e.Spent()
+                | e.Asked()
+                | e.CompactionAsked()
+                | e.Printed()
+            ):
                 pass
             case _:
                 assert_never(event)
@@ -82,10 +94,6 @@ class Transcript:
         start = "\n" if self._line_open else ""
         self._line_open, self._part = False, ""
         write(self._stream, start + styled(self._stream, text, style) + "\n")
-
-    def _step_label(self) -> str:
-        """Only a transcript that is read from the start of the log knows the numbers."""
-        return f"step {self._step}: " if self._endings else ""
 
     def _show_subagent(self, record: e.Record) -> None:
         name = self._names.get(record.session, record.session)
@@ -122,7 +130,7 @@ class Transcript:
     def _show_reply(self, reply: e.Replied) -> None:
         if reply.text.strip() and not self._streamed:
             self.line(reply.text.strip())
-        self._step += 1
+        self._step = reply.step
         self._streamed, self.last_text = False, reply.text.strip()
         for cell in [] if reply.fenced else reply.cells:
             self.line("\n".join(f"│ {line}" for line in cell.code.split("\n")), "cyan")

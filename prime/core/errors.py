@@ -6,5 +6,9 @@ class UsageError(PrimeError):
     """Wrong arguments or settings."""
 
 
+class InUse(UsageError):
+    """Another process has the session."""
+
+
 class StoreError(PrimeError):
     """The log could not be read or written."""

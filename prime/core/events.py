@@ -28,6 +28,7 @@ class Configured(_Tagged, frozen=True, tag="configured"):
     sampling: Json
     # If set, the model is shown as replying this to a note, so that the task stands alone.
     acknowledgement: str = ""
+    window: int | None = None  # the tokens that the context may have, if that is known
 
 
 class UserMessage(_Tagged, frozen=True, tag="user_message"):
@@ -36,6 +37,26 @@ class UserMessage(_Tagged, frozen=True, tag="user_message"):
     text: str
     inputs: dict[str, str] = {}  # variables to set, each with the file that holds its value
     note: str = ""  # tells the model of them
+
+
+class UserCell(_Tagged, frozen=True, tag="user_cell"):
+    """Code that the user runs in the agent's kernel."""
+
+    code: str
+
+
+class UserCellFinished(_Tagged, frozen=True, tag="user_cell_finished"):
+    status: CellStatus
+    output: str
+    seconds: float
+
+
+class Rated(_Tagged, frozen=True, tag="rated"):
+    """The user's verdict on the work up to a step."""
+
+    good: bool
+    comment: str
+    step: int
 
 
 class Cell(Struct, frozen=True):
@@ -53,6 +74,7 @@ class Replied(_Tagged, frozen=True, tag="replied"):
     fenced: bool = False  # the cell is a block within the text, and not a tool call
     cut_off: bool = False
     extra: Json = {}  # what the provider wants back with this message, such as signed reasoning
+    step: int = 0
 
 
 class Spent(_Tagged, frozen=True, tag="spent"):
@@ -109,6 +131,10 @@ class Asked(_Tagged, frozen=True, tag="asked"):
     place: tuple[str, int, int] | None = None  # in an `ask_many`: the batch, its index, their count
 
 
+class CompactionAsked(_Tagged, frozen=True, tag="compaction_asked"):
+    focus: str  # what the summary must keep
+
+
 class Compacted(_Tagged, frozen=True, tag="compacted"):
     """The context shrinks. Counts are of the messages, replies and results that it held."""
 
@@ -118,6 +144,7 @@ class Compacted(_Tagged, frozen=True, tag="compacted"):
     blanked: int  # of the rest, so many have `stub` for their output
     stub: str
     clip: int  # and the other outputs are cut to so many characters
+    tokens: int = 0  # about so many are left
 
 
 class Saved(_Tagged, frozen=True, tag="saved"):
@@ -127,6 +154,7 @@ class Saved(_Tagged, frozen=True, tag="saved"):
     files: FileChanges = {}
     exact: bool = True  # False if the next cell did not wait for it
     workspace: str | None = None  # that `files` is about; None if files were not looked at
+    replaced: FileChanges = {}  # what `files` were before, if cells changed them and not the user
 
 
 class Spawned(_Tagged, frozen=True, tag="spawned"):
@@ -147,6 +175,9 @@ class Rewound(_Tagged, frozen=True, tag="rewound"):
 Event = (
     Configured
     | UserMessage
+    | UserCell
+    | UserCellFinished
+    | Rated
     | Replied
     | Spent
     | CellFinished
@@ -155,6 +186,7 @@ Event = (
     | Notice
     | TurnEnded
     | Asked
+    | CompactionAsked
     | Compacted
     | Saved
     | Spawned
@@ -176,6 +208,14 @@ class Delta(_Tagged, frozen=True, tag="delta"):
 
     part: Literal["text", "reasoning", "code"]
     text: str
+    session: str = ""
+
+
+class Printed(_Tagged, frozen=True, tag="printed"):
+    """The end of what a running cell has printed so far. Shown, and not stored."""
+
+    text: str
+    session: str = ""
 
 
 class Progress(_Tagged, frozen=True, tag="progress"):
@@ -183,9 +223,10 @@ class Progress(_Tagged, frozen=True, tag="progress"):
 
     done: int
     total: int
+    session: str = ""
 
 
-Live = Delta | Progress
+Live = Delta | Printed | Progress
 Listener = Callable[[Record | Live], None]
 Report = Callable[[Notice | Live], None]
 

@@ -28,6 +28,10 @@ class Home:
     def config_file(self) -> Path:
         return self.config / "config.toml"
 
+    @property
+    def picks_file(self) -> Path:
+        return self.data / "picked.json"
+
     def session_folder(self, session: str) -> Path:
         return self.data / "sessions" / session
 

@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 
 from prime.core.errors import UsageError
 from prime.core.home import Home
+from prime.core.picks import read_picks
 
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(gt=0)]
@@ -62,12 +63,15 @@ class Settings(Struct, frozen=True):
     env: tuple[str, ...] = ()
     venv: str | None = None
 
+    theme: str = "dark"
+    notify_after: Annotated[float, Meta(ge=0)] = 10
+
     trusted: tuple[str, ...] = ()
     database_url: str | None = None
 
 
 _FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
-_DURATIONS = {"max_time", "min_time", "save_wait", "cell_timeout", "stall_timeout"}
+_DURATIONS = {"max_time", "min_time", "save_wait", "cell_timeout", "stall_timeout", "notify_after"}
 _CHOICES = {"sandbox", "cell_format", "prompt"}
 _KINDS = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -77,7 +81,7 @@ _SPAN = r"(\d+(?:\.\d+)?) ?([dhms])(?:ays?|ours?|in(?:ute)?s?|ec(?:ond)?s?)? ?"
 def load_settings(
     home: Home, workspace: Path, flags: Mapping[str, Any], remembered: Mapping[str, Any] = {}
 ) -> Settings:
-    """Flags, then variables, a resumed session's own, a trusted project's, and the home's."""
+    """Flags, then variables, a resumed session's own, a trusted project's, the home's, picks."""
     layers = [_from_file(home.config_file)]
     personal = _from_variables()
     if _is_trusted(workspace, Settings(**layers[0] | personal)):
@@ -90,6 +94,11 @@ def load_settings(
             merged.pop("base_url", None)
             merged.pop("api_key_env", None)
         merged |= layer
+    picks = read_picks(home)
+    if not merged.keys() & {"model", "base_url"}:  # together, or a key might go to a strange URL
+        merged |= {"model": picks.model, "base_url": picks.base_url}
+    if picks.theme:
+        merged.setdefault("theme", picks.theme)
     settings = Settings(**merged)
     for kind in ("time", "tokens"):
         least, most = merged.get(f"min_{kind}"), merged.get(f"max_{kind}")

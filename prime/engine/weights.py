@@ -23,12 +23,12 @@ UNREACHABLE = (OSError, ValueError, httpx2.HTTPError)
 
 def is_available(name: str) -> bool:
     with contextlib.suppress(*UNREACHABLE):
-        return bool(_on_disk(name) or _bytes_missing(name))
+        return bool(on_disk(name) or _bytes_missing(name))
     return False
 
 
 def fetch(name: str, tell: Callable[[Json], None]) -> Path:
-    if folder := _on_disk(name):
+    if folder := on_disk(name):
         return folder
     total = _bytes_missing(name)
     place = constants.HF_HUB_CACHE
@@ -51,7 +51,7 @@ def fetch(name: str, tell: Callable[[Json], None]) -> Path:
     return folder
 
 
-def _on_disk(name: str) -> Path | None:
+def on_disk(name: str) -> Path | None:
     if Path(name).is_dir():
         return Path(name)
     with contextlib.suppress(FileNotFoundError):  # also if the download is incomplete

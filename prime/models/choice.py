@@ -51,6 +51,17 @@ class Address:
         usual = f"{provider.upper()}_API_KEY"
         return cls(name, url or None, key or (usual if url and provider in _GATEWAYS else None))
 
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        """From `name` or `name@url`."""
+        name, *url = re.split(r"@(?=https?://)", text, maxsplit=1)
+        return cls.of(name, url[0] if url else None)
+
+    def beside(self, name: str) -> "Address":
+        """Another model: on this one's server, unless its name says that it is elsewhere."""
+        here = self.url and Address(name).provider in (self.provider, "")
+        return Address(name, self.url, self.key) if here else Address.of(name, None)
+
     @property
     def provider(self) -> str:
         provider, slash, _ = self.name.partition("/")
@@ -69,9 +80,7 @@ class Address:
 
 
 def fallbacks(settings: Settings) -> list[Address]:
-    """Each is written `name` or `name@url`."""
-    parts = [re.split(r"@(?=https?://)", text, maxsplit=1) for text in settings.fallback_models]
-    return [Address.of(name, url[0] if url else None) for name, *url in parts]
+    return [Address.parse(text) for text in settings.fallback_models]
 
 
 async def choose(settings: Settings) -> tuple[Address, str]:
@@ -80,9 +89,9 @@ async def choose(settings: Settings) -> tuple[Address, str]:
     if settings.model:
         return Address.of(settings.model, url, key), "as set"
     if url:
-        if not (name := await first_model(url, key)):
+        if not (names := await chat_models(url, key)):
             raise ModelError("--base-url lists no model. Check the URL, or name one with --model.")
-        return Address(name, url, key), "the first that the server lists"
+        return Address(names[0], url, key), "the first that the server lists"
     for variable, name in PROVIDERS.items():
         if os.environ.get(variable):
             return Address(name), f"as {variable} is set"
@@ -104,25 +113,46 @@ async def choose(settings: Settings) -> tuple[Address, str]:
     )
 
 
+async def offers(settings: Settings) -> list[tuple[Address, str]]:
+    """All the models that the user could pick, each with where it was found."""
+    keyed = [(name, variable) for variable, name in PROVIDERS.items() if os.environ.get(variable)]
+    found = [(Address(name), f"{variable} is set") for name, variable in keyed]
+    served = await running_servers()
+    if (url := settings.base_url) and not any(address.url == url for address in served):
+        served[:0] = [Address(name, url) for name in await _probe(url, settings.api_key_env)]
+    found += [(address, f"served at {address.url}") for address in served]
+    found += [(address, "a fallback") for address in fallbacks(settings)]
+    return found + (await asyncio.to_thread(_embedded_offers) if has_extra() else [])
+
+
+def _embedded_offers() -> list[tuple[Address, str]]:
+    from prime.engine.weights import on_disk
+
+    return [
+        (Address(f"local/{name}"), "runs here" + ("" if on_disk(name) else ", after a download"))
+        for name in suitable_models()
+    ]
+
+
 async def running_servers() -> list[Address]:
-    """The first chat model of each server that answers on its usual port."""
+    """The chat models of each server that answers on its usual port."""
     urls = {prefix: _server_url(prefix) for prefix in SERVERS}
     names = await asyncio.gather(*map(_probe, urls.values()))
     found = zip(urls.items(), names, strict=True)
-    return [Address(f"{prefix}/{name}", url) for (prefix, url), name in found if name]
+    return [Address(f"{prefix}/{name}", url) for (prefix, url), each in found for name in each]
 
 
-async def _probe(url: str) -> str | None:
+async def _probe(url: str, key: str | None = None) -> list[str]:
     with contextlib.suppress(ModelError, TimeoutError):  # nothing there, or not for us
         async with asyncio.timeout(_PROBE_SECONDS):
-            return await first_model(url, None)
-    return None
+            return await chat_models(url, key)
+    return []
 
 
-async def first_model(url: str, key: str | None) -> str | None:
+async def chat_models(url: str, key: str | None) -> list[str]:
     async with contextlib.aclosing(Endpoint(url, key)) as endpoint:
         names = [str(entry["id"]) for entry in await list_models(endpoint, strict=True)]
-    return next((name for name in names if not re.search("embed|rerank", name, re.I)), None)
+    return [name for name in names if not re.search("embed|rerank", name, re.I)]
 
 
 def _server_url(prefix: str) -> str:

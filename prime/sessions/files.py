@@ -4,6 +4,7 @@ A file's entry is "file MODE HASH" or "link TARGET". What is left alone, with al
 "ignored" or "untracked WHY".
 """
 
+import itertools
 import os
 import re
 import stat
@@ -76,7 +77,14 @@ class FileTracker:
         return changes
 
     def saved(self) -> Saved:
-        return Saved(files=self.scan(), workspace=str(self.workspace))
+        before, changes = self.files, self.scan()
+        replaced = {path: before.get(path) for path in changes}
+        return Saved(files=changes, workspace=str(self.workspace), replaced=replaced)
+
+    def paths(self) -> list[str]:
+        """Of the files that are not ignored, and of the first ones only if there are many."""
+        found = itertools.islice(self._walk("", ()), MAX_FILES)
+        return [path for path, status in found if status != IGNORED]
 
     def _survey(self) -> dict[str, os.stat_result | str]:
         found: dict[str, os.stat_result | str] = {}

@@ -1,7 +1,8 @@
 """One agent of a tree, the root or a subagent, for as long as this process has it awake."""
 
 import asyncio
-from collections.abc import Callable
+import functools
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
@@ -9,13 +10,15 @@ from prime.agent.journal import Journal
 from prime.agent.loop import Agent
 from prime.agent.prompts import Briefing
 from prime.core.errors import PrimeError
-from prime.core.events import FileChanges, Live, Notice, Record, TurnEnded
+from prime.core.events import Notice, Saved, TurnEnded
 from prime.sessions.subagents import Subagents
 from prime.sessions.tree import Tree
 from prime.store.log import Log
 from prime_kernels.errors import KernelError
 
 EXPECTED_FAILURES = PrimeError, KernelError, OSError  # any other is a bug
+
+Job = Callable[[Agent], Awaitable[TurnEnded | None]]
 
 
 class Member:
@@ -28,11 +31,11 @@ class Member:
         parent: "Member | None" = None,
         name: str = "",
         model: str | None = None,
-        scan_files: Callable[[], FileChanges] | None = None,
+        scan_files: Callable[[], Saved] | None = None,
     ) -> None:
         self.tree, self.briefing, self.parent, self.name = tree, briefing, parent, name
         self.depth: int = parent.depth + 1 if parent else 0
-        self.journal = Journal(log, self._hear)
+        self.journal = Journal(log, tree.hear)
         self.subagents = Subagents(self, Member)
         self.running: asyncio.Task[TurnEnded] | None = None
         self.failure: BaseException | None = None  # that ended the last turn
@@ -41,13 +44,20 @@ class Member:
         self._work: asyncio.Task[TurnEnded] | None = None
         self._stopped: TurnEnded | None = None
 
-    def start(self) -> asyncio.Task[TurnEnded]:
-        """Set it to work on its inbox. Nobody cancels this task; `stop` ends it."""
+    def start(self, *, errands: bool = False) -> asyncio.Task[TurnEnded]:
+        """Set it to work on its inbox. Nobody cancels this task; `stop` ends it.
+
+        With `errands`, it begins with the user's cells, and takes a turn only for a message.
+        """
         if not self.running:
+            first = self._turn
+            if errands:
+                status = self.tree.store.find(self.journal.session).status
+                first = functools.partial(self._errands, status)
             self.tree.idle.pop(self.journal.session, None)
             self.journal.log.update(status="running")
             self._stopped = None
-            self.running = asyncio.create_task(self._turns())
+            self.running = asyncio.create_task(self._turns(first))
         return self.running
 
     def stop(self, ending: TurnEnded) -> None:
@@ -69,11 +79,11 @@ class Member:
     def announce(self, text: str) -> None:
         self.journal.record(Notice(text))
 
-    async def _turns(self) -> TurnEnded:
+    async def _turns(self, first: Callable[[], Awaitable[TurnEnded]]) -> TurnEnded:
         try:
-            ending = await self._turn()
+            ending = await first()
             # A message may have come after the answer, and before the turn was over.
-            while not self._stopped and ending.status == "done" and self.journal.log.has_messages():
+            while not self._stopped and ending.status == "done" and self.journal.log.has_task():
                 self.journal.log.update(status="running")
                 ending = await self._turn()
         finally:
@@ -85,7 +95,28 @@ class Member:
         return ending
 
     async def _turn(self) -> TurnEnded:
-        self._work = work = asyncio.create_task(self._think())
+        ending = await self._attempt(Agent.run_turn)
+        if ending.status == "limit":
+            state = self.journal.state
+            ending = msgspec.structs.replace(ending, answer=state.answer or state.sent_back)
+        await self.subagents.interrupt()
+        if self._agent and self._scan_files:
+            self._agent.workbench.save()  # subagents, jobs and checks change files too
+        await self._settle()
+        self.journal.record(ending)
+        return ending
+
+    async def _errands(self, status: str) -> TurnEnded:
+        """They are no turn, so the session's status is then as it was."""
+        ending = await self._attempt(Agent.run_errands)
+        if self.failure:
+            self.announce(ending.reason or "")
+        await self._settle()
+        self.journal.log.update(status=status)
+        return ending
+
+    async def _attempt(self, job: Job) -> TurnEnded:
+        self._work = work = asyncio.create_task(self._think(job))
         if self._stopped:
             work.cancel()
         await asyncio.wait([work])
@@ -93,38 +124,26 @@ class Member:
         if self.failure:
             expected = isinstance(self.failure, EXPECTED_FAILURES)
             reason = str(self.failure) if expected else f"A bug in Prime: {self.failure!r}"
-            ending = TurnEnded("error", reason=reason)
-        else:
-            ending = self._stopped if self._stopped and work.cancelled() else work.result()
-        if ending.status == "limit":
-            state = self.journal.state
-            ending = msgspec.structs.replace(ending, answer=state.answer or state.sent_back)
-        await self.subagents.interrupt()
-        if self._agent and self._scan_files:
-            self._agent.workbench.save()  # subagents, jobs and checks change files too
+            return TurnEnded("error", reason=reason)
+        return self._stopped if self._stopped and work.cancelled() else work.result()
+
+    async def _settle(self) -> None:
         if self._agent:  # an idle agent may be parked at any time, so its save is waited out
             patience = None if self._stopped else self.briefing.settings.cell_timeout
             await self._agent.workbench.settle(patience)
-        self.journal.record(ending)
-        return ending
 
-    async def _think(self) -> TurnEnded:
+    async def _think(self, job: Job) -> TurnEnded:
         tree = self.tree
         async with tree.places[self.depth]:
             if not self._agent:
                 await tree.start(self.announce)
-                models = tree.models(self._model)
                 self._agent = Agent(
                     self.briefing,
                     self.journal,
                     tree.launcher,
-                    models,
+                    functools.partial(tree.models, self._model),
                     tree.budget,
                     self.subagents,
                     self._scan_files,
                 )
-            return await self._agent.run_turn()
-
-    def _hear(self, news: Record | Live) -> None:
-        if isinstance(news, Record) or not self.parent:  # many streams at once would be noise
-            self.tree.hear(news)
+            return await job(self._agent) or TurnEnded("done")

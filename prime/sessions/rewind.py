@@ -14,7 +14,7 @@ from prime.core.events import Record, Replied, Rewound, Saved, TurnEnded, UserMe
 from prime.core.home import Home
 from prime.sessions.files import DERIVED, IGNORED, Files, FileTracker, content_key, files_after
 from prime.store.log import Log
-from prime_kernels.kernel import snapshot_folder
+from prime_kernels.saved import snapshot_folder
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -50,14 +50,18 @@ def before_last_rewind(records: list[Record]) -> int:
     return rewinds[-1] - 1
 
 
-def rewind(log: Log, tracker: FileTracker, to: int, *, dry_run: bool) -> Plan:
-    records = log.read()
-    present = tracker.saved()  # so that the rewind can be undone
-    plan = _plan(log.session, records[:to], tracker)
-    if not dry_run:
-        log.append(present, Rewound(to, plan.step))
-        log.update(status="rewound")
-        plan = finish_rewind(log, tracker) or plan  # with the files that could not be written
+def preview(session: str, past: list[Record], tracker: FileTracker) -> Plan:
+    tracker.scan()
+    return _plan(session, past, tracker)
+
+
+def rewind(log: Log, past: list[Record], tracker: FileTracker) -> Plan:
+    present = Saved(files=tracker.scan(), workspace=str(tracker.workspace))  # for an undo
+    step = sum(isinstance(record.event, Replied) for record in effective(past))
+    log.append(present, Rewound(len(past), step))
+    log.update(status="rewound")
+    plan = finish_rewind(log, tracker)
+    assert plan
     return plan
 
 

@@ -1,24 +1,29 @@
 """A session that this process owns. Its kernel lasts from turn to turn, until it is closed."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn, assert_never
 
 from prime.agent.prompts import Briefing
 from prime.core.errors import StoreError, UsageError
 from prime.core.events import Json, Listener, Result, TurnEnded, UserMessage
 from prime.core.home import Home
+from prime.core.settings import Settings
+from prime.models.choice import Address
 from prime.sessions.files import FileTracker
 from prime.sessions.inputs import keep_input
 from prime.sessions.member import EXPECTED_FAILURES, Member
 from prime.sessions.rewind import finish_rewind
 from prime.sessions.tree import Tree
 from prime.store.holders import HEARTBEAT_SECONDS
+from prime.store.inbox import Resume, Signal, Stop, Switch, Wake
 from prime.store.log import Log
 from prime.store.store import Store
 
 _INBOX_SECONDS = 0.25
+_BY_THE_USER = "Stopped by the user."
 
 
 class Session:
@@ -35,10 +40,15 @@ class Session:
         self.id = log.session
         self._log, self._options = log, options
         self._tree = Tree(self.id, briefing, home, store, listener)
-        files = FileTracker(briefing.workspace, home, store.read(self.id, kind="saved"))
+        files = FileTracker(briefing.workspace, home, store.read(self.id, "saved"))
         finish_rewind(log, files)
-        scan = files.scan if briefing.settings.track_files else None
+        scan = files.saved if briefing.settings.track_files else None
         self._root = Member(self._tree, log, briefing, scan_files=scan)
+        self._poked = asyncio.Event()
+        self._beaten = time.monotonic()
+        self._woken: set[str] = set()  # agents with mail from the user, which they may have missed
+        self._resumed = False
+        self._started: set[asyncio.Task[TurnEnded]] = set()  # for the user, and not by a parent
 
     async def run(
         self, task: str | None = None, inputs: Mapping[str, BinaryIO] | None = None
@@ -55,13 +65,39 @@ class Session:
         budget.reset()
         ending = self._root.journal.state.ended
         demands = settings.check or settings.min_time or settings.min_tokens
-        if not (ending and ending.status == "done") or demands or self._log.has_messages():
+        if not (ending and ending.status == "done") or demands or self._log.has_task():
             try:
                 ending = await self._supervised_turn()
             except StoreError as error:
                 ending = TurnEnded("error", reason=str(error))
         spent = budget.steps, budget.tokens, budget.cost
         return Result(self.id, ending.status, ending.answer, *spent, ending.reason)
+
+    async def serve(self) -> NoReturn:
+        """Do whatever comes to the inbox, until this is cancelled."""
+        root = self._root
+        self._woken.add(self.id)
+        try:
+            while True:
+                for task in [task for task in self._started if task.done()]:
+                    self._started.remove(task)
+                    task.result()
+                self._attend()
+                if not root.running and (self._resumed or self.id in self._woken):
+                    if self._log.has_task() or self._resumed:
+                        self._start(root)
+                    elif self._log.has("cell", "note"):
+                        self._start(root, errands=True)
+                    self._resumed = False
+                    self._woken.discard(self.id)
+                await self._pause()
+        finally:
+            self.stop()
+            await asyncio.gather(*filter(None, [root.running]), return_exceptions=True)
+
+    def poke(self) -> None:
+        """Have the inbox read now, and not at the next poll."""
+        self._poked.set()
 
     def post(self, task: str, inputs: Mapping[str, BinaryIO] | None = None) -> None:
         """Put a task in the inbox, for the next `run`."""
@@ -72,7 +108,7 @@ class Session:
         paths = {name: str(path) for name, (path, _) in kept.items()}
         self._tree.store.post(self.id, UserMessage(task, paths, note))
 
-    def stop(self, reason: str = "Stopped by the user.") -> None:
+    def stop(self, reason: str = _BY_THE_USER) -> None:
         """Interrupt the running turn. The kernel keeps its variables."""
         self._root.stop(TurnEnded("interrupted", reason=reason))
 
@@ -86,10 +122,13 @@ class Session:
             await self._tree.close()
 
     async def _supervised_turn(self) -> TurnEnded:
-        self._log.take_stop()  # one that came too late for an earlier turn
+        self._attend()  # a stop may have come too late for an earlier turn
         turn = self._root.start()
+        turn.add_done_callback(lambda _: self.poke())
         try:
-            await self._watch(turn)
+            while not turn.done():
+                await self._pause()
+                self._attend()
         finally:  # also if the caller is cancelled, or the lease is lost
             self.stop()
             await asyncio.wait([turn])
@@ -100,23 +139,75 @@ class Session:
             raise failure
         return ending
 
-    async def _watch(self, turn: asyncio.Task[TurnEnded]) -> None:
-        beaten = time.monotonic()
-        while not turn.done():
-            await asyncio.wait([turn], timeout=_INBOX_SECONDS)
-            self._remember_model()
-            if self._log.take_stop():
-                self.stop()
-            if reason := self._tree.budget.overtime():
-                self._root.stop(TurnEnded("limit", reason=reason))
-            if time.monotonic() - beaten >= HEARTBEAT_SECONDS:
-                self._log.update()
-                beaten = time.monotonic()
+    async def _pause(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_INBOX_SECONDS):
+                await self._poked.wait()
+        self._poked.clear()
+
+    def _attend(self) -> None:
+        """Act on signals, keep the time, and keep the lease."""
+        for signal in self._log.take_signals():
+            self._obey(signal)
+        for agent in self._woken - {self.id}:
+            member = self._member(agent)
+            if not (member and member.running):
+                self._woken.remove(agent)
+                if member and member.journal.log.has_task():
+                    self._start(member)
+        self._remember_model()
+        if reason := self._tree.budget.overtime():
+            self._root.stop(TurnEnded("limit", reason=reason))
+        if time.monotonic() - self._beaten >= HEARTBEAT_SECONDS:
+            self._log.update()
+            self._beaten = time.monotonic()
+
+    def _obey(self, signal: Signal) -> None:
+        match signal:
+            case Stop(agent):
+                self._woken.discard(agent)
+                self._resumed = False
+                if member := self._member(agent):
+                    member.stop(TurnEnded("interrupted", reason=_BY_THE_USER))
+            case Wake(agent):
+                self._woken.add(agent)
+            case Resume():
+                self._resumed = not self._root.running
+            case Switch(model, url):
+                place = options_for(Address(model, url), self._tree.settings)
+                self._tree.address = Address.of(model, url, place["api_key_env"])
+                self._options.pop("context_window", None)  # that was said of another
+                self._options |= place
+                self._log.update(options=self._options)
+                self.notify(f"Switched to {model}.")
+            case _:
+                assert_never(signal)
+
+    def _member(self, agent: str) -> Member | None:
+        member: Member | None = self._root
+        for below in self._tree.store.lineage(agent)[1:]:
+            member = member and member.subagents.member(below)
+        return member
+
+    def _start(self, member: Member, *, errands: bool = False) -> None:
+        if not self._root.running and not self._started:
+            self._tree.budget.reset()
+        self._started.add(task := member.start(errands=errands))
+        task.add_done_callback(lambda _: self.poke())
 
     def _remember_model(self) -> None:
         """So that a resume does not choose again."""
         if address := self._tree.address:
-            place = {"model": address.name, "base_url": self._tree.settings.base_url or address.url}
+            place = {"model": address.name, "base_url": address.url or ""}
             if self._options | place != self._options:
                 self._options |= place
                 self._log.update(options=self._options)
+
+
+def options_for(address: Address, settings: Settings) -> Json:
+    """The settings that lead to a model. A key that the user named goes only where it went."""
+    same_place = (address.url or None) == (settings.base_url or None) and (
+        address.url or address.provider == Address(settings.model or "").provider
+    )
+    key = settings.api_key_env if same_place else None
+    return {"model": address.name, "base_url": address.url or "", "api_key_env": key or ""}

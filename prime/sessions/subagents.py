@@ -48,6 +48,11 @@ class Subagents:
     def model_named(self, name: str) -> Model:
         return self._tree.models(name)[0]
 
+    def member(self, session: str) -> "Member | None":
+        """None if a rewind has taken it back."""
+        names = [name for name, each in self._spawned.items() if each.agent == session]
+        return self._wake(names[0]) if names else None
+
     def describe(self) -> list[str]:
         return [f"{name} ({status})" for name, status in self._statuses().items()]
 
@@ -70,6 +75,7 @@ class Subagents:
         await asyncio.gather(*(task for _, task in working), return_exceptions=True)
 
     async def close(self) -> None:
+        await self.interrupt()  # those that the user has woken
         for child in list(self.awake.values()):
             await child.close()
 
@@ -88,7 +94,7 @@ class Subagents:
             tree, owner = self._tree, self._owner
             folder = await self._add_worktree() if worktree else owner.briefing.workspace
             tree.subagents += 1
-            session = tree.store.create(folder, parent=owner.journal.session)
+            session = tree.store.create(folder, parent=owner.journal.session, name=name)
             # Its task first: a subagent that the log names always has one.
             tree.store.post(session, self._message(task, inputs))
             owner.journal.record(Spawned(name, session, str(folder), role, model))
@@ -104,7 +110,7 @@ class Subagents:
         child = self._wake(name)
         ending = child.journal.state.ended
         unfinished = not ending or ending.status in ("interrupted", "limit")
-        if child.running or unfinished or child.journal.log.has_messages():
+        if child.running or unfinished or child.journal.log.has("message"):
             running = child.start()
             if not (await asyncio.wait([running], timeout=timeout))[0]:
                 raise PrimeError(f"{name} is still at work after {timeout:g} s.")

@@ -40,6 +40,7 @@ class Tree:
             lambda: asyncio.Semaphore(self.settings.max_parallel)
         )
         self.idle: dict[str, Member] = {}  # the longest idle first
+        self._first_address: Address | None = None  # that the settings speak of
         self._models: dict[Address, Model] = {}
         self._cleanup = contextlib.AsyncExitStack()
 
@@ -52,6 +53,7 @@ class Tree:
             self._cleanup.push_async_callback(self.launcher.close)
         if not self.address:
             self.address, why = await choose(self.settings)
+            self._first_address = self.address
             if not self.settings.model:
                 announce(f"Using {self.address.name}, {why}.")
 
@@ -61,9 +63,7 @@ class Tree:
         first, spares = self.address, fallbacks(self.settings)
         if name and name != first.name:
             # Cells name models, but only the user says where requests and keys go.
-            beside = first.url and Address(name).provider in (first.provider, "")
-            named = Address(name, first.url, first.key) if beside else Address.of(name, None)
-            first = next((spare for spare in spares if spare.name == name), named)
+            first = next((spare for spare in spares if spare.name == name), first.beside(name))
         return [self._model(address) for address in dict.fromkeys([first, *spares])]
 
     def hear(self, news: Record | Live) -> None:
@@ -81,7 +81,7 @@ class Tree:
     def _model(self, address: Address) -> Model:
         if address not in self._models:
             settings = self.settings
-            if address != self.address and address not in fallbacks(settings):
+            if address != self._first_address and address not in fallbacks(settings):
                 settings = replace(settings, context_window=None)  # that was said of another
             self._models[address] = Model(address, settings, self.home.cache)
             self._cleanup.push_async_callback(self._models[address].close)

@@ -28,28 +28,48 @@ class Log:
 
     def read(self) -> list[Record]:
         with self._database.transaction() as connection:
-            return records.read(connection, self.session, 0)
+            return records.read(connection, self.session)
 
     def last_event(self) -> Event | None:
         with self._database.transaction() as connection:
-            last = records.read(connection, self.session, self._last - 1)
+            last = records.read(connection, self.session, after=self._last - 1)
         return last[-1].event if last else None
 
     def append(self, *new: Event, copied: bool = False) -> list[Record]:
         """Commit the events, all or none. What `copied` ones spent has been counted before."""
-        return self._commit(new, taken=[], copied=copied)
+        ended = {"status": new[-1].status} if new and isinstance(new[-1], TurnEnded) else {}
+        with self._writing(**ended) as connection:
+            added = self._write(connection, new, copied)
+        self._last += len(added)
+        return added
 
-    def take_messages(self) -> list[Record]:
-        """Move messages and notes from the inbox to the log, in one commit."""
-        rows = self._waiting("message", "note")
-        return self._commit([inbox.event_of(row) for row in rows], rows) if rows else []
+    def take_mail(self, *kinds: inbox.Kind) -> list[Record]:
+        """Move mail from the inbox to the log in one commit, up to the first cell."""
+        if not (rows := self._waiting(*kinds)):
+            return []
+        last = next((at for at, row in enumerate(rows) if row["kind"] == "cell"), len(rows))
+        with self._writing() as connection:
+            taken = inbox.remove(connection, rows[: last + 1])
+            added = self._write(connection, [inbox.mail_of(row) for row in taken])
+        self._last += len(added)
+        return added
 
-    def has_messages(self) -> bool:
-        return bool(self._waiting("message"))
+    def take_signals(self) -> list[inbox.Signal]:
+        if not (rows := self._waiting("signal")):
+            return []
+        with self._writing() as connection:
+            return [inbox.signal_of(row) for row in inbox.remove(connection, rows)]
 
-    def take_stop(self) -> bool:
-        if rows := self._waiting("stop"):
-            self._commit([], rows)
+    def has(self, *kinds: inbox.Kind) -> bool:
+        return bool(self._waiting(*kinds))
+
+    def has_task(self) -> bool:
+        """Whether a message waits for a new turn. If none does, the first in the queue moves up."""
+        rows = self._waiting("message", "queued")
+        if rows and all(row["kind"] == "queued" for row in rows):
+            first = schema.inbox.update().where(schema.inbox.c.id == rows[0]["id"])
+            with self._writing() as connection:
+                return bool(connection.execute(first.values(kind="message")).rowcount)
         return bool(rows)
 
     def update(self, **columns: Any) -> None:
@@ -65,22 +85,17 @@ class Log:
     def _waiting(self, *kinds: inbox.Kind) -> list[sa.RowMapping]:
         return inbox.waiting(self._database, self.session, *kinds)
 
-    def _commit(
-        self, new: Sequence[Event], taken: list[sa.RowMapping], copied: bool = False
+    def _write(
+        self, connection: sa.Connection, new: Sequence[Event], copied: bool = False
     ) -> list[Record]:
         added = [
             Record(self.session, number, time.time(), event)
             for number, event in enumerate(new, self._last + 1)
         ]
-        ended = {"status": new[-1].status} if new and isinstance(new[-1], TurnEnded) else {}
-        with self._writing(**ended) as connection:
-            for row in taken:
-                connection.execute(schema.inbox.delete().where(schema.inbox.c.id == row["id"]))
-            for record in added:
-                records.write(connection, record)
-                if not copied:
-                    records.count_spending(connection, record)
-        self._last += len(added)
+        for record in added:
+            records.write(connection, record)
+            if not copied:
+                records.count_spending(connection, record)
         return added
 
     @contextlib.contextmanager

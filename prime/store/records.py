@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 from collections import defaultdict
+from collections.abc import Collection
 
 import msgspec
 import sqlalchemy as sa
@@ -40,13 +41,26 @@ def count_spending(connection: sa.Connection, record: Record) -> None:
 
 
 def read(
-    connection: sa.Connection, session: str, after: int, kind: str | None = None
+    connection: sa.Connection,
+    session: str,
+    *,
+    after: int = 0,
+    until: int | None = None,
+    kinds: Collection[str] = (),
+    limit: int | None = None,
 ) -> list[Record]:
+    """In order. A negative limit counts from the end."""
     # Events first: the large fields of each were committed with it, even if more come meanwhile.
     query = events.select().where(events.c.session == session, events.c.number > after)
-    if kind:
-        query = query.where(events.c.kind == kind)
-    rows = connection.execute(query.order_by(events.c.number)).all()
+    if until is not None:
+        query = query.where(events.c.number <= until)
+    if kinds:
+        query = query.where(events.c.kind.in_(kinds))
+    order = events.c.number.desc() if limit and limit < 0 else events.c.number
+    rows = connection.execute(query.order_by(order).limit(limit and abs(limit))).all()
+    if not (rows := sorted(rows, key=lambda row: row.number)):
+        return []
+    query = query.where(events.c.number.between(rows[0].number, rows[-1].number))
     large: dict[int, Json] = defaultdict(dict)
     numbers = query.with_only_columns(events.c.number)
     for number, field, content in connection.execute(

@@ -32,6 +32,7 @@ sessions = sa.Table(
     sa.Column("updated", sa.Double, nullable=False),
     sa.Column("lease", sa.Integer, nullable=False),
     sa.Column("holder", sa.Text),  # the process that has the lease
+    sa.Column("name", sa.Text),  # a subagent's
 )
 
 events = sa.Table(
@@ -42,6 +43,7 @@ events = sa.Table(
     sa.Column("time", sa.Double, nullable=False),
     sa.Column("kind", sa.Text, nullable=False),
     sa.Column("data", sa.Text, nullable=False),  # JSON, less the fields in large_fields
+    sa.Index("events_by_kind", "session", "kind", "number"),
 )
 
 blobs = sa.Table(
@@ -66,7 +68,7 @@ inbox = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     _session(),
     sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("event", sa.Text),  # JSON of what it becomes in the log; a stop has none
+    sa.Column("event", sa.Text),  # JSON of the mail or the signal
     sa.Index("inbox_by_session", "session", "kind"),
 )
 
@@ -74,7 +76,7 @@ inbox = sa.Table(
 spending = sa.Table(
     "spending",
     metadata,
-    sa.Column("session", sa.Text, nullable=False),
+    sa.Column("session", sa.Text, nullable=False, index=True),
     sa.Column("day", sa.Text, nullable=False, index=True),
     sa.Column("model", sa.Text, nullable=False),
     sa.Column("purpose", sa.Text, nullable=False),
@@ -84,7 +86,15 @@ spending = sa.Table(
     sa.Column("cost", sa.Double),
 )
 
-MIGRATIONS: list[Callable[[sa.Connection], None]] = []
+
+def _name_subagents_and_index(connection: sa.Connection) -> None:
+    connection.exec_driver_sql("ALTER TABLE sessions ADD COLUMN name TEXT")
+    connection.exec_driver_sql("CREATE INDEX events_by_kind ON events (session, kind, number)")
+    connection.exec_driver_sql("CREATE INDEX ix_spending_session ON spending (session)")
+    connection.exec_driver_sql("DELETE FROM inbox WHERE kind = 'stop'")
+
+
+MIGRATIONS: list[Callable[[sa.Connection], None]] = [_name_subagents_and_index]
 """The first takes version 1 to version 2, and so on. A change of an event's shape needs one too."""
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 import sqlalchemy as sa
 
-from prime.core.errors import UsageError
-from prime.core.events import Json, Nudged, Record, UserMessage
+from prime.core.errors import InUse, UsageError
+from prime.core.events import Json, Record, UserCell, UserMessage
 from prime.core.text import well_formed
 from prime.store import holders, inbox, records
 from prime.store.database import Database
@@ -37,6 +37,15 @@ class SessionInfo(msgspec.Struct, frozen=True):
         return self.parent is not None and self.fork_point is None
 
 
+class AgentInfo(msgspec.Struct, frozen=True):
+    id: str
+    parent: str | None
+    name: str | None
+    status: str
+    tokens: int
+    cost: float | None  # None if any request had no known price
+
+
 class Usage(msgspec.Struct, frozen=True):
     day: str
     model: str
@@ -59,6 +68,7 @@ class Store:
         *,
         parent: str | None = None,
         fork_point: int | None = None,
+        name: str | None = None,
     ) -> str:
         """With a parent it is a fork, or with no fork point a subagent."""
         session, now = secrets.token_hex(6), time.time()
@@ -67,6 +77,7 @@ class Store:
             owner=getpass.getuser(),
             parent=parent,
             fork_point=fork_point,
+            name=name,
             variant=variant,
             workspace=str(workspace),
             title="",
@@ -105,18 +116,46 @@ class Store:
     def statuses(self, parent: str) -> dict[str, str]:
         """Of a session's own subagents."""
         query = sessions.select().where(_IS_SUBAGENT, sessions.c.parent == parent)
-        return {row["id"]: _info(row).status for row in self._database.rows(query)}
+        return {row["id"]: _status(row) for row in self._database.rows(query)}
 
     def descendants(self, session: str) -> list[str]:
         """Its subagents, and theirs."""
-        below = sa.select(sessions.c.id).where(_IS_SUBAGENT)
-        tree = below.where(sessions.c.parent == session).cte(recursive=True)
-        tree = tree.union_all(below.join(tree, sessions.c.parent == tree.c.id))
-        return [row["id"] for row in self._database.rows(tree.select())]
+        return [row["id"] for row in self._database.rows(_family(session)) if row["id"] != session]
 
-    def read(self, session: str, after: int = 0, kind: str | None = None) -> list[Record]:
+    def family(self, session: str) -> list[AgentInfo]:
+        """A session and all its subagents, each after its parent, with what each has spent."""
+        tokens = sa.func.sum(spending.c.input_tokens + spending.c.output_tokens)
+        unpriced = sa.func.count(spending.c.session) - sa.func.count(spending.c.cost)
+        cost = sa.case((unpriced == 0, sa.func.coalesce(sa.func.sum(spending.c.cost), 0)))
+        query = (
+            sa.select(sessions, tokens.label("tokens"), cost.label("cost"))
+            .outerjoin(spending, spending.c.session == sessions.c.id)
+            .where(sessions.c.id.in_(_family(session)))
+            .group_by(sessions.c.id)
+            .order_by(sessions.c.created)
+        )
+        return [
+            AgentInfo(r["id"], r["parent"], r["name"], _status(r), int(r["tokens"] or 0), r["cost"])
+            for r in self._database.rows(query)
+        ]
+
+    def lineage(self, session: str) -> list[str]:
+        """From the root of its tree down to the session."""
+        info = self.find(session)
+        return [*(self.lineage(info.parent) if info.parent and info.is_subagent else []), info.id]
+
+    def read(
+        self,
+        session: str,
+        *kinds: str,
+        after: int = 0,
+        until: int | None = None,
+        limit: int | None = None,
+    ) -> list[Record]:
         with self._database.transaction() as connection:
-            return records.read(connection, session, after, kind)
+            return records.read(
+                connection, session, after=after, until=until, kinds=kinds, limit=limit
+            )
 
     def claim(self, session: str) -> Log:
         """Take the session's lease, unless a live process has it."""
@@ -128,7 +167,7 @@ class Store:
             if row is None:
                 raise UsageError(f"Session {session} has been removed.")
             if _is_held(row):
-                raise UsageError(
+                raise InUse(
                     f"Session {session} is in use by {holders.describe(row['holder'])}. "
                     f"Wait for it, or end it with `prime sessions stop {session}`."
                 )
@@ -136,8 +175,22 @@ class Store:
             connection.execute(sessions.update().where(this).values(mine))
         return Log(self._database, session, row["lease"])
 
-    def post(self, session: str, event: UserMessage | Nudged | None) -> None:
-        inbox.post(self._database, session, event)
+    def post(self, session: str, item: inbox.Mail | inbox.Signal, *, queued: bool = False) -> None:
+        inbox.post(self._database, session, item, queued=queued)
+
+    def unread(self, session: str, *, withdraw: bool = False) -> list[tuple[str, str]]:
+        """The kind and the text of each message and cell that waits in the inbox."""
+        rows = inbox.waiting(self._database, session, "message", "queued", "cell")
+        if withdraw and rows:
+            with self._database.transaction() as connection:
+                plain = [row for row in rows if not getattr(inbox.mail_of(row), "inputs", None)]
+                rows = inbox.remove(connection, plain)
+        mail = [(row["kind"], inbox.mail_of(row)) for row in rows]
+        return [
+            (kind, item.code if isinstance(item, UserCell) else item.text)
+            for kind, item in mail
+            if isinstance(item, UserCell | UserMessage)
+        ]
 
     def remove(self, session: str) -> None:
         self.claim(session)
@@ -166,12 +219,22 @@ class Store:
         return [Usage(**row) for row in self._database.rows(query)]
 
 
+def _family(session: str) -> sa.Select[str]:
+    tree = sa.select(sessions.c.id).where(sessions.c.id == session).cte(recursive=True)
+    below = sa.select(sessions.c.id).where(_IS_SUBAGENT).join(tree, sessions.c.parent == tree.c.id)
+    return tree.union_all(below).select()
+
+
 def _is_held(row: sa.RowMapping) -> bool:
     return row["holder"] is not None and holders.is_alive(row["holder"], row["updated"])
 
 
+def _status(row: sa.RowMapping) -> str:
+    killed = row["status"] == "running" and not _is_held(row)
+    return "interrupted" if killed else str(row["status"])
+
+
 def _info(row: sa.RowMapping) -> SessionInfo:
     fields = {name: row[name] for name in SessionInfo.__struct_fields__}
-    if row["status"] == "running" and not _is_held(row):  # its process was killed
-        fields["status"] = "interrupted"
+    fields["status"] = _status(row)
     return SessionInfo(**fields)

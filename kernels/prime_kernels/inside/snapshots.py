@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import importlib
+import json
 import os
 import pickle
 import re
@@ -13,7 +14,7 @@ import types
 from pathlib import Path
 from typing import Any
 
-from prime_kernels.inside import pickling, variables
+from prime_kernels.inside import listing, pickling, variables
 from prime_kernels.inside.chunks import Folder
 
 FORMAT = 1
@@ -47,7 +48,8 @@ class Snapshots:
             "cwd": self._cwd(),
             "workspace": str(self._workspace),
         }
-        data = pickle.dumps(state, protocol=5)
+        rows = listing.rows(names, self._saver.sizes)  # as JSON, since the host never unpickles
+        data = json.dumps(rows).encode() + b"\n" + pickle.dumps(state, protocol=5)
         name = hashlib.sha256(data).hexdigest()[:24]
         self._folder.put(f"{name}.state", data)
         os.utime(self._folder.path / f"{name}.state")
@@ -60,7 +62,7 @@ class Snapshots:
         file = self._folder.path / f"{name}.state"
         if not file.exists():
             raise FileNotFoundError("the snapshot is no longer on this machine's disk")
-        state = pickle.loads(file.read_bytes())
+        state = _read_state(file)
         if state["format"] != (FORMAT, *sys.version_info[:2]):
             raise ValueError("the snapshot was made by another version of Python")
         self._origin = state["workspace"]
@@ -88,12 +90,11 @@ class Snapshots:
                 self._shell.user_ns[name] = pickling.load(path)
 
     def describe(self) -> list[str]:
-        """Each variable with its type, and its length where that is safe to ask."""
-        described = []
-        for name, value in self._variables().items():
-            sized = type(value) in (str, bytes, list, tuple, dict, set)
-            described.append(f"{name}: {type(value).__name__}{f'[{len(value)}]' if sized else ''}")
-        return described
+        """Each variable with its type, and its shape where that is safe to ask."""
+        return [
+            f"{name}: {type(value).__name__}{listing.shape(value)}"
+            for name, value in self._variables().items()
+        ]
 
     def _moved(self, value: Any) -> Any:
         """A path into the old workspace, such as that of a fork's parent, as one into this."""
@@ -139,7 +140,7 @@ class Snapshots:
         used = 0
         states = [name for name in files if name.endswith(".state")]
         for name in sorted(states, key=lambda name: -files[name].st_mtime_ns):
-            groups = pickle.loads((self._folder.path / name).read_bytes())["groups"]
+            groups = _read_state(self._folder.path / name)["groups"]
             chunks = {c for group in groups for cs in group.values() for c in cs if type(c) is str}
             more = {name, *chunks} - kept
             used += sum(sizes.get(each, 0) for each in more)
@@ -148,3 +149,10 @@ class Snapshots:
             kept |= more
         for name in files.keys() - kept:
             (self._folder.path / name).unlink()
+
+
+def _read_state(file: Path) -> Any:
+    with file.open("rb") as stream:
+        if stream.peek(1).startswith(b"["):
+            stream.readline()
+        return pickle.load(stream)

@@ -26,6 +26,7 @@ class Saver:
         self._texts: dict[str, tuple[object, Group]] = {}  # cannot change, so are hashed once
         self._too_large: dict[str, tuple[object, str]] = {}
         self._saves = 0
+        self.sizes: dict[str, int] = {}  # of the variables, as they were last pickled
 
     def save(self, variables: dict[str, Any]) -> tuple[list[Group], dict[str, str]]:
         """The groups, and for each variable that cannot be saved, why."""
@@ -44,6 +45,8 @@ class Saver:
                 alone[name] = self._try_alone(name, value, sharing)
             except BaseException as error:  # noqa: BLE001 - a value's own code runs here
                 unsaved[name] = str(error)[:100] or type(error).__name__
+        self.sizes = {name: self.sizes[name] for name in self._texts}
+        self.sizes.update({name: size for name, (size, _) in alone.items()})
         for names in sharing.groups():
             # The largest first, where its bytes do not depend on the others.
             names.sort(key=lambda name: -alone[name][0])

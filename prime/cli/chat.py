@@ -1,0 +1,49 @@
+"""`prime [TASK]`: open the TUI."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import prime
+from prime.cli import options
+from prime.cli.terminal import write
+from prime.core.errors import UsageError
+from prime.core.home import Home
+from prime_kernels.output import plain
+
+
+@click.command()
+@click.argument("task", required=False)
+@options.cwd
+@options.for_sessions
+def chat(
+    task: str | None, cwd: str | None, resume: str | None, latest: bool, **settings: Any
+) -> None:
+    """Work with Prime in the terminal. This is what `prime` does with no command."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError('This is not a terminal. For scripts, use: prime run "your task"')
+    from textual.theme import BUILTIN_THEMES
+
+    from prime.core.settings import load_settings
+    from prime.tui.app import PrimeApp
+
+    flags = options.given(settings)
+    theme = load_settings(Home.find(), Path(cwd or ".").resolve(), flags).theme.lower()
+    if not (themes := [name for name in (theme, f"textual-{theme}") if name in BUILTIN_THEMES]):
+        raise UsageError(
+            f"There is no theme {theme!r}. Use dark, light, {', '.join(BUILTIN_THEMES)}."
+        )
+    if latest:
+        with prime.Client(cwd, **flags) as client:
+            resume = options.session_to_resume(client, resume, latest)
+    app = PrimeApp(cwd, flags, theme=themes[0], session=resume, task=task)
+    app.run()
+    if unsent := app.prompt.message.strip():
+        write(sys.stderr, f"You had not sent this:\n{plain(unsent)}\n\n")
+    if app.failure:
+        raise app.failure
+    if app.chat and app.chat.link.session:
+        write(sys.stderr, f"Go on with: prime --resume {app.chat.link.session}\n")
+    sys.exit(app.return_code)

@@ -1,0 +1,30 @@
+"""What the user picked in the TUI. It counts where no setting says otherwise."""
+
+import os
+
+import msgspec
+
+from prime.core.errors import UsageError
+from prime.core.home import Home
+
+
+class Picks(msgspec.Struct, frozen=True):
+    version: int = 1
+    model: str | None = None
+    base_url: str | None = None
+    theme: str | None = None
+
+
+def read_picks(home: Home) -> Picks:
+    try:
+        return msgspec.json.decode(home.picks_file.read_bytes(), type=Picks)
+    except (FileNotFoundError, NotADirectoryError):
+        return Picks()
+    except (OSError, msgspec.DecodeError) as error:
+        raise UsageError(f"{home.picks_file} cannot be read: {error}. Delete it.") from error
+
+
+def remember(home: Home, **picked: str | None) -> None:
+    draft = home.picks_file.with_suffix(f".{os.getpid()}")
+    draft.write_bytes(msgspec.json.encode(msgspec.structs.replace(read_picks(home), **picked)))
+    draft.replace(home.picks_file)

@@ -1,0 +1,171 @@
+"""The things that a conversation is made of. Each can be selected, unfolded and copied."""
+
+from textual.containers import VerticalGroup
+from textual.content import Content
+from textual.highlight import ANSIDarkHighlightTheme, ANSILightHighlightTheme, highlight
+from textual.highlight import HighlightTheme as Colours
+from textual.reactive import var
+from textual.widget import Widget
+from textual.widgets import Markdown, Static
+
+from prime.app.diffs import Diff
+from prime.core.text import counted
+from prime.tui import formats
+from prime.tui.formats import folded, safe
+from prime_kernels.output import plain
+
+_CODE_LINES, _OUTPUT_LINES, _DIFF_LINES = 12, 6, 12
+_MARKDOWN_LINES, _MARKDOWN_CHARACTERS = 400, 40_000  # past these it is shown as plain text
+_DIFF_STYLES = {"+": "$text-success", "-": "$text-error", "@": "dim"}
+
+
+class Block(Widget):
+    unfolded = var(False, init=False)
+    source = ""  # what copying it gives
+
+
+class Drawn(Block, Static):
+    """A block that is one piece of text."""
+
+    def on_mount(self) -> None:
+        self.redraw()
+
+    def on_click(self) -> None:
+        if not self.screen.selections:
+            self.unfolded = not self.unfolded
+
+    def watch_unfolded(self) -> None:
+        self.redraw()
+
+    def redraw(self) -> None:
+        if self.is_attached:
+            self.update(self.draw())
+
+    def draw(self) -> Content:
+        raise NotImplementedError
+
+    def fold(self, text: str, lines: int, *, ending: int = 0) -> str:
+        return folded(text, None if self.unfolded else lines, ending=ending)
+
+
+class Line(Drawn):
+    def __init__(self, text: str, kind: str, lines: int = 8) -> None:
+        super().__init__(classes=kind)
+        self.source, self._lines = text, lines
+
+    def draw(self) -> Content:
+        short = len(self.source) <= 1000 and self.source.count("\n") <= self._lines
+        return safe(self.source.rstrip() if short else self.fold(self.source, self._lines))
+
+
+class Thought(Drawn):
+    def show(self, text: str, *, growing: bool) -> None:
+        if (text, growing) != (self.source, self.has_class("growing")):
+            self.source = text
+            self.set_class(growing, "growing")
+            self.redraw()
+
+    def draw(self) -> Content:
+        if self.unfolded:
+            return safe(f"▾ Thought\n{folded(self.source, None)}")
+        if self.has_class("growing"):
+            return safe(f"▸ Thinking: …{formats.one_line(self.source[-50:], 50)}")
+        return safe(f"▸ Thought, {counted(len(self.source.split()), 'word')}")
+
+
+class Prose(Block, VerticalGroup):
+    """Markdown, which may still be growing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._markdown = Markdown(open_links=False)
+        self._plain = Static()
+
+    async def show(self, text: str) -> None:
+        if text == self.source:
+            return
+        self.source, text = text, plain(text)
+        fits = len(text) <= _MARKDOWN_CHARACTERS and text.count("\n") <= _MARKDOWN_LINES
+        shown = self._markdown if fits else self._plain
+        if not shown.is_attached:
+            await self.remove_children()
+            await self.mount(shown)
+        if not fits:
+            self._plain.update(safe(folded(text, None)))
+            return
+        if not text.startswith(self._markdown.source):
+            await self._markdown.update("")
+        await self._markdown.append(text[len(self._markdown.source) :])
+
+
+class CellView(Drawn):
+    def __init__(self, label: str) -> None:
+        super().__init__()
+        self.label = label
+        self.code = self.output = ""
+        self.status: str | None = None  # until it has finished
+        self._highlighted = "", Content()
+
+    def write(self, code: str) -> None:
+        if code != self.code:
+            self.source = self.code = code
+            self.redraw()
+
+    def print(self, output: str) -> None:
+        if output != self.output:
+            self.output = output
+            self.redraw()
+
+    def finish(self, status: str, output: str, seconds: float) -> None:
+        self.status, self.output = status, output
+        self.source = f"{self.code}\n\n{output}".rstrip()
+        took = formats.duration(seconds) if status == "ok" else status
+        self.label = f"{self.label} {formats.mark(status)} {took}"
+        self.set_class(formats.mark(status) == "✗", "failed")
+        self.redraw()
+
+    def draw(self) -> Content:
+        self.border_title = Content(self.label)
+        code = self._highlight(plain(self.fold(self.code, _CODE_LINES, ending=3)))
+        if not self.output.strip():
+            return code
+        ending = _OUTPUT_LINES // 2 if self.status else _OUTPUT_LINES
+        output = self.fold(self.output, _OUTPUT_LINES, ending=ending).replace("\n", "\n  ")
+        style = "$text-error" if self.has_class("failed") else "dim"
+        return Content("\n").join([code, safe(f"↳ {output}", style)])
+
+    def _highlight(self, code: str) -> Content:
+        if code != self._highlighted[0]:
+            theme = self.app.current_theme
+            native = ANSIDarkHighlightTheme if theme.dark else ANSILightHighlightTheme
+            colours = native if self.app.native_ansi_color else Colours
+            shell = code.startswith(("%%bash", "%%sh")) or (code[:1] == "!" and "\n" not in code)
+            language = "bash" if shell else "ipython3"
+            self._highlighted = code, highlight(code, language=language, theme=colours, tab_size=4)
+        return self._highlighted[1]
+
+
+class DiffView(Drawn):
+    def __init__(self, diff: Diff) -> None:
+        super().__init__()
+        self._diff = diff
+        self.source = "\n".join([diff.path, *diff.lines])
+
+    def draw(self) -> Content:
+        lines = self._diff.lines[1:] if self._diff.remark else self._diff.lines
+        body = self.fold("\n".join(lines), _DIFF_LINES)
+        return Content("\n").join(filter(None, [diff_heading(self._diff), diff_lines(body)]))
+
+
+def diff_heading(diff: Diff) -> Content:
+    counts = [
+        (f" {sign}{diff.count(sign)}", _DIFF_STYLES[sign]) for sign in "+-" if diff.count(sign)
+    ]
+    remark = f" ({diff.remark})" if diff.remark else ""
+    path = formats.one_line(diff.path, 200)
+    return Content.assemble("± ", (path, "bold"), *counts, (remark, "dim"))
+
+
+def diff_lines(text: str) -> Content:
+    lines = text.split("\n") if text else []
+    return Content("\n").join(safe(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)

@@ -1,0 +1,151 @@
+"""The main screen once it has loaded: what the user types goes to a session, or to a command."""
+
+import asyncio
+import re
+from typing import TYPE_CHECKING, Any
+
+from textual.containers import Vertical
+from textual.content import Content
+
+from prime.app.frontend import Frontend
+from prime.core import events as e
+from prime.core.errors import UsageError
+from prime.store.inbox import check_message
+from prime.tui.commands import COMMANDS
+from prime.tui.conversation import Conversation
+from prime.tui.formats import one_line
+from prime.tui.link import Link
+from prime.tui.prompt import PYTHON, SHELL
+from prime.tui.status import Status
+
+if TYPE_CHECKING:
+    from prime.tui.app import PrimeApp
+
+_COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.S)
+_RECALLED_SESSIONS = 30
+_HINTS = f"/ commands · @ files · {SHELL} shell · {PYTHON} Python · F2 agents and variables"
+
+
+class Chat:
+    def __init__(
+        self, app: "PrimeApp", cwd: str | None, session: str | None, flags: dict[str, Any]
+    ) -> None:
+        self.app, self.client = app, Frontend(cwd, session, **flags)
+        self.link = Link(self.client, self._hear, self._fail)
+        self.conversation, self.status = Conversation(self.link), Status(app, self.link)
+        self.side = Vertical(self.status.agents, self.status.variables, id="side")
+        self._asked_for_model = False
+        self._in_order = asyncio.Lock()
+
+    async def begin(self, session: str | None) -> None:
+        app, client = self.app, self.client
+        await self.open(session)
+        await app.query_one("#stage").mount(self.conversation, self.side)
+        for part in (self.conversation, self.status):
+            app.run_worker(part.pulse.beat(part.update, app.complain))
+        for command in COMMANDS.values():
+            if command.key and command.key != "escape":
+                app.bind(command.key, f"command('{command.name}')")
+        suggestions = app.prompt.suggestions
+        suggestions.commands = {name: command.about for name, command in COMMANDS.items()}
+        suggestions.find_paths = lambda: asyncio.to_thread(client.paths, self.link.session)
+        app.run_worker(self._recall())
+
+    async def open(self, session: str | None) -> None:
+        """Show a session, or with None a new one."""
+        info = self.client.info(session) if session else None
+        if info and info.is_subagent:
+            raise UsageError(f"{info.id} is a subagent. Open the session above it, {info.parent}.")
+        await self.link.move_to(info.id if info else None)
+        self.look_at(self.link.session)
+
+    def look_at(self, agent: str | None, name: str | None = None) -> None:
+        self.link.agent = agent
+        folder = one_line(self.client.workspace(self.link.session).name, 60)
+        heading = f"Subagent {name}" if name else "Prime"
+        self.conversation.welcome.update(
+            Content.assemble((heading, "bold $text-accent"), f" in {folder}\n", (_HINTS, "dim"))
+        )
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.conversation.pulse.poke()
+        self.status.pulse.poke()
+
+    async def submit(self, text: str, *, queue: bool = False) -> None:
+        if command := _COMMAND.fullmatch(text.rstrip()):
+            await self.run(command[1].lower(), command[2] or "")
+        else:
+            await self._send(text, queue=queue)
+
+    async def _send(self, text: str, *, queue: bool) -> None:
+        is_cell = text.startswith((SHELL, PYTHON))
+        body = _code_of(text) if is_cell else text.strip()
+        check_message(body.removeprefix(SHELL) if is_cell else body)
+        async with self._in_order:
+            await self.ask_for_model()
+            session = self.link.started()
+            agent = self.link.agent or session
+            if is_cell and agent != session:
+                raise UsageError("Your cells run in the main agent's kernel. Esc goes back to it.")
+            if is_cell:
+                self.client.run_cell(session, body)
+            else:
+                self.client.send(agent, body, queue=queue)
+        self.posted()
+
+    def posted(self) -> None:
+        self.link.host()
+        self.conversation.action_jump(to_end=True)
+        self.refresh()
+
+    async def run(self, name: str, argument: str = "") -> None:
+        if name not in COMMANDS:
+            raise UsageError(
+                f"There is no command /{name}. Ctrl+P lists them, and a space before it sends it."
+            )
+        await COMMANDS[name].run(self, argument.strip())
+        self.refresh()
+
+    async def ask_for_model(self) -> None:
+        """At the first run. If the user picks none, the best that is found is used."""
+        if not self._asked_for_model:
+            self._asked_for_model = True
+            settings = self.client.settings(self.link.session)
+            if not (settings.model or settings.base_url):
+                await self.run("model")
+
+    def withdraw(self) -> None:
+        """Take what the agent has not read back into the prompt."""
+        if self.link.session and (unread := self.client.withdraw(self.link.session)):
+            texts = [_typed_as(text) if kind == "cell" else text for kind, text in unread]
+            self.app.prompt.give_back("\n".join(texts))
+            self.refresh()
+
+    async def _recall(self) -> None:
+        def read() -> list[str]:
+            sessions = self.client.sessions(here=True, limit=_RECALLED_SESSIONS)
+            events = self.client.read.typed([info.id for info in sessions])
+            return [_typed_as(x.code) if isinstance(x, e.UserCell) else x.text for x in events]
+
+        self.app.prompt.past[:0] = await asyncio.to_thread(read)
+
+    def _hear(self, news: e.Record | e.Live) -> None:
+        if news.session == self.link.agent:
+            self.conversation.pulse.poke()
+        if isinstance(news, e.Record | e.Progress):
+            self.status.pulse.poke()
+
+    def _fail(self, problem: str) -> None:
+        self.app.complain(problem)
+        self.withdraw()
+
+
+def _code_of(text: str) -> str:
+    if text.startswith(PYTHON):
+        return text.removeprefix(PYTHON).strip()
+    return f"%%bash\n{text[1:].strip()}" if "\n" in text.strip() else text.strip()
+
+
+def _typed_as(code: str) -> str:
+    return code if code.startswith(SHELL) and "\n" not in code else f"{PYTHON} {code}"

@@ -1,0 +1,249 @@
+"""All that the user can ask for by name. Completion, the palette, keys and help are made from this.
+
+To add a screen, put it in `screens/` and open it from a command here.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from prime.app.diffs import is_shown
+from prime.core.errors import UsageError
+from prime.core.text import counted
+from prime.tui.editor import edit
+from prime.tui.screens.diffs import DiffScreen
+from prime.tui.screens.help import HelpScreen, Palette
+from prime.tui.screens.models import ModelScreen
+from prime.tui.screens.picker import Choice, ListScreen
+from prime.tui.screens.sessions import SessionScreen
+from prime.tui.screens.steps import StepScreen
+
+if TYPE_CHECKING:
+    from prime.tui.chat import Chat
+
+Action = Callable[["Chat", str], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    argument: str
+    about: str
+    key: str | None
+    run: Action
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(usage: str, about: str, key: str | None = None) -> Callable[[Action], Action]:
+    def register(run: Action) -> Action:
+        name, _, argument = usage.partition(" ")
+        COMMANDS[name] = Command(name, argument, about, key, run)
+        return run
+
+    return register
+
+
+@command("help", "Show the keys and commands", "f1")
+async def _help(chat: "Chat", _: str) -> None:
+    await chat.app.push_screen(HelpScreen(list(COMMANDS.values())))
+
+
+@command("palette", "Search the commands", "ctrl+p")
+async def _palette(chat: "Chat", _: str) -> None:
+    if name := await chat.app.push_screen_wait(Palette(list(COMMANDS.values()))):
+        await chat.run(name)
+
+
+@command("new", "Start a new session")
+async def _new(chat: "Chat", _: str) -> None:
+    _require_rest(chat)
+    await chat.open(None)
+
+
+@command("resume [WORDS]", "Search sessions, and resume or attach to one", "ctrl+r")
+async def _resume(chat: "Chat", words: str) -> None:
+    screen = SessionScreen(chat.client, chat.link.session, words)
+    if (session := await chat.app.push_screen_wait(screen)) and session != chat.link.session:
+        _require_rest(chat)
+        await chat.open(session)
+
+
+@command("continue", "Go on with a turn that was cut short")
+async def _continue(chat: "Chat", _: str) -> None:
+    session = _session(chat)
+    status = chat.client.info(session).status
+    if status in ("running", "done", "new") and not chat.client.has_unread(session):
+        raise UsageError("No turn was cut short. Type a message instead.")
+    chat.client.resume(session)
+    chat.posted()
+
+
+@command("interrupt", "Stop the agent, and keep its variables", "escape")
+async def _interrupt(chat: "Chat", _: str) -> None:
+    link, prompt = chat.link, chat.app.prompt
+    if not prompt.has_focus:
+        prompt.focus()
+    elif link.agent != link.session:
+        chat.look_at(link.session)
+    elif link.session:
+        chat.withdraw()
+        chat.conversation.action_jump(to_end=True)
+        for agent in _working(chat):
+            chat.client.interrupt(agent)
+
+
+@command("stop", "Stop only the agent that is shown")
+async def _stop(chat: "Chat", _: str) -> None:
+    chat.client.stop(chat.link.agent or _session(chat))
+
+
+@command("agent [NAME]", "Open a subagent, to read and message it")
+async def _agent(chat: "Chat", name: str) -> None:
+    agents = {agent.id: agent for agent in chat.client.agents(_session(chat))}
+    choices = [Choice(a.id, a.name or "main", a.status) for a in agents.values()]
+    named = [choice.value for choice in choices if name in (choice.value, choice.label)]
+    screen = ListScreen("Open an agent", choices, name)
+    if agent := named[0] if len(named) == 1 else await chat.app.push_screen_wait(screen):
+        chat.look_at(agent, agents[agent].name)
+        chat.app.prompt.focus()
+
+
+@command("panes", "Show or hide the agents and variables", "f2")
+async def _panes(chat: "Chat", _: str) -> None:
+    chat.side.display = not chat.side.display
+
+
+@command("unfold", "Unfold or fold all reasoning, cells and diffs", "ctrl+o")
+async def _unfold(chat: "Chat", _: str) -> None:
+    chat.conversation.unfold_all()
+
+
+@command("diff [STEP]", "Show the edits of the session, or of a step", "f3")
+async def _diff(chat: "Chat", step: str) -> None:
+    edits = await asyncio.to_thread(chat.client.read.edits, _session(chat), _number(step))
+    what = f"step {step}" if step else "this session"
+    if edits := {path: edit for path, edit in edits.items() if is_shown(*edit)}:
+        await chat.app.push_screen(DiffScreen(chat.client, f"Edits of {what}", edits))
+    else:
+        chat.app.tell(f"No file was changed in {what}.")
+
+
+@command("rewind [STEP]", "Go back to a step: conversation, variables and files")
+async def _rewind(chat: "Chat", step: str) -> None:
+    _require_rest(chat)
+    screen = StepScreen(chat.client, _session(chat), _number(step), forking=False)
+    if (chosen := await chat.app.push_screen_wait(screen)) is not None:
+        await _go_back(chat, chosen)
+
+
+@command("undo", "Take back the last rewind")
+async def _undo(chat: "Chat", _: str) -> None:
+    await asyncio.to_thread(chat.client.rewind, _session(chat), None, dry_run=True)
+    await _go_back(chat, None)
+
+
+@command("fork [STEP]", "Go on from a step in a new session and folder")
+async def _fork(chat: "Chat", step: str) -> None:
+    _require_rest(chat)
+    screen = StepScreen(chat.client, _session(chat), _number(step), forking=True)
+    if (chosen := await chat.app.push_screen_wait(screen)) is not None:
+        plan = await asyncio.to_thread(chat.client.fork, _session(chat), chosen)
+        await chat.open(plan.session)
+        chat.app.prompt.focus()
+        chat.app.tell(f"Forked at step {plan.step} into {chat.client.workspace(plan.session)}.")
+
+
+@command("model [NAME]", "Pick the model, also in the middle of a turn")
+async def _model(chat: "Chat", name: str) -> None:
+    client, session = chat.client, chat.link.session
+    if name:
+        client.switch_model(session, await client.address(session, name))
+    elif address := await chat.app.push_screen_wait(ModelScreen(client, session)):
+        client.switch_model(session, address)
+
+
+@command("compact [FOCUS]", "Summarise the context now")
+async def _compact(chat: "Chat", focus: str) -> None:
+    if not chat.client.read.last_step(_session(chat)):
+        raise UsageError("There is nothing to compact yet.")
+    chat.client.compact(_session(chat), focus)
+    chat.posted()
+
+
+@command("good [COMMENT]", "Thumbs up for the work so far")
+async def _good(chat: "Chat", comment: str) -> None:
+    chat.client.feedback(_session(chat), True, comment)
+
+
+@command("bad [COMMENT]", "Thumbs down, and what would have been better")
+async def _bad(chat: "Chat", comment: str) -> None:
+    chat.client.feedback(_session(chat), False, comment)
+
+
+@command("copy", "Copy the last answer, or what is selected")
+async def _copy(chat: "Chat", _: str) -> None:
+    block, agent = chat.conversation.selected, chat.link.agent or _session(chat)
+    if not (text := block.source if block else chat.client.read.last_answer(agent)):
+        raise UsageError("There is no answer to copy yet.")
+    chat.app.copy_to_clipboard(text)
+    chat.app.tell("Copied.")
+
+
+@command("editor", "Write the message in $EDITOR", "ctrl+g")
+async def _editor(chat: "Chat", _: str) -> None:
+    chat.app.prompt.message = await edit(chat.app, chat.app.prompt.message)
+
+
+@command("theme [NAME]", "Pick light, dark or other colours")
+async def _theme(chat: "Chat", name: str) -> None:
+    themes = chat.app.available_themes
+    choices = [Choice(key, key, "dark" if theme.dark else "light") for key, theme in themes.items()]
+    known = [each for each in (name.lower(), f"textual-{name.lower()}") if each in themes]
+    screen = ListScreen("Pick a theme", choices, name)
+    if theme := known[0] if known else await chat.app.push_screen_wait(screen):
+        chat.app.theme = theme
+        chat.client.remember_theme(theme)
+
+
+@command("quit", "Leave. A turn that runs here is interrupted", "ctrl+q")
+async def _quit(chat: "Chat", _: str) -> None:
+    chat.app.exit()
+
+
+async def _go_back(chat: "Chat", step: int | None) -> None:
+    _require_rest(chat)
+    session = _session(chat)
+    await chat.link.release()
+    plan = await asyncio.to_thread(chat.client.rewind, session, step)
+    await chat.open(session)
+    chat.app.prompt.focus()
+    files = counted(len(plan.restored) + len(plan.removed), "file")
+    left = "".join(f"\n{path} was left as it is: {why}." for path, why in plan.left.items())
+    chat.app.tell(f"Went back to step {plan.step}, and changed {files}. /undo takes it back.{left}")
+
+
+def _session(chat: "Chat") -> str:
+    if not chat.link.session:
+        raise UsageError("This session is empty. Send a message first, or /resume another.")
+    return chat.link.session
+
+
+def _working(chat: "Chat") -> list[str]:
+    """The root if it works, as that stops the others, and else those that the user woke."""
+    agents = chat.client.agents(chat.link.session) if chat.link.session else []
+    working = [agent.id for agent in agents if agent.status == "running"]
+    return working[:1] if chat.link.session in working else working
+
+
+def _require_rest(chat: "Chat") -> None:
+    if chat.link.owned and _working(chat):
+        raise UsageError("The agent is at work. Wait for it, or press Esc first.")
+
+
+def _number(step: str) -> int | None:
+    if step and not step.isdecimal():
+        raise UsageError(f"{step!r} is not a step's number. Give one, or leave it out.")
+    return int(step[:18]) if step else None

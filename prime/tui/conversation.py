@@ -1,0 +1,234 @@
+"""A window onto an agent's log: a few pages of entries, which follows the end or the scrollbar."""
+
+import asyncio
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalGroup, VerticalScroll
+from textual.widget import Widget
+from textual.widgets import Static
+
+from prime.app.reader import OPENERS, Page
+from prime.core.events import Record, Replied
+from prime.tui.blocks import Block
+from prime.tui.entries import Entry
+from prime.tui.link import Link
+from prime.tui.pulse import Pulse
+
+PAGE, MOST = 12, 48  # entries
+
+
+class Conversation(VerticalScroll, can_focus_children=False):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up,k", "select(-1)"),
+        Binding("down,j", "select(1)"),
+        Binding("pageup", "page(-1)"),
+        Binding("pagedown", "page(1)"),
+        Binding("home", "jump(False)"),
+        Binding("end", "jump(True)"),
+        Binding("enter,space", "unfold"),
+        Binding("c", "app.command('copy')"),
+        Binding("d", "on_step('diff')"),
+        Binding("r", "on_step('rewind')"),
+        Binding("f", "on_step('fork')"),
+        Binding("question_mark", "app.command('help')"),
+    ]
+
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self.pulse = Pulse(rest=0.04)
+        self.welcome = Static(id="welcome")
+        self.unfolded = False
+        self.selected: Block | None = None
+        self._link, self._read = link, link.client.read
+        self._entries = VerticalGroup(id="entries")
+        self._draft: Entry | None = None
+        self._agent: str | None = None
+        self._after = self._until = 0  # the events that are shown
+        self._seen = 0  # the last in the log
+        self._jump: bool | None = None  # to the end, or to the start
+
+    def compose(self) -> ComposeResult:
+        yield VerticalGroup(self.welcome, self._entries, id="scroll")
+
+    @property
+    def entries(self) -> list[Entry]:
+        children = self._entries.children
+        return [each for each in children if isinstance(each, Entry) and each is not self._draft]
+
+    @property
+    def following(self) -> bool:
+        return self.is_anchored and not self._anchor_released
+
+    async def update(self) -> None:
+        """Only the pulse calls this, so entries are never changed by two tasks at once."""
+        agent, read = self._link.agent, self._read
+        last = read.last_number(agent) if agent else 0
+        rewound = agent and last != self._seen and read.rewound_since(agent, self._seen)
+        self._seen = last
+        if agent != self._agent or rewound or self._jump is not None:
+            await self._start_again(agent, at_end=self._jump is not False)
+        if not agent:
+            return
+        margin = self.size.height
+        near_end = self.following or self.scroll_y >= self.max_scroll_y - margin
+        if self._until < last and (near_end or len(self.entries) < MOST):
+            page = read.page_after(agent, self._until, PAGE)
+            if page.until < last and self.following:  # it cannot be drawn as fast as it comes
+                await self._start_again(agent, at_end=True)
+            else:
+                await self._append(page)
+        elif self._after and self.scroll_y < (1 if self.following else margin):
+            await self._prepend(read.page_before(agent, self._after, PAGE))
+        if self._until == read.last_number(agent):
+            await self._show_live(agent)
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        if not self.following:
+            self.pulse.poke()
+
+    def on_focus(self) -> None:
+        blocks = self._blocks()
+        seen = [block for block in blocks if block.region.overlaps(self.region)]
+        self._select(next(reversed(seen or blocks), None))
+
+    def on_blur(self) -> None:
+        self._select(None)
+
+    def unfold_all(self) -> None:
+        self.unfolded = not self.unfolded
+        for block in self._blocks():
+            block.unfolded = self.unfolded
+
+    def action_select(self, direction: int) -> None:
+        if blocks := self._blocks():
+            at = blocks.index(self.selected) + direction if self.selected in blocks else len(blocks)
+            self._select(block := blocks[min(max(at, 0), len(blocks) - 1)])
+            self.scroll_to_widget(block, animate=False)
+
+    def action_page(self, direction: int) -> None:
+        self.scroll_relative(y=direction * max(self.size.height - 2, 1), animate=False)
+        self.call_after_refresh(self._check_anchor)
+
+    def action_jump(self, to_end: bool) -> None:
+        if to_end and self._until == self._seen:
+            self.anchor()
+        else:
+            self._jump = to_end
+        self.pulse.poke()
+
+    def action_unfold(self) -> None:
+        if block := self.selected:
+            self.release_anchor()
+            block.unfolded = not block.unfolded
+
+    async def action_on_step(self, command: str) -> None:
+        """A message stands for the step before it."""
+        entries = self.entries
+        if self.selected and self.selected.parent in entries:
+            entries = entries[: entries.index(self.selected.parent) + 1]
+        step = next((entry.step for entry in reversed(entries) if entry.step), 0)
+        await self.run_action(f"app.command('{command}', '{step}')")
+
+    def _blocks(self) -> list[Block]:
+        children = (block for entry in self._entries.children for block in entry.children)
+        return [block for block in children if isinstance(block, Block) and block.display]
+
+    def _select(self, block: Block | None) -> None:
+        if self.selected:
+            self.selected.remove_class("selected")
+        self.selected = block.add_class("selected") if block else None
+
+    async def _start_again(self, agent: str | None, *, at_end: bool) -> None:
+        page = Page([], 0, 0)
+        if agent and at_end:
+            page = self._read.page_before(agent, self._read.last_number(agent), PAGE)
+        elif agent:
+            page = self._read.page_after(agent, 0, PAGE)
+        self._agent, self._jump, self._draft = agent, None, None
+        self._after = self._until = page.after
+        with self.app.batch_update():
+            await self._entries.remove_children()
+            self.welcome.display = not page.after
+            await self._append(page)
+            if at_end:
+                self.anchor()
+            else:
+                self.scroll_home(animate=False, immediate=True)
+        await self._laid_out()
+
+    async def _append(self, page: Page) -> None:
+        entry = next(reversed(self.entries), None)
+        for record in page.records:
+            if isinstance(record.event, Replied) and self._draft:
+                entry, self._draft = self._draft, None
+                entry.after = record.number - 1
+            elif _opens(record) or not entry:
+                entry = await self._new_entry(record.number - 1, before=self._draft)
+            await entry.apply(record.event)
+        self._until = page.until
+        if len(entries := self.entries) > MOST:
+            out_of_sight = [e for e in entries[: PAGE * 2] if e.region.bottom <= self.region.y]
+            if surplus := [e for e in out_of_sight if e.is_attached]:
+                await self._drop_from_top(surplus, entries[len(surplus)])
+
+    async def _drop_from_top(self, surplus: list[Entry], first: Entry) -> None:
+        with self.app.batch_update():
+            top = first.virtual_region_with_margin.y + self._entries.virtual_region.y
+            self._after, self.welcome.display = first.after, False
+            await self._entries.remove_children(surplus)
+            self._shift(-top)
+
+    async def _prepend(self, page: Page) -> None:
+        first, entry = next(iter(self._entries.children), None), None
+        with self.app.batch_update():
+            top = self._entries.virtual_region.y + (first.virtual_region.y if first else 0)
+            for record in page.records:
+                if _opens(record) or not entry:
+                    entry = await self._new_entry(record.number - 1, before=first)
+                await entry.apply(record.event)
+            self._after, self.welcome.display = page.after, not page.after
+            if not self.following and (surplus := self.entries[MOST:]):
+                self._until = surplus[0].after
+                await self._entries.remove_children([*surplus, *filter(None, [self._draft])])
+                self._draft = None
+            self.screen._refresh_layout()
+            self._shift(
+                self._entries.virtual_region.y + first.virtual_region.y - top if first else 0
+            )
+        await self._laid_out()
+
+    def _shift(self, lines: int) -> None:
+        """Keep the same lines in view, when those above them come or go."""
+        if not self.following:
+            self.scroll_target_y = self.scroll_y = self.scroll_y + lines
+        self.screen._refresh_layout()
+
+    async def _laid_out(self) -> None:
+        drawn = asyncio.Event()
+        self.call_after_refresh(drawn.set)
+        await drawn.wait()
+
+    async def _show_live(self, agent: str) -> None:
+        draft = self._link.drafts.get(agent)
+        parts, printed = draft.parts() if draft else None, self._link.printed.get(agent)
+        if printed and self.entries and (cell := self.entries[-1].running_cell()):
+            cell.print(printed)
+        if parts:
+            self._draft = self._draft or await self._new_entry(self._until)
+            await self._draft.show_reply(*parts)
+        elif self._draft:
+            stale, self._draft = self._draft, None
+            await stale.remove()
+
+    async def _new_entry(self, after: int, before: Widget | None = None) -> Entry:
+        entry = Entry(self._link.client, unfolded=self.unfolded)
+        entry.after = after
+        await self._entries.mount(entry, before=before)
+        return entry
+
+
+def _opens(record: Record) -> bool:
+    return record.event.__struct_config__.tag in OPENERS

@@ -1,0 +1,132 @@
+"""An entry is a message, a user's cell or a step, with all the events that follow from it."""
+
+import asyncio
+
+from textual.containers import VerticalGroup
+
+from prime.agent.cells import prose_of
+from prime.app.diffs import is_shown
+from prime.app.frontend import Frontend
+from prime.core import events as e
+from prime.core.text import counted
+from prime.tui import formats
+from prime.tui.blocks import Block, CellView, DiffView, Line, Prose, Thought
+
+_DIFFS = 5  # files that are shown under a step
+_REMEDY = "/continue goes on, and /model picks another model."
+
+
+class Entry(VerticalGroup):
+    def __init__(self, client: Frontend, *, unfolded: bool) -> None:
+        super().__init__()
+        self.after = 0  # the number of the event before its first
+        self.step: int | None = None
+        self._client, self._unfolded = client, unfolded
+        self._thought, self._prose = Thought(), Prose()
+        self._cells: list[CellView] = []
+        self._previous: e.Event | None = None
+        self._spawned = 0
+
+    def running_cell(self) -> CellView | None:
+        return next((cell for cell in self._cells if cell.status is None), None)
+
+    async def show_reply(self, reasoning: str, text: str, codes: list[str]) -> None:
+        """Of a step, or of one that is still streaming."""
+        for part, wanted, place in ((self._thought, reasoning, 0), (self._prose, text, 1)):
+            if wanted.strip() and not part.is_attached:
+                await self._add(part, place * self._thought.is_attached)
+            part.display = bool(wanted.strip())
+        self._thought.show(reasoning, growing=self.step is None and not (text or codes))
+        if self._prose.is_attached:
+            await self._prose.show(text.strip())
+        for cell in self._cells[len(codes) :]:
+            self._cells.remove(cell)
+            await cell.remove()
+        for index, code in enumerate(codes):
+            if index == len(self._cells):
+                self._cells.append(await self._cell(code, "writing…"))
+            self._cells[index].write(code)
+
+    async def apply(self, event: e.Event) -> None:
+        match event:
+            case e.UserMessage():
+                await self._add(Line(event.text, "user"))
+            case e.UserCell():
+                self._cells.append(await self._cell(event.code, "you"))
+            case e.Replied():
+                self.step = event.step
+                await self.show_reply(
+                    event.reasoning, prose_of(event), [c.code for c in event.cells]
+                )
+                for view in self._cells:
+                    view.label = f"step {event.step}"
+                    view.redraw()
+            case e.CellFinished() | e.UserCellFinished():
+                if cell := self.running_cell():
+                    answered = isinstance(event, e.CellFinished) and event.answer is not None
+                    # Such an output ends with a line that is meant for the model alone.
+                    output = event.output.rpartition("\n")[0] if answered else event.output
+                    cell.finish(event.status, output, event.seconds)
+            case e.Saved():
+                await self._show_edits(event)
+            case e.TurnEnded():
+                await self._show_ending(event)
+            case _:
+                if line := self._line(event):
+                    await self._add(line)
+        self._previous = event
+
+    def _line(self, event: e.Event) -> Line | None:
+        match event:
+            case e.Checked(command, True):
+                return Line(f"✓ Check passed: {command}", "good")
+            case e.Checked(command, _, output):
+                return Line(f"✗ Check failed: {command}\n{output}", "bad")
+            case e.Nudged(text) if not isinstance(self._previous, e.Checked | e.UserCellFinished):
+                return Line(text, "aside", 2)
+            case e.Notice(text):
+                return Line(text, "notice")
+            case e.Spawned(name):
+                self._spawned = self._spawned + 1
+                more = "↗ Spawned more subagents: F2 shows them all" if self._spawned == 6 else ""
+                text = f"↗ Spawned {name}" if self._spawned < 6 else more
+                return Line(text, "aside spawned") if text else None
+            case e.Compacted():
+                text = f"Compacted the context to about {formats.quantity(event.tokens)} tokens."
+                return Line(f"{text}\n{event.summary if event.dropped else ''}", "notice", 1)
+            case e.Rated(good, comment):
+                return Line(f"You rated this {'good' if good else 'bad'}. {comment}", "aside")
+        return None
+
+    async def _show_ending(self, ending: e.TurnEnded) -> None:
+        if ending.answer and ending.answer.strip() != self._prose.source:
+            await self._add(answer := Prose())
+            await answer.show(ending.answer.strip())
+        if ending.reason:
+            kind = "bad" if ending.status in ("error", "failed") else "notice"
+            remedy = {"error": f"\n{_REMEDY}", "limit": " /continue goes on."}.get(
+                ending.status, ""
+            )
+            await self._add(Line(f"{formats.mark(ending.status)} {ending.reason}{remedy}", kind))
+
+    async def _show_edits(self, saved: e.Saved) -> None:
+        edits = {path: (before, saved.files[path]) for path, before in saved.replaced.items()}
+        paths = sorted(path for path, edit in edits.items() if is_shown(*edit))
+        for path in paths[:_DIFFS]:
+            await self._add(
+                DiffView(await asyncio.to_thread(self._client.diff, path, *edits[path]))
+            )
+        if more := len(paths[_DIFFS:]):
+            await self._add(Line(f"± and {counted(more, 'more file')}: /diff shows them", "aside"))
+
+    async def _cell(self, code: str, label: str) -> CellView:
+        cell = CellView(label)
+        cell.write(code)
+        await self._add(cell)
+        return cell
+
+    async def _add(self, block: Block, place: int | None = None) -> None:
+        block.unfolded = self._unfolded
+        await self.mount(
+            block, before=place if place is not None and place < len(self.children) else None
+        )

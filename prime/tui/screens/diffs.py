@@ -1,0 +1,38 @@
+"""The files that cells have changed, each with its diff."""
+
+from textual.content import Content
+
+from prime.app.frontend import Frontend
+from prime.app.reader import Edit
+from prime.tui.blocks import diff_heading, diff_lines
+from prime.tui.formats import folded
+from prime.tui.screens.picker import Choice, Picker
+
+
+class DiffScreen(Picker[str]):
+    keys = "enter copies"
+    placeholder = "Search files"
+    previews = True
+
+    def __init__(self, client: Frontend, title: str, edits: dict[str, Edit]) -> None:
+        super().__init__(title)
+        self._client, self._edits = client, edits
+
+    async def load(self) -> None:
+        self.offer(
+            [
+                Choice(path, path, "new" if before is None else "" if after else "deleted")
+                for path, (before, after) in self._edits.items()
+            ]
+        )
+
+    def preview(self, value: str) -> Content:
+        diff = self._client.diff(value, *self._edits[value])
+        lines = diff_lines(folded("\n".join(diff.lines), None))
+        return Content("\n").join([diff_heading(diff), lines])
+
+    async def pick(self, value: str | None) -> None:
+        if value:
+            diff = self._client.diff(value, *self._edits[value])
+            self.app.copy_to_clipboard("\n".join([diff.path, *diff.lines]))
+            self.remark("Copied.")

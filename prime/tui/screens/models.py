@@ -1,0 +1,32 @@
+"""The models that were found on this machine, or any that the user types."""
+
+from prime.app.frontend import Frontend
+from prime.engine.process import INSTALL_HINT
+from prime.models.choice import Address
+from prime.tui.screens.picker import Choice, Picker
+
+_NONE_FOUND = (
+    "No model was found. Type one above; or set a provider's key, such as ANTHROPIC_API_KEY; "
+    f"start a server, such as Ollama; or {INSTALL_HINT}."
+)
+
+
+class ModelScreen(Picker[Address]):
+    keys = "enter picks and remembers it"
+    placeholder = "Search, or type provider/name, name@URL or a server's URL"
+    nothing = "None that was found matches. Enter uses what you typed."
+
+    def __init__(self, client: Frontend, session: str | None) -> None:
+        super().__init__("Pick a model")
+        self._client, self._session = client, session
+
+    async def load(self) -> None:
+        found = await self._client.models(self._session)
+        self.offer([Choice(address, address.name, where) for address, where in found])
+        if not found:
+            self.remark(_NONE_FOUND, "$text-warning")
+
+    async def pick(self, value: Address | None) -> None:
+        if not value and (typed := self.search.value.strip()):
+            value = await self._client.address(self._session, typed)
+        await super().pick(value)

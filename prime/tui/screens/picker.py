@@ -1,0 +1,191 @@
+"""A list to search and pick from, with a preview. A screen says only what is in it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Vertical, VerticalScroll
+from textual.content import Content
+from textual.screen import ModalScreen
+from textual.widgets import Input, OptionList, Static
+
+from prime.core.errors import PrimeError
+from prime.tui.formats import one_line, safe
+
+T = TypeVar("T")
+
+_LISTED = 300
+_PREVIEW_SECONDS = 0.08  # that a row must be rested on
+
+
+@dataclass(frozen=True)
+class Choice(Generic[T]):
+    value: T
+    label: str
+    detail: str = ""
+    lead: str = ""  # stands before the label
+    hidden: str = ""  # more to search in, in folded case
+
+
+class Picker(ModalScreen[T | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,ctrl+c", "dismiss"),
+        Binding("up", "move(-1)"),
+        Binding("down", "move(1)"),
+        Binding("pageup", "page(-1)"),
+        Binding("pagedown", "page(1)"),
+    ]
+    keys = "enter picks"
+    placeholder = "Type to search"
+    nothing = "Nothing matches."
+    previews = False
+
+    def __init__(self, title: str, words: str = "") -> None:
+        super().__init__(classes="previews" if self.previews else "")
+        self.title = title
+        self.search = Input(words, self.placeholder, compact=True, select_on_focus=False)
+        self._list = OptionList(compact=True)
+        self._note = Static("Looking…", id="note")
+        self._preview = Static()
+        self._choices: Sequence[Choice[T]] = []
+        self._matches: list[Choice[T]] = []
+        self._filtered: str | None = None  # the words of the matches
+        self._previewing = asyncio.Lock()
+        self._list.can_focus = False
+
+    async def load(self) -> None:
+        """Call `offer`, once or more."""
+        raise NotImplementedError
+
+    def preview(self, value: T) -> Content:
+        """Runs in a thread."""
+        raise NotImplementedError
+
+    async def pick(self, value: T | None) -> None:
+        """With None, nothing matched."""
+        if value is not None and self.is_active:
+            self.dismiss(value)
+
+    def compose(self) -> ComposeResult:
+        with Vertical(id="dialog") as dialog:
+            dialog.border_title = safe(self.title or "")
+            scroll = " · pgup/pgdn scroll" if self.previews else ""
+            dialog.border_subtitle = Content(f"{self.keys}{scroll} · esc closes".lstrip(" ·"))
+            yield self.search
+            yield self._note
+            with Container(id="columns"):
+                yield self._list
+                if self.previews:
+                    yield VerticalScroll(self._preview, id="preview", can_focus=False)
+
+    def on_mount(self) -> None:
+        self.run_worker(self._explained(self.load))
+
+    def offer(self, choices: Sequence[Choice[T]], start: T | None = None) -> None:
+        start = self._highlighted() if start is None else start
+        self._choices = choices
+        self._filter(start)
+
+    def remark(self, text: str, style: str = "dim") -> None:
+        self._note.update(safe(text, style))
+        self._note.display = bool(text)
+
+    def on_input_changed(self, message: Input.Changed) -> None:
+        message.stop()
+        if self._filtered not in (None, self.search.value):
+            self._filter(None)
+
+    def on_input_submitted(self) -> None:
+        self.run_worker(self._explained(self._pick))
+
+    def on_option_list_option_selected(self) -> None:
+        if not self.previews:  # there a click only previews
+            self.on_input_submitted()
+
+    def on_option_list_option_highlighted(self) -> None:
+        if self.previews:
+            self.run_worker(self._show_preview(self._highlighted()))
+
+    def action_move(self, rows: int) -> None:
+        if self._matches:
+            at = (self._list.highlighted or 0) + rows
+            self._list.highlighted = min(max(at, 0), len(self._matches) - 1)
+
+    def action_page(self, direction: int) -> None:
+        if self.previews:
+            pane = self.query_one("#preview")
+            pane.scroll_relative(y=direction * (pane.size.height - 1), animate=False)
+        else:
+            self.action_move(direction * self._list.size.height)
+
+    async def _pick(self) -> None:
+        if self._filtered not in (None, self.search.value):
+            self._filter(None)
+        await self.pick(self._highlighted())
+
+    def _highlighted(self) -> T | None:
+        return self._matches[self._list.highlighted or 0].value if self._matches else None
+
+    def _filter(self, start: T | None) -> None:
+        self._filtered = self.search.value
+        words = self._filtered.casefold().split()
+        ranked = [(_rank(choice, words), choice) for choice in self._choices]
+        matches = [choice for rank, choice in sorted(ranked, key=lambda x: x[0]) if rank < 3]
+        at = next((at for at, choice in enumerate(matches) if choice.value == start), 0)
+        first = max(at - _LISTED // 2, 0)
+        self._matches = matches[first : first + _LISTED]
+        self._list.set_options(map(_row, self._matches))
+        self._list.highlighted = at - first if matches else None
+        more = f"{_LISTED} of {len(matches):,} are listed. Type to find the others."
+        self.remark(self.nothing if not matches else more if len(matches) > _LISTED else "")
+        if not matches:
+            self._preview.update("")
+
+    async def _show_preview(self, value: T | None) -> None:
+        await asyncio.sleep(_PREVIEW_SECONDS)
+        async with self._previewing:  # one at a time, as a thread cannot be cancelled
+            if value is None or value != self._highlighted():
+                return
+            self._preview.update(safe("…", "dim"))
+            try:
+                shown = await asyncio.to_thread(self.preview, value)
+            except (PrimeError, OSError) as error:
+                shown = safe(str(error), "$text-error")
+            if value == self._highlighted():
+                self._preview.update(shown)
+                self.query_one("#preview").scroll_home(animate=False)
+
+    async def _explained(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except (PrimeError, OSError) as error:
+            self.remark(f"✗ {error}", "$text-error")
+
+
+class ListScreen(Picker[T]):
+    """For choices that are known beforehand."""
+
+    def __init__(self, title: str, choices: Sequence[Choice[T]], words: str = "") -> None:
+        super().__init__(title, words)
+        self._given = choices
+
+    async def load(self) -> None:
+        self.offer(self._given)
+
+
+def _rank(choice: Choice[T], words: list[str]) -> int:
+    """By where the words are found: 0 in what leads the row, up to 3 for nowhere."""
+    text = ""
+    for rank, more in enumerate((choice.lead or choice.label, f"{choice.label} {choice.detail}")):
+        text += f" {more.casefold()}"
+        if all(word in text for word in words):
+            return rank
+    return 2 if all(word in text or word in choice.hidden for word in words) else 3
+
+
+def _row(choice: Choice[T]) -> Content:
+    lead, detail = safe(choice.lead, "dim"), f"  {one_line(choice.detail, 200)}"
+    return Content.assemble(lead, one_line(choice.label, 200), (detail, "dim"))

@@ -1,0 +1,60 @@
+"""Search all sessions, by their tasks, messages and answers."""
+
+import asyncio
+from pathlib import Path
+
+from textual.content import Content
+
+from prime.app.frontend import Frontend
+from prime.core.events import TurnEnded, UserMessage
+from prime.store.store import SessionInfo
+from prime.tui import formats
+from prime.tui.formats import folded, safe
+from prime.tui.screens.picker import Choice, Picker
+
+
+class SessionScreen(Picker[str]):
+    keys = "enter opens"
+    placeholder = "Search messages, answers, folders and ids"
+    nothing = "No session matches."
+    previews = True
+
+    def __init__(self, client: Frontend, current: str | None, words: str) -> None:
+        super().__init__("Sessions", words)
+        self._client, self._current = client, current
+
+    async def load(self) -> None:
+        client, here = self._client, str(self._client.workspace(self._current))
+        found = sorted(await asyncio.to_thread(client.sessions), key=lambda s: s.workspace != here)
+        self.offer([self._choice(info, here, []) for info in found])
+        self.offer(
+            await asyncio.to_thread(
+                lambda: [self._choice(s, here, client.read.conversation(s.id)) for s in found]
+            )
+        )
+
+    def preview(self, value: str) -> Content:
+        info, read = self._client.info(value), self._client.read
+        lines = [safe(f"{info.id} · {info.status} · step {read.last_step(value)}", "dim")]
+        lines.append(safe(_place(info.workspace), "dim"))
+        for record in read.kept(value, "user_message", "turn_ended", limit=-6):
+            match record.event:
+                case UserMessage(text):
+                    lines.append(safe(f"> {folded(text, 3)}", "bold"))
+                case TurnEnded(_, answer, reason):
+                    lines.append(safe(folded(answer or reason or "", 4)))
+        return Content("\n").join(lines)
+
+    def _choice(self, info: SessionInfo, here: str, said: list[str]) -> Choice[str]:
+        notes = ["this one"] if info.id == self._current else []
+        notes += ["running"] * (info.status == "running") + ["fork"] * bool(info.parent)
+        notes += [] if info.workspace == here else [f"in {info.workspace.rpartition('/')[2]}"]
+        lead = f"{formats.mark(info.status)} {formats.ago(info.updated):<10} "
+        hidden = "\n".join([info.id, info.workspace, info.status, *said]).casefold()
+        label = formats.one_line(info.title or "(no task)", 50 if notes else 100)
+        return Choice(info.id, label, ", ".join(notes), lead, hidden)
+
+
+def _place(folder: str) -> str:
+    inside = Path(folder).is_relative_to(Path.home())
+    return f"~/{Path(folder).relative_to(Path.home())}" if inside else folder

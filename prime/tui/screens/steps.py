@@ -1,0 +1,61 @@
+"""Choose a step to rewind to or fork from, and see which files that changes."""
+
+import asyncio
+
+from textual.content import Content
+
+from prime.app.frontend import Frontend
+from prime.core.errors import UsageError
+from prime.core.events import Replied, TurnEnded, UserMessage
+from prime.core.text import counted
+from prime.tui.formats import one_line, safe
+from prime.tui.screens.picker import Choice, Picker
+
+_FILES = 500
+
+
+class StepScreen(Picker[int]):
+    placeholder = "Search steps by number, code or message"
+    previews = True
+
+    def __init__(self, client: Frontend, session: str, step: int | None, *, forking: bool) -> None:
+        super().__init__(f"{'Fork from' if forking else 'Rewind to'} the end of a step")
+        self.keys = "enter forks" if forking else "enter rewinds"
+        self._client, self._session, self._step, self._forking = client, session, step, forking
+
+    async def load(self) -> None:
+        choices = await asyncio.to_thread(self._steps)
+        self.offer(choices[::-1], self._step)
+        if (self._step or 0) >= len(choices):
+            raise UsageError(f"There is no step {self._step}. Pick one of these.")
+
+    def preview(self, value: int) -> Content:
+        plan = self._client.rewind(self._session, value, dry_run=True)
+        count = counted(len(plan.restored) + len(plan.removed), "file")
+        heading = f"Variables and conversation go back, and {count} will change."
+        verbs = "restore", "remove "
+        if self._forking:
+            heading = f"This folder stays as it is. The fork's own differs from it in {count}."
+            verbs = "older  ", "absent "
+        lines = [safe(f"{verbs[0]} {path}", "$text-warning") for path in plan.restored]
+        lines += [safe(f"{verbs[1]} {path}", "$text-error") for path in plan.removed]
+        lines += [safe(f"leave   {path}: {why}", "dim") for path, why in plan.left.items()]
+        lines[_FILES:] = [safe(f"… {len(lines) - _FILES:,} more")] * (len(lines) > _FILES)
+        if not plan.exact:
+            lines.insert(0, safe("This step was not saved exactly.", "$text-warning"))
+        return Content("\n").join([safe(heading, "bold"), *lines])
+
+    def _steps(self) -> list[Choice[int]]:
+        rows = [["the task, before any work", ""]]
+        ended = False
+        for record in self._client.read.kept(
+            self._session, "user_message", "replied", "turn_ended"
+        ):
+            match record.event:
+                case Replied(text=text, cells=cells):
+                    rows.append([one_line(cells[0].code if cells else text, 200), ""])
+                case UserMessage(text) if ended and not rows[-1][1]:
+                    rows[-1] = [one_line(rows[-1][0], 28), f"before “{one_line(text, 100)}”"]
+            ended = isinstance(record.event, TurnEnded)
+        width = len(str(len(rows)))
+        return [Choice(n, label, note, f"{n:>{width}}  ") for n, (label, note) in enumerate(rows)]

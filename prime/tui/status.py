@@ -1,0 +1,129 @@
+"""All that shows the state of the session: the status line, the prompt's frame, the panes."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+from textual.content import Content
+from textual.widgets import Static
+
+from prime.agent.prompts import ROOT_VARIANT
+from prime.app.reader import Overview
+from prime.store.store import AgentInfo
+from prime.tui import formats
+from prime.tui.formats import one_line, safe
+from prime.tui.link import Link
+from prime.tui.panes import AgentsPane, VariablesPane
+from prime.tui.prompt import PYTHON, SHELL
+from prime.tui.pulse import Pulse
+
+if TYPE_CHECKING:
+    from prime.tui.app import PrimeApp
+
+_NOTHING = Overview([], 0, None, [], [], None)
+_WAITS = {"message": "next step", "cell": "next step", "queued": "queued"}
+_WAITING_LINES = 3
+
+
+class Status:
+    def __init__(self, app: "PrimeApp", link: Link) -> None:
+        self.pulse = Pulse(rest=0.15)
+        self.agents, self.variables = AgentsPane(), VariablesPane()
+        self.overview = _NOTHING
+        self._app, self._link = app, link
+        self._line = app.query_one("#status", Static)
+        self._waiting = app.query_one("#waiting", Static)
+        self._session: str | None = None
+        self._model: str | None = None
+        self._variant = ROOT_VARIANT.name
+        self._began: float | None = None  # the turn that is running
+        self._elapsed: float | None = None
+
+    @property
+    def viewed(self) -> AgentInfo | None:
+        return next((each for each in self.overview.agents if each.id == self._link.agent), None)
+
+    async def update(self) -> None:
+        link = self._link
+        session, agent = link.session, link.agent
+        overview = await asyncio.to_thread(self._look, session, agent)
+        if (session, agent) != (link.session, link.agent):
+            return
+        if session != self._session:
+            self._session, self._began, self._elapsed = session, None, None
+        self.overview = overview
+        self._keep_time()
+        self.agents.show(overview.agents, agent)
+        self.variables.show(overview.variables)
+        self._show_waiting()
+        self.label_prompt()
+        if (line := self._status_line()) != self._line.content:
+            self._line.update(line, layout=False)
+
+    def label_prompt(self) -> None:
+        prompt, viewed, link = self._app.prompt, self.viewed, self._link
+        prompt.agent_works = works = bool(viewed and viewed.status == "running")
+        labels = [f"to {viewed.name}"] if viewed and link.agent != link.session else []
+        if works:
+            labels.append("● working" if link.owned else "● working in another process")
+        if download := link.download:
+            labels.append(f"downloading, {download.done / download.total:.0%}")
+        keys = "enter steer · tab queue · esc interrupt" if works else "? help"
+        if link.agent != link.session:
+            keys = "enter send · esc back"
+        for sign, language in ((SHELL, "shell"), (PYTHON, "Python")):
+            if prompt.text.startswith(sign):
+                labels.append(language)
+                keys = "enter runs it in the agent's kernel"
+        title, subtitle = safe(" · ".join(labels)), Content(keys)
+        if (title.markup, subtitle.markup) != (prompt.border_title or "", prompt.border_subtitle):
+            prompt.border_title, prompt.border_subtitle = title or None, subtitle
+            prompt.set_class(works, "working")
+
+    def _look(self, session: str | None, agent: str | None) -> Overview:
+        client = self._link.client
+        self._model = client.model(session)
+        self._variant = client.info(session).variant if session else ROOT_VARIANT.name
+        return client.read.overview(session, agent) if session and agent else _NOTHING
+
+    def _keep_time(self) -> None:
+        status = self.overview.agents[0].status if self.overview.agents else ""
+        if status == "running":
+            fresh = self._link.owned or not self.overview.turn_began
+            self._began = self._began or (time.time() if fresh else self.overview.turn_began)
+        if not self._began:
+            return
+        self._elapsed = time.time() - self._began
+        if status != "running":
+            self._began, client = None, self._link.client
+            long = self._elapsed >= client.settings(self._session).notify_after
+            if status in ("error", "failed", "limit") or (long and status != "interrupted"):
+                self._app.alert(f"{status}: {client.info(self.overview.agents[0].id).title}")
+
+    def _show_waiting(self) -> None:
+        unread = self.overview.unread
+        self._app.prompt.messages_wait = bool(unread) and self._link.agent == self._link.session
+        lines = [f"{_WAITS[kind]}: {one_line(text, 200)}" for kind, text in unread]
+        if len(lines) > _WAITING_LINES:
+            lines[_WAITING_LINES - 1 :] = [f"and {len(lines) - _WAITING_LINES + 1} more"]
+        if (text := safe("\n".join(lines))) != self._waiting.content:
+            self._waiting.update(text)
+            self._waiting.display = bool(lines)
+
+    def _status_line(self) -> Content:
+        overview = self.overview
+        costs = [agent.cost for agent in overview.agents]
+        fill = formats.quantity(overview.context)
+        if overview.window:
+            fill = f"{overview.context / overview.window:.0%}"
+        parts = [
+            self._variant,
+            f"context {fill}",
+            f"{formats.quantity(sum(agent.tokens for agent in overview.agents))} tokens",
+            formats.cost(None if None in costs else sum(filter(None, costs))),
+            *([] if self._elapsed is None else [formats.duration(self._elapsed)]),
+        ]
+        rest = "".join(f" · {part}" for part in parts)
+        model, room = self._model or "no model yet", max(self._app.size.width - len(rest) - 2, 8)
+        model = model if len(model) <= room else model.rpartition("/")[2]
+        return Content.assemble(one_line(model, room), (rest, "dim"))

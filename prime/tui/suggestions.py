@@ -1,0 +1,77 @@
+"""Completions for `/command` and `@file`, in a list above the prompt."""
+
+import heapq
+import re
+from collections.abc import Awaitable, Callable
+
+from textual.content import Content
+from textual.widgets import OptionList
+
+from prime.tui.formats import safe
+
+_MOST = 50
+_WORD = re.compile(r"\A/[\w-]*\Z|(?<!\S)@\S*\Z")
+
+
+class Suggestions(OptionList, can_focus=False):
+    def __init__(self) -> None:
+        super().__init__(compact=True)
+        self.display = False
+        self.commands: dict[str, str] = {}
+        self.find_paths: Callable[[], Awaitable[list[str]]] | None = None
+        self._paths: list[str] = []
+        self._typed = ""
+        self._words: list[str] = []
+
+    def follow(self, before_cursor: str) -> None:
+        found = _WORD.search(before_cursor[-1000:])
+        typed, earlier = found[0] if found else "", self._typed
+        if typed == earlier:
+            return
+        self._typed = typed
+        if typed.startswith("@") and not earlier.startswith("@"):
+            self.run_worker(self._look_again(), exclusive=True)
+        self._offer()
+
+    def move(self, direction: int) -> None:
+        self.highlighted = ((self.highlighted or 0) + direction) % len(self._words)
+
+    def take(self) -> tuple[str, str] | None:
+        """What was typed, and what it should become."""
+        if not self.display:
+            return None
+        self.display = False
+        return self._typed, f"{self._words[self.highlighted or 0]} "
+
+    async def _look_again(self) -> None:
+        if self.find_paths:
+            self._paths = await self.find_paths()
+            self._offer()
+
+    def _offer(self) -> None:
+        sign, start = self._typed[:1], self._typed[1:].lower()
+        rows: dict[str, Content] = {}
+        if sign == "/":
+            for name in sorted(self.commands, key=lambda name: name != start):
+                if name.startswith(start):
+                    about = self.commands[name], "dim"
+                    rows[f"/{name}"] = Content.assemble(f"/{name:<11}", about)
+        elif sign == "@":
+            for path in best_paths(self._paths, start):
+                rows[f'@"{path}"' if " " in path else f"@{path}"] = safe(path)
+        self._words = list(rows)
+        self.set_options(rows.values())
+        self.highlighted = 0 if rows else None
+        self.display = bool(rows)
+
+
+def best_paths(paths: list[str], typed: str) -> list[str]:
+    """Those with the typed letters in order: names that start so, then paths that hold them."""
+    in_order = re.compile("".join(f"[^{c}]*+{c}" for c in map(re.escape, typed)), re.I)
+
+    def rank(path: str) -> tuple[bool, bool, int, str]:
+        lower = path.lower()
+        starts = lower.startswith(typed) or lower.rpartition("/")[2].startswith(typed)
+        return not starts, typed not in lower, len(path), path
+
+    return heapq.nsmallest(_MOST, filter(in_order.match, paths), key=rank)

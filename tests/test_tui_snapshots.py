@@ -1,0 +1,87 @@
+"""Each screen, as a picture. After a change, look at them: pytest --snapshot-update."""
+
+import asyncio
+import itertools
+import json
+
+import pytest
+from model_server import Code, call, deltas
+from pytest_textual_snapshot import SVGImageExtension
+from screen import User, make_app
+
+from prime.models import choice
+from prime.store import store
+from prime.tui import formats
+from prime.tui.screens import sessions
+
+SVGImageExtension.file_extension = "svg"  # it sets the name that older syrupy read
+
+LOOK = """import csv
+rows = list(csv.DictReader(open("sales.csv")))
+amounts = [float(row["amount"]) for row in rows]
+read("report.py")"""
+FIX = """edit("report.py", "len(amounts) - 1", "len(amounts)")
+checker = spawn("Check the mean of sales.csv", name="checker")
+mean = checker.result()
+mean"""
+ANSWER = "The mean divided by **one row too few**. I fixed `report.py`, and it is now 222."
+SIZES = [(80, 24), (160, 50)]
+SCREENS = {
+    "conversation": ([], "222."),
+    "selection": (["tab", "up"], "222."),
+    "suggestions": (["/", "r"], "/rewind"),
+    "subagent": ([*"/agent checker", "enter"], "to checker"),
+    "panes": (["f2"], "222."),
+    "help": (["f1"], "In the prompt"),
+    "palette": (["ctrl+p"], "/resume"),
+    "sessions": (["ctrl+r"], "step 3"),
+    "rewind": ([*"/rewind 1", "enter"], "restore report.py"),
+    "fork": ([*"/fork 1", "enter"], "older   report.py"),
+    "diff": (["f3"], "@@ line 1"),
+    "models": ([*"/model", "enter"], "GROQ_API_KEY"),
+    "themes": ([*"/theme", "enter"], "gruvbox"),
+    "light": ([*"/theme light", "enter"], "222."),
+    "error": ([*"/oops", "enter"], "There is no command"),
+}
+
+
+@pytest.fixture
+def session(harness, server, workspace, monkeypatch):
+    """A real session, with all that differs from run to run held still."""
+    (workspace / "sales.csv").write_text("month,amount\n1,111\n2,222\n3,333\n")
+    (workspace / "report.py").write_text(
+        "def mean(amounts):\n    return sum(amounts) / (len(amounts) - 1)\n"
+    )
+    ids = itertools.count(0xA11CE0000000)
+    monkeypatch.setattr(store, "secrets", type("", (), {"token_hex": lambda _: f"{next(ids):x}"}))
+    monkeypatch.setattr(formats, "duration", lambda _: "0.4s")
+    monkeypatch.setattr(formats, "ago", lambda _: "5m ago")
+    monkeypatch.setattr(sessions, "_place", lambda _: "~/work")
+    monkeypatch.setattr(choice, "has_extra", lambda: False)
+    monkeypatch.setenv("GROQ_API_KEY", "unused")
+    harness.settings |= {"context_window": 4000, "prices": {"openai/scripted": (30, 150)}}
+    thought = {"reasoning": "The data and the code, before any change."}
+    first = deltas(thought, {"content": "I'll look at both."}, call(json.dumps({"code": LOOK})))
+    server.script_by_task(Why=[first, Code(FIX), ANSWER], Check=[Code("done(666 / 3)")])
+    session = asyncio.run(harness.run(task="Why is the mean in @report.py too high?")).session
+    server.pages.clear()  # its port would be in the list of models
+    return session
+
+
+@pytest.mark.parametrize("size", SIZES, ids=["80x24", "160x50"])
+@pytest.mark.parametrize("name", SCREENS)
+def test_screen(name, size, snap_compare, harness, session):
+    keys, sign = SCREENS[name]
+
+    async def drive(pilot):
+        user = User(pilot)
+        pilot.app.prompt.cursor_blink = False
+        await user.sees("222.", "440 tokens")
+        await user.press(*keys)
+        await user.sees(sign)
+        for field in pilot.app.screen.query("Input"):
+            field.cursor_blink = False
+        await pilot.pause(0.4)
+
+    app = make_app(harness, session)
+    assert snap_compare(app, terminal_size=size, run_before=drive)
