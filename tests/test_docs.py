@@ -8,6 +8,7 @@ import pytest
 
 from prime.core.events import Event
 from prime.core.settings import Settings
+from prime.tui.commands import COMMANDS
 from prime_kernels.inside.helpers import HELPERS
 
 ROOT = Path(__file__).parent.parent
@@ -32,6 +33,10 @@ def test_every_event_is_described_with_its_fields(event):
 
 def test_every_helper_is_described():
     assert [name for name in HELPERS if f"`{name}" not in page("cells.md")] == []
+
+
+def test_every_command_of_the_tui_is_described():
+    assert [name for name in COMMANDS if f"`/{name}" not in page("tui.md")] == []
 
 
 def test_links_lead_somewhere():

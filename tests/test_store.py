@@ -154,3 +154,19 @@ async def test_a_session_in_a_shared_store_resumes_from_another_home(
     monkeypatch.setenv("PRIME_HOME", str(tmp_path / "second-home"))
 
     assert (await harness.run(Code("done(2)"), task=None, resume=first.session)).answer == "2"
+
+
+def test_a_log_of_the_first_format_opens_whole(store, tmp_path):
+    session = store.create(tmp_path)
+    store.claim(session).append(e.UserMessage("Hello"))
+    sql(tmp_path, "alter table sessions drop column name")
+    for index in ("events_by_kind", "ix_spending_session"):
+        sql(tmp_path, f"drop index {index}")
+    sql(tmp_path, f"insert into inbox (session, kind) values ('{session}', 'stop')")
+    sql(tmp_path, "update version set number = 1")
+
+    upgraded = Store(Database(tmp_path))
+
+    assert [record.event for record in upgraded.read(session)] == [e.UserMessage("Hello")]
+    assert [agent.name for agent in upgraded.family(session)] == [None]
+    assert sql(tmp_path, "select * from inbox") == []

@@ -68,20 +68,31 @@ def session(harness, server, workspace, monkeypatch):
     return session
 
 
+@pytest.fixture
+def looks_right(snap_compare, harness, session):
+    def compare(name, size):
+        keys, sign = SCREENS[name]
+
+        async def drive(pilot):
+            user = User(pilot)
+            pilot.app.prompt.cursor_blink = False
+            await user.sees("222.", "440 tokens")
+            await user.press(*keys)
+            await user.sees(sign)
+            for field in pilot.app.screen.query("Input"):
+                field.cursor_blink = False
+            await pilot.pause(0.4)
+
+        return snap_compare(make_app(harness, session), terminal_size=size, run_before=drive)
+
+    return compare
+
+
 @pytest.mark.parametrize("size", SIZES, ids=["80x24", "160x50"])
 @pytest.mark.parametrize("name", SCREENS)
-def test_screen(name, size, snap_compare, harness, session):
-    keys, sign = SCREENS[name]
+def test_screen(name, size, looks_right):
+    assert looks_right(name, size)
 
-    async def drive(pilot):
-        user = User(pilot)
-        pilot.app.prompt.cursor_blink = False
-        await user.sees("222.", "440 tokens")
-        await user.press(*keys)
-        await user.sees(sign)
-        for field in pilot.app.screen.query("Input"):
-            field.cursor_blink = False
-        await pilot.pause(0.4)
 
-    app = make_app(harness, session)
-    assert snap_compare(app, terminal_size=size, run_before=drive)
+def test_readme(looks_right):
+    assert looks_right("conversation", (124, 38))

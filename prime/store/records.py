@@ -2,6 +2,7 @@
 
 import datetime
 import hashlib
+import typing
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -12,6 +13,8 @@ from prime.core.events import Event, Json, Record, Spent
 from prime.store.schema import blobs, events, large_fields, spending
 
 _LARGE_BYTES = 1024
+# Converting to the union takes five times as long.
+_CLASSES = {kind.__struct_config__.tag: kind for kind in typing.get_args(Event)}
 _INSERT_EVENT = events.insert()
 _INSERT_SPENDING = spending.insert()
 
@@ -76,5 +79,5 @@ def read(
 
 
 def _event(kind: str, data: str, large: Json) -> Event:
-    event: Event = msgspec.convert({"kind": kind, **msgspec.json.decode(data), **large}, Event)
+    event: Event = msgspec.convert(msgspec.json.decode(data) | large, _CLASSES[kind])
     return event

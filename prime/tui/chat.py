@@ -41,8 +41,8 @@ class Chat:
         app, client = self.app, self.client
         await self.open(session)
         await app.query_one("#stage").mount(self.conversation, self.side)
-        for part in (self.conversation, self.status):
-            app.run_worker(part.pulse.beat(part.update, app.complain))
+        app.run_worker(self.conversation.pulse.beat(self.conversation.update, app.complain))
+        app.run_worker(self.status.pulse.beat(self._poll, app.complain))
         for command in COMMANDS.values():
             if command.key and command.key != "escape":
                 app.bind(command.key, f"command('{command.name}')")
@@ -102,7 +102,7 @@ class Chat:
     async def run(self, name: str, argument: str = "") -> None:
         if name not in COMMANDS:
             raise UsageError(
-                f"There is no command /{name}. Ctrl+P lists them, and a space before it sends it."
+                f"There is no command /{name}. F1 lists them. To send it, put a space first."
             )
         await COMMANDS[name].run(self, argument.strip())
         self.refresh()
@@ -121,6 +121,13 @@ class Chat:
             texts = [_typed_as(text) if kind == "cell" else text for kind, text in unread]
             self.app.prompt.give_back("\n".join(texts))
             self.refresh()
+
+    async def _poll(self) -> None:
+        await self.status.update()
+        overview = self.status.overview
+        working = any(agent.status == "running" for agent in overview.agents)
+        self.status.pulse.busy = working or bool(overview.unread)
+        self.conversation.pulse.poke()
 
     async def _recall(self) -> None:
         def read() -> list[str]:

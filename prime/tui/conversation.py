@@ -10,7 +10,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from prime.app.reader import OPENERS, Page
-from prime.core.events import Record, Replied
+from prime.core.events import Record, Replied, Saved
 from prime.tui.blocks import Block
 from prime.tui.entries import Entry
 from prime.tui.link import Link
@@ -82,7 +82,9 @@ class Conversation(VerticalScroll, can_focus_children=False):
         elif self._after and self.scroll_y < (1 if self.following else margin):
             await self._prepend(read.page_before(agent, self._after, PAGE))
         if self._until == read.last_number(agent):
-            await self._show_live(agent)
+            with self.app.batch_update():
+                await self._show_live(agent)
+        await self._laid_out()
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
@@ -167,7 +169,7 @@ class Conversation(VerticalScroll, can_focus_children=False):
                 entry.after = record.number - 1
             elif _opens(record) or not entry:
                 entry = await self._new_entry(record.number - 1, before=self._draft)
-            await entry.apply(record.event)
+            await _owner(entry, record).apply(record.event)
         self._until = page.until
         if len(entries := self.entries) > MOST:
             out_of_sight = [e for e in entries[: PAGE * 2] if e.region.bottom <= self.region.y]
@@ -188,7 +190,7 @@ class Conversation(VerticalScroll, can_focus_children=False):
             for record in page.records:
                 if _opens(record) or not entry:
                     entry = await self._new_entry(record.number - 1, before=first)
-                await entry.apply(record.event)
+                await _owner(entry, record).apply(record.event)
             self._after, self.welcome.display = page.after, not page.after
             if not self.following and (surplus := self.entries[MOST:]):
                 self._until = surplus[0].after
@@ -198,7 +200,6 @@ class Conversation(VerticalScroll, can_focus_children=False):
             self._shift(
                 self._entries.virtual_region.y + first.virtual_region.y - top if first else 0
             )
-        await self._laid_out()
 
     def _shift(self, lines: int) -> None:
         """Keep the same lines in view, when those above them come or go."""
@@ -232,3 +233,12 @@ class Conversation(VerticalScroll, can_focus_children=False):
 
 def _opens(record: Record) -> bool:
     return record.event.__struct_config__.tag in OPENERS
+
+
+def _owner(entry: Entry, record: Record) -> Entry:
+    """A step's save may be logged after a message that steers the next."""
+    if isinstance(record.event, Saved) and record.event.replaced and entry.parent:
+        earlier = entry.parent.children[: entry.parent.children.index(entry) + 1]
+        with_cells = [each for each in earlier if isinstance(each, Entry) and each.has_cells]
+        return with_cells[-1] if with_cells else entry
+    return entry

@@ -27,6 +27,10 @@ class Entry(VerticalGroup):
         self._previous: e.Event | None = None
         self._spawned = 0
 
+    @property
+    def has_cells(self) -> bool:
+        return bool(self._cells)
+
     def running_cell(self) -> CellView | None:
         return next((cell for cell in self._cells if cell.status is None), None)
 

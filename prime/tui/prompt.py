@@ -55,7 +55,10 @@ class Prompt(TextArea):
 
     def give_back(self, text: str) -> None:
         """Put text that could not be sent before whatever has been typed since."""
+        is_command = text.startswith("/") and not self.text
         self.message = "\n".join(filter(None, [text, self.message]))
+        if is_command:  # so that whatever is typed next replaces it
+            self.select_all()
 
     def put_away(self) -> str:
         """Empty the prompt. Up brings the text back."""

@@ -17,7 +17,8 @@ class ModelScreen(Picker[Address]):
     nothing = "None that was found matches. Enter uses what you typed."
 
     def __init__(self, client: Frontend, session: str | None) -> None:
-        super().__init__("Pick a model")
+        current = client.model(session)
+        super().__init__(f"Pick a model in place of {current}" if current else "Pick a model")
         self._client, self._session = client, session
 
     async def load(self) -> None:

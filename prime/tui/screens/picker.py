@@ -18,6 +18,7 @@ from prime.tui.formats import one_line, safe
 T = TypeVar("T")
 
 _LISTED = 300
+_LABEL_WIDTH = 48  # up to which details are lined up
 _PREVIEW_SECONDS = 0.08  # that a row must be rested on
 
 
@@ -137,7 +138,8 @@ class Picker(ModalScreen[T | None]):
         at = next((at for at, choice in enumerate(matches) if choice.value == start), 0)
         first = max(at - _LISTED // 2, 0)
         self._matches = matches[first : first + _LISTED]
-        self._list.set_options(map(_row, self._matches))
+        width = max((len(each.label) for each in self._matches if each.detail), default=0)
+        self._list.set_options(_row(each, min(width, _LABEL_WIDTH)) for each in self._matches)
         self._list.highlighted = at - first if matches else None
         more = f"{_LISTED} of {len(matches):,} are listed. Type to find the others."
         self.remark(self.nothing if not matches else more if len(matches) > _LISTED else "")
@@ -186,6 +188,6 @@ def _rank(choice: Choice[T], words: list[str]) -> int:
     return 2 if all(word in text or word in choice.hidden for word in words) else 3
 
 
-def _row(choice: Choice[T]) -> Content:
+def _row(choice: Choice[T], width: int) -> Content:
     lead, detail = safe(choice.lead, "dim"), f"  {one_line(choice.detail, 200)}"
-    return Content.assemble(lead, one_line(choice.label, 200), (detail, "dim"))
+    return Content.assemble(lead, one_line(choice.label, 200).ljust(width), (detail, "dim"))
