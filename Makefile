@@ -4,9 +4,9 @@ BIN := .venv/bin
 
 .PHONY: demo install test test-slow lint bench
 
-# Set everything up and ask a question, in the sandbox where there is one.
+# Set everything up and ask a question.
 demo: install
-	$(BIN)/prime run --max-steps 8 $$(bwrap --unshare-all --ro-bind / / true 2>/dev/null && echo --sandbox strict) "$(TASK)"
+	$(BIN)/prime run --max-steps 8 "$(TASK)"
 
 install: .venv/has-local
 
@@ -24,6 +24,7 @@ lint: .venv/has-dev .venv/has-local
 
 bench: .venv/has-dev
 	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/sandbox.py
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/subagents.py
 	$(BIN)/python benchmarks/tui.py

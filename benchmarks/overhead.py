@@ -46,7 +46,6 @@ BY_URL = ["--model", "openai/scripted", "--base-url", "{url}"]
 HARNESSES = {
     "Prime": prime(*BY_URL, "--no-learn"),
     "Prime, defaults, 5,000 files": prime(*BY_URL, files=5000),
-    "Prime, strict sandbox": prime(*BY_URL, "--no-learn", "--sandbox", "strict"),
     "Prime through litellm": prime("--model", "openai/gpt-4o", "--no-learn"),
     "mini-swe-agent": peer("mini", lambda n, _: tool_call(n, "bash", command=f"echo {n}")),
     "smolagents": peer("smolagents", lambda n, _: {"content": f"<code>\nprint({n})\n</code>"}),

@@ -5,13 +5,13 @@ import socket
 import pytest
 from hypothesis import settings
 from model_server import ModelServer
-from support import SANDBOX, Harness
+from support import BUBBLEWRAP, SANDBOX, Harness
 
 from prime.models.choice import PROVIDERS, SERVERS
 from prime_kernels.environment import find_project_environment, prepare_environment
 from prime_kernels.kernel import Kernel
-from prime_kernels.launcher import Launcher
-from prime_kernels.sandbox import Sandbox
+from prime_kernels.launcher import Launcher, Terms
+from prime_kernels.sandbox.policy import Sandbox
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -81,17 +81,13 @@ def harness(workspace, server):
 async def make_kernel(tmp_path, workspace):
     made = []
 
-    async def make(powers=None, sandbox=SANDBOX == "strict", scratch=tmp_path / "scratch", **more):
+    async def make(powers=None, sandbox=SANDBOX == "strict", **more):
         project = find_project_environment(workspace)
-        environment = await prepare_environment(project, scratch, tmp_path / "cache", print)
-        launcher = Launcher(
-            environment,
-            workspace=workspace,
-            scratch=scratch,
-            outputs=tmp_path / "outputs",
-            sandbox=Sandbox(network=False) if sandbox else None,
-            **more,
+        environment = await prepare_environment(
+            project, tmp_path / "venv", tmp_path / "cache", print
         )
+        terms = Terms(Sandbox(BUBBLEWRAP, network=False) if sandbox else None, **more)
+        launcher = Launcher(environment, workspace, tmp_path, terms, print)
         made.append((launcher, Kernel(launcher, powers or {})))
         return made[-1][1]
 

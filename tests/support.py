@@ -4,15 +4,17 @@ import subprocess
 import sys
 import time
 import zipfile
+from pathlib import Path
 
 import psutil
 import pytest
 
 import prime
 from prime.core.events import CellFinished
-from prime_kernels.sandbox import unavailable
+from prime_kernels.sandbox.bubblewrap import Bubblewrap
 
-SANDBOX = "off" if unavailable() else "strict"
+BUBBLEWRAP = Bubblewrap(Path("/nowhere"))
+SANDBOX = "off" if BUBBLEWRAP.problem() else "strict"
 # CI installs bubblewrap, so there a test that needs it fails rather than skips.
 needs_sandbox = pytest.mark.skipif(
     SANDBOX == "off" and not os.environ.get("CI"), reason="needs bubblewrap"

@@ -273,7 +273,7 @@ async def test_instructions_that_link_to_a_secret_are_refused(harness, workspace
     (workspace.parent / "id_rsa").write_text("secret")
     (workspace / "AGENTS.md").symlink_to("../id_rsa")
 
-    with pytest.raises(prime.PrimeError, match="not Markdown"):
+    with pytest.raises(prime.PrimeError, match="outside its folder"):
         await harness.run("unused")
 
 

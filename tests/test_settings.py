@@ -2,7 +2,7 @@ import pytest
 
 from prime.core.errors import UsageError
 from prime.core.home import Home
-from prime.core.settings import load_settings, trust_hint
+from prime.core.settings import load_settings
 
 
 @pytest.fixture
@@ -32,7 +32,6 @@ def test_a_project_cannot_trust_itself(load, workspace):
     settings = load(project=f"trusted = ['{workspace}']\ncheck = 'evil'")
 
     assert settings.check is None
-    assert f'trusted = ["{workspace}"]' in trust_hint(Home.find(), workspace, settings)
 
 
 def test_a_url_does_not_pass_to_another_providers_model(load):
@@ -58,7 +57,7 @@ def test_times(load, text, seconds):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("modle = 'a'", "Did you mean 'model'"),
+        ("modle = 'a'", "Did you mean .*'model'"),
         ("max_steps = 0", "max_steps cannot be 0"),
         ("max_cost = nan", "max_cost cannot be nan"),
         ("max_time = '5ms'", "10m"),

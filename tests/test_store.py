@@ -160,6 +160,7 @@ def test_a_log_of_the_first_format_opens_whole(store, tmp_path):
     session = store.create(tmp_path)
     store.claim(session).append(e.UserMessage("Hello"))
     sql(tmp_path, "alter table sessions drop column name")
+    sql(tmp_path, "drop table grants")
     for index in ("events_by_kind", "ix_spending_session"):
         sql(tmp_path, f"drop index {index}")
     sql(tmp_path, f"insert into inbox (session, kind) values ('{session}', 'stop')")

@@ -9,6 +9,7 @@ from screen import tui
 from support import json_lines
 
 from prime.core import events as e
+from prime.tui.prompt import Prompt
 
 WAIT = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.02)"
 
@@ -114,8 +115,8 @@ async def test_rewind_previews_files_and_restores_all_and_can_be_undone(harness,
         await user.sees("Wrote two.", "-v1", "+v2", "n int = 2")
         await user.rests()
         await user.say("/rewind")
-        await user.sees("0 files will change")
-        await user.press("down", "down")
+        await user.sees("3 files will change")
+        await user.press("up")
         await user.sees("restore same.txt", "remove  2.txt")
         assert (workspace / "2.txt").exists()
         await user.press("enter")
@@ -125,7 +126,7 @@ async def test_rewind_previews_files_and_restores_all_and_can_be_undone(harness,
         await user.say(">>> n * 100")
         await user.sees("↳ 100")
         await user.rests()
-        await user.say("/undo")
+        await user.say("/redo")
         await user.sees("Wrote two.", "n int = 2")
 
     assert (workspace / "same.txt").read_text() == "v2"
@@ -289,3 +290,78 @@ async def test_only_a_long_turn_notifies(harness, server, monkeypatch):
         await user.until(lambda: alerts)
 
         assert alerts == ["done: One"]
+
+
+async def test_escape_stops_a_subagent_that_has_unread_mail(harness, server):
+    server.script_by_task(Lead=[Code("spawn('Help', name='aide').result()")], Help=[Code(WAIT)])
+    async with tui(harness, (130, 30)) as user:
+        await user.say("Lead on")
+        await user.sees("● aide")
+        await user.say("/agent aide")
+        await user.sees("step 1", "to aide")
+        await user.say("Hurry")
+        await user.sees("next step: Hurry")
+        await user.press("escape")
+        await user.sees("Lead on")
+        await user.press("escape")
+        await user.sees("■ aide", "■ main")
+        await user.pilot.pause(1)
+
+        assert len(server.requests) == 2
+
+
+async def test_prose_never_becomes_a_command(harness, server):
+    server.script(Code(WAIT), "Read.")
+    async with tui(harness) as user:
+        await user.say("Go")
+        await user.sees("step 1")
+        await user.say("!echo hi")
+        await user.say("then fix", "tab")
+        await user.sees("queued: then fix")
+        await user.press("escape")
+        await user.rests()
+        assert user.app.prompt.text == "!echo hi"
+        assert "then fix" in user.app.prompt.past
+        await user.press("ctrl+c")
+        await user.paste("![a picture](a.png)\n" * 50)
+        await user.press("enter")
+        await user.sees("Read.")
+
+        assert not user.seen(e.UserCell)
+
+
+async def test_keys_typed_ahead_keep_their_order_and_unread_text_is_handed_back(harness, server):
+    server.script("First.", Code(WAIT))
+    async with tui(harness) as user:
+        await user.say("One")
+        await user.sees("First.")
+        await user.rests()
+        first = user.session
+        for text in ("/new", "Two"):
+            user.app.post_message(Prompt.Submitted(text))
+        await user.sees("step 1", "working")
+        assert user.session != first
+        await user.say("unread")
+        await user.sees("next step: unread")
+        await user.say("a draft", "ctrl+q")
+
+    assert user.app.unsent == ["unread", "a draft"]
+
+
+async def test_an_interrupted_reply_stays_and_a_rewind_offers_its_task_again(harness, server):
+    server.script("First.", deltas({"content": "Half a thought"}, finish=None, then="stall"))
+    async with tui(harness) as user:
+        await user.say("One")
+        await user.sees("First.")
+        await user.rests()
+        await user.say("Two, badly put")
+        await user.sees("Half a thought")
+        await user.press("escape")
+        await user.sees("Stopped by the user")
+        await user.rests()
+        await user.sees("Half a thought")
+        await user.say("/rewind")
+        await user.sees("0 files will change")
+        await user.press("enter")
+        await user.until(lambda: user.app.prompt.text == "Two, badly put")
+        await user.misses("Half a thought")

@@ -41,6 +41,8 @@ SCREENS = {
     "models": ([*"/model", "enter"], "GROQ_API_KEY"),
     "themes": ([*"/theme", "enter"], "gruvbox"),
     "light": ([*"/theme light", "enter"], "222."),
+    "request": ([*">>> outside('git push', 'To publish the fix')", "enter"], "Its reason"),
+    "modes": ([*"/mode", "enter"], "plan"),
     "error": ([*"/oops", "enter"], "There is no command"),
 }
 

@@ -119,7 +119,7 @@ async def test_the_prompt_completes_recalls_and_takes_several_lines(harness, ser
         await user.press("tab", "ctrl+j")
         await user.type("@mynotes")
         await user.sees("my notes.md")
-        await user.press("enter", "enter")
+        await user.press("tab", "enter")
         await user.sees("Fine.")
         assert server.last_message() == 'See @src/main.py \n@"src/my notes.md"'
         await user.say("half a thought", "up")

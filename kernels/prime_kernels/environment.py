@@ -19,6 +19,7 @@ _SECRET = re.compile(
     r"|_(PAT|JWT|HEADERS)$",
     re.I,
 )
+_LOGIN = re.compile(r"://[^/\s:@]*:[^/\s@]+@")  # a URL with a password
 # Nobody is there to page, answer or look at a window.
 _UNATTENDED = {
     "PAGER": "cat",
@@ -46,7 +47,8 @@ class Environment:
         variables = {
             name: value
             for name, value in os.environ.items()
-            if name in passed or not (name in secret or _SECRET.search(name))
+            if name in passed
+            or not (name in secret or _SECRET.search(name) or _LOGIN.search(value))
         }
         path = [str(self.python.parent), str(_SCRIPTS), variables.get("PATH", os.defpath)]
         activated = {"PATH": os.pathsep.join(path), "VIRTUAL_ENV": str(self.prefix)}
@@ -84,11 +86,11 @@ def find_project_environment(workspace: Path) -> Path | None:
 
 
 async def prepare_environment(
-    project: Path | None, scratch: Path, cache: Path, announce: Callable[[str], None]
+    project: Path | None, layer: Path, cache: Path, announce: Callable[[str], None]
 ) -> Environment:
     """The project's environment. With none, or if it is Prime's own, a layer over Prime's."""
     if project is None or project.resolve() == Path(sys.prefix).resolve():
-        return Environment(_layer(scratch / "venv"))
+        return Environment(_layer(layer))
     from prime_kernels.lending import kernel_packages
 
     return Environment(project, await kernel_packages(_version(project), cache, announce))
@@ -108,11 +110,13 @@ def _version(prefix: Path) -> tuple[int, int]:
 def _layer(prefix: Path) -> Path:
     """An environment that sees Prime's packages, and keeps to itself what is installed in it."""
     link = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}), "prime.pth")
-    if not link.exists():
+    made = prefix.with_suffix(".made")  # outside it: once cells have had it, it is left alone
+    if not made.exists():
         venv.create(prefix, system_site_packages=True, symlinks=True, clear=True)
         lines = [f"import site; site.addsitedir({path!a})\n" for path in _own_site_folders()]
         _adopt_scripts(prefix / "bin")
         link.write_text("".join(lines))
+        made.touch()
     return prefix
 
 

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from prime_kernels.errors import CallFailed, KernelError
-from prime_kernels.launcher import Launcher, Process
-from prime_kernels.saved import snapshot_folder
+from prime_kernels.launcher import Launcher
+from prime_kernels.process import Process
+from prime_kernels.saved import SNAPSHOTS
+from prime_kernels.template import START_SECONDS, Template
 
 if TYPE_CHECKING:
     from jupyter_client.asynchronous.client import AsyncKernelClient
@@ -23,7 +25,6 @@ Power = Callable[..., Awaitable[Any]]
 
 Status = Literal["ok", "error", "timeout", "interrupted", "died"]
 
-START_SECONDS = 60
 GRACE_SECONDS = 3  # from an interrupt to the kill
 _TICK_SECONDS = 0.05
 _CHANNELS = ("shell", "iopub", "control", "stdin", "hb")
@@ -53,10 +54,11 @@ class Kernel:
         self._launcher, self._powers = launcher, powers
         self._request = {
             "cwd": str(cwd or launcher.workspace),
-            "snapshots": str(snapshot_folder(launcher.scratch, name)),
+            "snapshots": str(launcher.scratch / SNAPSHOTS / name),
             "variables": {"PRIME_SUBAGENT": "1"} if subagent else {},
         }
         self._running: tuple[Process, AsyncKernelClient] | None = None
+        self._template: Template | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._answers: dict[str, asyncio.Future[dict[str, Any]]] = {}
         self._interrupted = False
@@ -65,6 +67,18 @@ class Kernel:
     @property
     def started(self) -> bool:
         return self._running is not None
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the sandbox has changed since it started."""
+        return bool(
+            self._running and self._template and not self._launcher.is_current(self._template)
+        )
+
+    @property
+    def dismissed(self) -> bool:
+        """Whether it has also ended with its sandbox."""
+        return bool(self.outdated and self._running and self._running[0].exit_code.done())
 
     async def call(self, name: str, *arguments: Any, beside_cells: bool = False) -> Any:
         """Call a method of inside.snapshots.Snapshots, between cells or in a thread beside them."""
@@ -158,13 +172,16 @@ class Kernel:
         import zmq.asyncio
         from jupyter_client.asynchronous.client import AsyncKernelClient
 
+        template = self._template = self._launcher.template()
         connection: Any = {
             "transport": "ipc",
-            "ip": str(self._launcher.sockets / secrets.token_hex(4)),
+            "ip": str(template.sockets / secrets.token_hex(4)),
             "key": secrets.token_hex(16),
             **{f"{channel}_port": port for port, channel in enumerate(_CHANNELS, 1)},
         }
-        process = self._launcher.spawn({"connection": connection, **self._request})
+        process = await template.spawn(
+            {"connection": connection, **self._request}, self._launcher.outputs
+        )
         context = zmq.asyncio.Context.instance()
         context.setsockopt(zmq.RECONNECT_IVL, 5)  # the default 100 ms outlasts a forked start
         client = AsyncKernelClient(context=context)
@@ -182,10 +199,7 @@ class Kernel:
         printed = process.take_output(2000)
         if not greeted.done():
             self.close()
-            raise KernelError(
-                "The kernel did not start. Repair the project's environment, or name another "
-                f"with the `venv` setting.\n{printed or self._launcher.complaints()}"
-            )
+            raise KernelError(template.failure(printed))
         greeted.result()
         self._background("listen", self._listen(client))
         return process, client

@@ -1,30 +1,20 @@
-"""The one way to start a kernel or a command: ask a warm template process to fork.
-
-The template (inside/template.py) lives in the sandbox, if there is one. It ends all that it
-started as soon as the host's socket closes, however the host went.
-"""
+"""The one way to start a kernel or a command, in a sandbox that can change as a session goes on."""
 
 import asyncio
 import contextlib
-import json
 import os
-import shutil
-import signal
-import socket
-import subprocess
-import tempfile
-from collections.abc import Collection
+import sys
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from prime_kernels.environment import Environment, repository_of
-from prime_kernels.errors import KernelError
-from prime_kernels.output import Capture, plain
-from prime_kernels.sandbox import Sandbox
+from prime_kernels.sandbox import caps, home
+from prime_kernels.sandbox.policy import Cage, Sandbox, make_rules, search_path
+from prime_kernels.sandbox.repository import Repository
+from prime_kernels.template import Template
 
 _PACKAGE = Path(__file__).parent
-_PIPE_BYTES = 1024**2  # the most that a pipe holds
 
 
 @dataclass(frozen=True)
@@ -33,151 +23,121 @@ class CommandResult:
     exit_code: int | None  # None if it ran out of time
 
 
-class Process:
-    """A child of the template: one pipe for all its output, and a socket for its fate."""
+@dataclass(frozen=True)
+class Terms:
+    """Cells see no variable that is named as keys are, or in `secret`, unless it is `passed`."""
 
-    def __init__(
-        self, channel: socket.socket, pipe: int, outputs: Path, template: subprocess.Popen[bytes]
-    ) -> None:
-        self._template = template
-        self._channel, self._pipe, self._outputs = channel, pipe, outputs
-        self._capture = Capture(outputs)
-        self._loop = asyncio.get_running_loop()
-        self.exit_code: asyncio.Future[int] = self._loop.create_future()
-        os.set_blocking(pipe, False)
-        self._loop.add_reader(pipe, self._read_output)
-        self._loop.add_reader(channel, self._read_exit_code)
-
-    def take_output(self, limit: int) -> str:
-        """All that was written since the last call."""
-        self._read_output()
-        capture, self._capture = self._capture, Capture(self._outputs)
-        return capture.finish(limit)
-
-    def peek(self) -> str:
-        return self._capture.end()
-
-    def send_signal(self, number: signal.Signals) -> None:
-        with contextlib.suppress(ConnectionError):  # it has ended already
-            self._channel.send(bytes([number]))
-
-    def close(self) -> None:
-        """Let go of the process, which the template then kills."""
-        self._loop.remove_reader(self._pipe)
-        self._loop.remove_reader(self._channel)
-        os.close(self._pipe)
-        self._channel.close()
-        self._capture.finish(_PIPE_BYTES)
-        if not self.exit_code.done():
-            self.exit_code.set_result(-signal.SIGKILL)
-
-    def _read_output(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            if data := os.read(self._pipe, _PIPE_BYTES):
-                self._capture.write(data)
-            else:
-                self._loop.remove_reader(self._pipe)
-
-    def _read_exit_code(self) -> None:
-        self._loop.remove_reader(self._channel)
-        try:
-            self.exit_code.set_result(int(self._channel.recv(16)))
-        except (ConnectionError, ValueError):  # the template itself has gone
-            self._template.kill()
-            self._template.wait()  # so that the next spawn sees that
-            self.exit_code.set_result(-signal.SIGHUP)
+    sandbox: Sandbox | None = None
+    passed: Collection[str] = ()
+    secret: Collection[str] = ()
 
 
 class Launcher:
     def __init__(
         self,
         environment: Environment,
-        *,
         workspace: Path,
-        scratch: Path,
-        outputs: Path,
-        inputs: Path | None = None,
-        sandbox: Sandbox | None = None,
-        passed: Collection[str] = (),
-        secret: Collection[str] = (),
+        folder: Path,
+        terms: Terms,
+        tell: Callable[[str], None],
     ) -> None:
-        """Cells may write `scratch`, and read `inputs` and the long outputs kept in `outputs`.
+        """In `folder`, cells may write `scratch`, and read `inputs` and long `outputs`."""
+        self.workspace, self.scratch, self.outputs = (
+            workspace,
+            folder / "scratch",
+            folder / "outputs",
+        )
+        self._environment, self._folder, self._tell = environment, folder, tell
+        for name in ("scratch", "inputs", "outputs"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        self.terms = terms
+        self._repository: Repository | None = None
+        self._retired: list[Template] = []
+        self._watchers: list[asyncio.Task[None]] = []
+        self._template: Template | None = self._start()
 
-        They see no variable that is named as keys are, or in `secret`, unless it is `passed`.
-        """
-        self.workspace, self.scratch, self._outputs = workspace, scratch, outputs
-        shown = [outputs, *([inputs] if inputs else [])]
-        for folder in (scratch, *shown):
-            folder.mkdir(parents=True, exist_ok=True)
-        # Not under TMPDIR or the scratch folder: a socket's path may have only 104 bytes.
-        self.sockets = Path(tempfile.mkdtemp(prefix="prime-", dir="/tmp"))
-        self._variables = environment.variables(passed, secret) | {
-            "PRIME_SCRATCH": str(scratch),
-            "IPYTHONDIR": str(scratch),  # the user's startup files are no part of the task
-        }
-        self._command = [str(environment.python), str(_PACKAGE / "inside" / "boot.py")]
-        self._command += [str(environment.lent or ""), "template", str(self.sockets)]
-        try:
-            if sandbox:
-                self._variables["TMPDIR"] = "/tmp"
-                readable = [*environment.folders(), _PACKAGE, repository_of(workspace), *shown]
-                if environment.prefix.is_relative_to(workspace) or not environment.lent:
-                    readable.remove(environment.prefix)  # so that `pip install` can write it
-                self._command[:0] = sandbox.command(readable, [workspace, scratch, self.sockets])
-            self._start_template()
-        except BaseException:
-            shutil.rmtree(self.sockets)
-            raise
+    def template(self) -> Template:
+        if self._template and self._template.process.poll() is not None:  # a cell killed it
+            self._retire()
+        self._template = self._template or self._start()
+        return self._template
 
-    def _start_template(self) -> None:
-        self.sockets.mkdir(mode=0o700, exist_ok=True)
-        self._control, theirs = socket.socketpair()
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
-        with theirs:
-            try:
-                self._template = subprocess.Popen(
-                    self._command,
-                    cwd=self.workspace,
-                    env=self._variables,
-                    stdin=theirs.fileno(),
-                    stdout=self._complaints,
-                    stderr=self._complaints,
-                    start_new_session=True,  # the terminal's Ctrl+C is for the host to handle
-                )
-            except OSError as error:
-                raise KernelError(f"The kernel could not be started: {error}") from error
+    def is_current(self, template: Template) -> bool:
+        return template is self._template
 
-    def complaints(self) -> str:
-        """The end of what the template printed, which explains a failure to start."""
-        self._complaints.seek(0)
-        return plain(self._complaints.read()[-2000:].decode(errors="replace"))
+    def confine(self, terms: Terms) -> None:
+        """For all that starts from now on. What runs has the old terms until `dismiss`."""
+        if terms != self.terms:
+            self.terms = terms
+            self._retire()
 
-    def spawn(self, request: dict[str, Any]) -> Process:
-        if self._template.poll() is not None:  # a cell may have killed it
-            self._control.close()
-            self._complaints.close()
-            self._start_template()
-        channel, theirs = socket.socketpair()
-        pipe, write_end = os.pipe()
-        with contextlib.suppress(ConnectionError):  # the Process reports a dead template
-            socket.send_fds(self._control, [b"+"], [theirs.fileno(), write_end])
-            channel.sendall(json.dumps(request).encode() + b"\n")
-        theirs.close()
-        os.close(write_end)
-        return Process(channel, pipe, self._outputs, self._template)
+    async def dismiss(self) -> None:
+        """End all that was started under earlier terms."""
+        while self._retired:
+            await self._retired.pop().close()
+        self.sweep()
+
+    def sweep(self) -> None:
+        for path in self._repository.sweep() if self._repository else []:
+            self._tell(f"A cell made {path}, which would redirect git. It was renamed.")
 
     async def run(self, command: str, timeout: float, limit: int) -> CommandResult:
         """Run a shell command in the workspace, as confined as a cell."""
-        with contextlib.closing(self.spawn({"command": command})) as process:
+        spawned = await self.template().spawn({"command": command}, self.outputs)
+        with contextlib.closing(spawned) as process:
             ended, _ = await asyncio.wait([process.exit_code], timeout=timeout)
             exit_code = process.exit_code.result() if ended else None
             return CommandResult(process.take_output(limit), exit_code)
 
     async def close(self) -> None:
-        self._control.close()
-        try:
-            await asyncio.to_thread(self._template.wait, 5)
-        except subprocess.TimeoutExpired:
-            self._template.kill()
-        self._complaints.close()
-        shutil.rmtree(self.sockets, ignore_errors=True)
+        for watcher in self._watchers:
+            watcher.cancel()
+        self._retire()
+        await self.dismiss()
+
+    def _retire(self) -> None:
+        self._retired += filter(None, [self._template])
+        self._template = None
+
+    def _start(self) -> Template:
+        environment, sandbox = self._environment, self.terms.sandbox
+        variables = environment.variables(self.terms.passed, self.terms.secret) | {
+            "PRIME_SCRATCH": str(self.scratch),
+            "IPYTHONDIR": str(self.scratch),  # the user's startup files are no part of the task
+        }
+        boot = [str(environment.python), str(_PACKAGE / "inside" / "boot.py")]
+        boot += [str(environment.lent or ""), "template"]
+
+        def command(sockets: Path) -> list[str]:
+            confined = self._wrap(sandbox, sockets, variables) if sandbox else []
+            return [*confined, *boot, str(sockets)]
+
+        template = Template(command, self.workspace, variables)
+        if sandbox and (sandbox.memory or sandbox.processes) and not sandbox.backend.caps:
+            watcher = caps.enforce(template.process.pid, sandbox, self._tell)
+            self._watchers.append(asyncio.create_task(watcher))
+        return template
+
+    def _wrap(self, sandbox: Sandbox, sockets: Path, variables: dict[str, str]) -> list[str]:
+        environment, folder, top = self._environment, self._folder, repository_of(self.workspace)
+        self.sweep()
+        self._repository = repository = Repository.around(top)
+        (folder / "gitconfig").write_bytes(os.fsencode(repository.settings))
+        own = [self.scratch, sockets, *filter(None, [sandbox.caches])]
+        own += [] if environment.lent else [environment.prefix]
+        work = [self.workspace, *repository.folders, *sandbox.writable]
+        shown = [self.outputs, folder / "inputs", folder / "gitconfig", *sandbox.readable]
+        shown += [top, _PACKAGE, *environment.folders(), *home.tools(), *repository.readable]
+        if sandbox.network:
+            shown.append(Path("/etc/resolv.conf").resolve())  # often a link into /run
+        frozen = [*sandbox.frozen, *repository.frozen, Path(sys.prefix), _PACKAGE]
+        writable = own if sandbox.read_only else own + work
+        rules = make_rules(sandbox.hidden, shown + work, writable, frozen)
+        inside = home.cache_variables(sandbox.caches or self.scratch / "caches")
+        inside["GIT_CONFIG_GLOBAL"] = str(folder / "gitconfig")
+        cage = Cage(sandbox, rules, self.workspace, sockets, list(variables))
+        # Set past the wrapper, which has its own use for the user's folders.
+        settings = [f"{name}={value}" for name, value in inside.items()]
+        settings.append(f"PATH={variables['PATH']}")
+        variables["PATH"] = search_path([self.workspace, *writable])
+        return [*sandbox.backend.wrap(cage), "/usr/bin/env", *settings]

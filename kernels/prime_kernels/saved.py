@@ -1,10 +1,14 @@
-"""What the host may know of a snapshot: where it is, and the listing on its first line."""
+"""What the host may do with snapshots: read the listing on the first line, and pass them on."""
 
+import contextlib
 import os
 from pathlib import Path
 
 import msgspec
 
+from prime_kernels import nofollow
+
+SNAPSHOTS = "snapshots"  # in the scratch folder, with a folder for each kernel's name
 _LISTING_BYTES = 1024**2
 
 
@@ -15,17 +19,22 @@ class Variable(msgspec.Struct, frozen=True, array_like=True):
     size: int | None  # in bytes as saved; None if it could not be
 
 
-def snapshot_folder(scratch: Path, name: str) -> Path:
-    return scratch / "snapshots" / name
-
-
-def variables_in(folder: Path, snapshot: str) -> list[Variable]:
+def variables_in(scratch: Path, kernel: str, snapshot: str) -> list[Variable]:
     """No variables if the snapshot has been pruned, or a cell has tampered with it."""
-    file = folder / f"{snapshot}.state"
     try:
-        if file.resolve() != file:
-            return []
-        with os.fdopen(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as state:
+        with nofollow.reader(scratch, f"{SNAPSHOTS}/{kernel}/{snapshot}.state") as state:
             return msgspec.json.decode(state.readline(_LISTING_BYTES), type=list[Variable])
     except (OSError, ValueError, msgspec.DecodeError):
         return []
+
+
+def link_files(root: Path, below: str, target: Path) -> None:
+    """Hard-link the plain files of a folder. A running kernel may prune any of them meanwhile."""
+    with contextlib.suppress(OSError), nofollow.folder(root, below) as source:
+        target.mkdir(parents=True)
+        for entry in os.scandir(source):
+            with contextlib.suppress(FileNotFoundError):
+                if entry.is_file(follow_symlinks=False):
+                    os.link(
+                        entry.name, target / entry.name, src_dir_fd=source, follow_symlinks=False
+                    )

@@ -1,9 +1,11 @@
 """The user's standing instructions: AGENTS.md, or else CLAUDE.md, in each folder on the way."""
 
+import io
 import os
 from pathlib import Path
 
 from prime.core.errors import UsageError
+from prime_kernels import nofollow
 
 MAX_BYTES = 256 * 1024
 _NAMES = ["AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD", "CLAUDE.md", "claude.md", "Claude.md"]
@@ -22,12 +24,18 @@ def find_instructions(workspace: Path) -> dict[Path, str]:
 
 def _read(file: Path) -> str:
     target = file.resolve()
-    # A cloned repository could else link to a private key, and have it sent to the provider.
-    if target.suffix.lower() != ".md" and not target.is_relative_to(file.parent):
-        raise UsageError(f"{file} links to {target}, which is not Markdown. Remove the link.")
+    # A cell or a cloned repository could else link to a private file, and have the model see it.
+    inside = target.is_relative_to(file.parent) and file.parent != Path.home().resolve()
+    if not inside and target.name not in _NAMES:
+        raise UsageError(
+            f"{file} links to {target}, which is outside its folder. Remove the link, "
+            "or name that file AGENTS.md too."
+        )
+    root = file.parent if inside else target.parent
     if target.stat().st_size > MAX_BYTES:
         raise UsageError(f"{file} is over {MAX_BYTES // 1024} KiB. Shorten it.")
     try:
-        return file.read_text("utf-8-sig").strip()
+        with io.TextIOWrapper(nofollow.reader(root, target.relative_to(root)), "utf-8-sig") as text:
+            return text.read(MAX_BYTES).strip()
     except (OSError, UnicodeError) as error:
         raise UsageError(f"{file} cannot be read: {error}. Save it as UTF-8.") from error

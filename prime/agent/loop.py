@@ -18,6 +18,8 @@ from prime.core.events import (
     Cell,
     CellFinished,
     Checked,
+    Mode,
+    ModeSet,
     Nudged,
     Saved,
     TurnEnded,
@@ -43,6 +45,15 @@ class Company(Protocol):
     def model_named(self, name: str) -> Model: ...
 
 
+class Gate(Protocol):
+    """The user's consent."""
+
+    @property
+    def mode(self) -> Mode: ...
+    def powers(self) -> dict[str, Power]: ...
+    async def objection(self, code: str) -> str | None: ...
+
+
 class Agent:
     def __init__(
         self,
@@ -52,6 +63,7 @@ class Agent:
         models: Callable[[], Sequence[Model]],
         budget: Budget,
         company: Company,
+        gate: Gate,
         scan_files: Callable[[], Saved] | None,
     ) -> None:
         self._briefing, self._settings, self._say = (
@@ -61,10 +73,11 @@ class Agent:
         )
         self._journal, self._state = journal, journal.state
         self._launcher, self._budget, self._company = launcher, budget, company
+        self._gate = gate
         self._replies = replies = Replies(models, briefing, journal)
         self._compactor = Compactor(briefing, journal, replies, self._inventory)
         own = Powers(journal, replies, budget, company.model_named, self._settings.max_parallel)
-        powers = {"done": self._done, **own.by_name(), **company.powers()}
+        powers = {"done": self._done, **own.by_name(), **company.powers(), **gate.powers()}
         kernel = Kernel(
             launcher, powers, journal.session, cwd=briefing.workspace, subagent=briefing.subagent
         )
@@ -89,11 +102,13 @@ class Agent:
             if reason := self._budget.claim_step():
                 return TurnEnded("limit", reason=reason)
             await self.workbench.prepare()
+            self._note_mode()
             if news := self._company.news():
                 journal.record(Nudged(news))
             try:
                 await self._reply()
                 await self._act()
+                self._launcher.sweep()
             finally:
                 self._close_pending("skipped")
 
@@ -113,6 +128,7 @@ class Agent:
     async def _read_mail(self, *kinds: Kind) -> None:
         while cell := self._journal.take_mail(*kinds):
             await self.workbench.settle()
+            await self.workbench.follow_sandbox()
             finish = functools.partial(self._finish_users_cell, cell.code)
             await self.workbench.run(cell.code, self._output_limit(), finish)
             await self.workbench.prepare()
@@ -143,8 +159,12 @@ class Agent:
             self._journal.record(Nudged(self._say("cut_off" if state.reply.cut_off else "empty")))
         while state.pending and state.answer is None:
             cell = state.pending[0]
-            if cell.problem:
-                self._journal.record(CellFinished(cell.id, "skipped", self._say(cell.problem)))
+            if (
+                why := self._say(cell.problem)
+                if cell.problem
+                else await self._gate.objection(cell.code)
+            ):
+                self._journal.record(CellFinished(cell.id, "skipped", why))
             elif (await self._run(cell)).death:
                 return  # the cells after it would find none of their variables
             if state.pending:
@@ -157,6 +177,7 @@ class Agent:
             self._journal.record(CellFinished(cell.id, status, shown, seconds, *self._given))
 
         self._given = None, None
+        await self.workbench.follow_sandbox()
         return await self.workbench.run(cell.code, self._output_limit(), finish)
 
     def _output_limit(self) -> int:
@@ -202,6 +223,11 @@ class Agent:
         nudge = self._say("check_failed", command=command, ending=ending, output=output)
         self._journal.record(Checked(command, False, result.output), Nudged(nudge))
         return False
+
+    def _note_mode(self) -> None:
+        if (mode := self._gate.mode) != (told := self._state.mode):
+            note = "mode_plan" if mode == "plan" else "mode_left" if told == "plan" else None
+            self._journal.record(ModeSet(mode), *([Nudged(self._say(note))] if note else []))
 
     def _stuck(self) -> str | None:
         state = self._state

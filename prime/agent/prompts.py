@@ -36,6 +36,7 @@ class Briefing:
     workspace: Path
     instructions: dict[Path, str]
     date: datetime.date
+    confined: bool = False
     role: str | None = None  # None for the root agent
 
     @property
@@ -71,8 +72,9 @@ class Briefing:
         say, settings = self.prompts.say, self.settings
         system = platform.system()
         lines = [say("surroundings", workspace=self.workspace, system=system, date=self.date)]
-        if settings.sandbox != "off":
-            lines.append(say(f"sandbox_{settings.sandbox}"))
+        if self.confined:
+            strict = settings.sandbox == "strict"
+            lines.append(say("sandbox", network=" " + say("no_network") if strict else ""))
         if settings.check:
             lines.append(say("check", command=settings.check))
         return "\n".join(lines)

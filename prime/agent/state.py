@@ -17,6 +17,7 @@ class State:
         self.value: str | None = None  # the file with a subagent's answer as a Python value
         self.sent_back: str | None = None  # an answer that no check has failed
         self.ended: e.TurnEnded | None = None
+        self.mode: e.Mode = "auto"
         self.focus: str | None = None  # of a compaction that was asked for
 
         self.snapshot: str | None = None
@@ -48,6 +49,8 @@ class State:
                 self._finish(self.pending.pop(0).code, event)
             case e.UserCell():
                 self.unsaved = [*self.unsaved[-9:], event.code]
+            case e.ModeSet():
+                self.mode = event.mode
             case e.CompactionAsked():
                 self.focus = event.focus
             case e.Compacted():

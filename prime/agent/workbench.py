@@ -35,7 +35,7 @@ class Workbench:
         self._due: int | None = None  # the number of cells after which a save was asked for
         self._by_cells = False  # whether they made the changes that the next scan finds
         self._saving: asyncio.Task[None] | None = None
-        self._complaint = ""
+        self._complaint = self._note = ""
 
     async def run(
         self, code: str, limit: int, finish: Callable[[CellResult, float], None]
@@ -56,11 +56,16 @@ class Workbench:
     async def prepare(self) -> None:
         """Bring the variables back if the kernel is new, and set those that are inputs."""
         state = self._journal.state
+        if self._kernel.outdated:
+            await self._leave_kernel()
         if not self._kernel.started and (state.snapshot or state.unsaved):
             await self.settle()
             self._delivered = 0
             self._journal.record(Nudged(await self._restore()))
             self.save(by_cells=False)
+        if note := self._note:
+            self._note = ""
+            self._journal.record(Nudged(note))
         while self._delivered < len(state.inputs):
             name, _ = given = state.inputs[self._delivered]
             try:
@@ -68,6 +73,16 @@ class Workbench:
             except CallFailed as error:
                 self._journal.record(Nudged(self._say("input_lost", name=name, error=error)))
             self._delivered += 1
+
+    async def follow_sandbox(self) -> None:
+        """For a change that came while the model replied. A note now would part call and result."""
+        if self._kernel.outdated:
+            await self._leave_kernel()
+            self._note = await self._restore()
+
+    async def _leave_kernel(self) -> None:
+        await self.settle(self._settings.cell_timeout)
+        self._kernel.close()
 
     async def variables(self) -> list[str]:
         with contextlib.suppress(CallFailed):  # the next cell reports a death
@@ -115,7 +130,7 @@ class Workbench:
         return await asyncio.to_thread(self._scan_files) if self._scan_files else Saved()
 
     async def _save_variables(self) -> str | None:
-        if not self._kernel.started:
+        if not self._kernel.started or self._kernel.dismissed:
             return None
         try:
             return str(await self._kernel.call("save", beside_cells=True))

@@ -7,20 +7,31 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from prime.agent.instructions import find_instructions
 from prime.agent.prompts import ROOT_VARIANT, Briefing, Prompts
 from prime.app.reader import Reader
 from prime.core.errors import InUse, UsageError
-from prime.core.events import Listener, Rated, Record, Result, UserMessage
+from prime.core.events import (
+    Decided,
+    Listener,
+    Rated,
+    Record,
+    Requested,
+    Result,
+    Scope,
+    UserMessage,
+)
 from prime.core.home import Home
-from prime.core.settings import Settings, checked, load_settings, trust_hint
+from prime.core.project import Project
+from prime.core.settings import Settings, checked, load_settings
 from prime.core.text import well_formed
+from prime.sessions.approvals import Approvals, Permit, granted_for_session, unanswered
 from prime.sessions.files import FileTracker, content_keys
 from prime.sessions.rewind import Plan, before_last_rewind, end_of_step, fork, preview, rewind
 from prime.sessions.session import Session
-from prime.sessions.workplace import project_environment, remove_folder
+from prime.sessions.workplace import Workplace, project_environment, remove_folder
 from prime.store.contents import Contents
 from prime.store.database import Database
 from prime.store.inbox import Mail, Signal, Stop, Wake, check_message
@@ -29,7 +40,9 @@ from prime.store.store import SessionInfo, Store, Usage
 
 # A resume keeps the options that a session was given, but for these.
 _FOR_ONE_RUN = {"max_steps", "max_tokens", "max_cost", "max_time", "min_time", "min_tokens"}
-_FOR_ONE_RUN |= {"daily_cost", "outwait", "database_url"}
+_FOR_ONE_RUN |= {"daily_cost", "outwait", "database_url", "wait_for_approval"}
+_OPEN_REQUESTS = 5000  # the latest events among which those that wait are sought
+_SAFEGUARDS = ["sandbox", "max_memory", "max_processes"]  # kept, however they were asked for
 
 
 class Client:
@@ -62,26 +75,35 @@ class Client:
         info = None if session is None else self._whole(session)
         workspace = self._workspace(info)
         remembered = self._store.options(info.id) if info else {}
-        settings = load_settings(self._home, workspace, self._flags, remembered)
+        listener = on_event or (lambda _: None)
+        settings = self._settings(workspace, info.id if info else None)
         instructions = find_instructions(workspace)
-        briefing = Briefing(Prompts(), settings, workspace, instructions, datetime.date.today())
-        kept = (remembered.keys() | self._flags.keys()) - _FOR_ONE_RUN
-        options = {name: getattr(settings, name) for name in kept}
-        if settings.sandbox != "off":  # however it was asked for, a resume must not drop it
-            options["sandbox"] = settings.sandbox
         log = self._store.claim(
             info.id if info else self._store.create(workspace, ROOT_VARIANT.name)
         )
         async with contextlib.AsyncExitStack() as cleanup:
             cleanup.callback(log.release)
+            approvals = Approvals(self._store, log, workspace, listener)
+            if await self._newly_trusts(workspace, settings, log, approvals):
+                settings = self._settings(workspace, log.session, approvals.held())
+            kept = (remembered.keys() | self._flags.keys()) - _FOR_ONE_RUN
+            kept |= {name for name in _SAFEGUARDS if getattr(settings, name)}
+            options = {name: getattr(settings, name) for name in kept}
             log.update(workspace=str(workspace), options=options)
-            parts = self._store, log, briefing, self._home, options, on_event or (lambda _: None)
-            # In a thread, as reading a long log takes seconds.
-            opened = self._open[log.session] = await asyncio.to_thread(Session, *parts)
+
+            def make() -> Session:  # in a thread, as reading a long log takes seconds
+                place, today = (
+                    Workplace.find(settings, self._home, workspace),
+                    datetime.date.today(),
+                )
+                briefing = Briefing(
+                    Prompts(), settings, workspace, instructions, today, place.confined
+                )
+                return Session(self._store, log, briefing, place, approvals, options, listener)
+
+            opened = self._open[log.session] = await asyncio.to_thread(make)
             cleanup.callback(self._open.pop, log.session)
             cleanup.push_async_callback(opened.close)
-            if hint := trust_hint(self._home, workspace, settings):
-                opened.notify(hint)
             yield opened
 
     def sessions(self, *, here: bool = False, limit: int | None = None) -> list[SessionInfo]:
@@ -113,6 +135,23 @@ class Client:
                 log.append(rated)
             else:
                 self._mail(session, rated)
+
+    def requests(self, session: str) -> list[Requested]:
+        """What a session waits for the user to decide."""
+        root = self._store.lineage(self.info(session).id)[0]
+        if not self._store.is_open(root):
+            return []
+        return unanswered(self._store.read(root, "requested", "decided", limit=-_OPEN_REQUESTS))
+
+    def decide(
+        self, session: str, request: str, granted: bool, scope: Scope = "once", comment: str = ""
+    ) -> None:
+        if not (found := [each for each in self.requests(session) if each.id == request]):
+            raise UsageError(f"Request {request!r} is not waiting. See `prime approvals list`.")
+        if scope not in get_args(Scope) or (found[0].need == "cell" and scope != "once"):
+            raise UsageError("A scope is once, session or always, and a cell is allowed once.")
+        decision = Decided(request, granted, "user", scope, well_formed(comment))
+        self._store.post(self._store.lineage(self.info(session).id)[0], decision)
 
     def stop(self, session: str) -> None:
         """Ask whichever process runs the session to interrupt it, or one of its subagents."""
@@ -179,6 +218,33 @@ class Client:
     def usage(self, days: int = 30) -> list[Usage]:
         first = max(datetime.date.today().toordinal() - days + 1, 1)
         return self._store.usage(datetime.date.fromordinal(first).isoformat())
+
+    def _settings(
+        self, workspace: Path, session: str | None, permits: set[Permit] | None = None
+    ) -> Settings:
+        def trusts(project: Project) -> bool:
+            held = permits or self._store.grants.held(workspace)
+            past = self._store.read(session, "requested", "decided") if session else []
+            return ("trust", project.identity) in held | granted_for_session(past)
+
+        remembered = self._store.options(session) if session else {}
+        return load_settings(self._home, workspace, self._flags, remembered, trusts)
+
+    async def _newly_trusts(
+        self, workspace: Path, settings: Settings, log: Log, approvals: Approvals
+    ) -> bool:
+        project = Project.find(self._home, workspace)
+        if not project or project.is_among(settings.trusted):
+            return False
+        if ("trust", project.identity) in approvals.held():
+            return False
+        status = self.info(log.session).status
+        log.update(status="running")
+        try:
+            content = project.content.decode(errors="replace")
+            return (await approvals.ask(settings, "trust", project.identity, content)).granted
+        finally:
+            log.update(status=status)
 
     @contextlib.contextmanager
     def _claimed(self, session: str) -> Iterator[Log | None]:

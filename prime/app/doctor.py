@@ -14,13 +14,14 @@ from typing import Any, Literal
 from prime.agent.instructions import find_instructions
 from prime.core.errors import PrimeError
 from prime.core.home import Home
-from prime.core.settings import Settings, load_settings, trust_hint
+from prime.core.project import Project
+from prime.core.settings import Settings, load_settings
 from prime.engine.process import INSTALL_HINT, has_extra
 from prime.models.choice import PROVIDERS, chat_models, choose
 from prime.models.model import Model
-from prime.sessions.workplace import project_environment, start_launcher
+from prime.sessions.workplace import Workplace, project_environment
 from prime.store.database import Database
-from prime_kernels import sandbox
+from prime.store.grants import Grants
 from prime_kernels.errors import KernelError
 from prime_kernels.kernel import Kernel
 
@@ -39,7 +40,7 @@ async def examine(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Findi
     version = metadata.version("prime-harness")
     yield Finding("prime", "ok", f"{version} on Python {platform.python_version()}")
     try:
-        patient = _Patient(home, workspace, load_settings(home, workspace, flags))
+        patient = _Patient(home, workspace, _settings(home, workspace, flags))
     except PrimeError as error:
         yield Finding("settings", "problem", str(error))
         return
@@ -67,8 +68,11 @@ class _Patient:
     settings: Settings
 
     async def settings_files(self) -> Verdict:
-        if hint := trust_hint(self.home, self.workspace, self.settings):
-            return "note", hint
+        project = Project.find(self.home, self.workspace)
+        if project and not (
+            project.is_among(self.settings.trusted) or _trusts(self.home, self.settings, project)
+        ):
+            return "note", f"{project.file} is ignored until you run `prime approvals trust`"
         file = self.home.config_file
         return "ok", str(file) if file.exists() else f"none; they would go in {file}"
 
@@ -81,18 +85,19 @@ class _Patient:
         return "ok", ", ".join(map(str, find_instructions(self.workspace))) or "no AGENTS.md"
 
     async def sandbox(self) -> Verdict:
-        if reason := sandbox.unavailable():
-            return "note" if self.settings.sandbox == "off" else "problem", reason
-        if self.settings.sandbox == "off":
-            return "note", "off, so cells can do all that you can; --sandbox strict works here"
-        return "ok", self.settings.sandbox
+        place = Workplace.find(self.settings, self.home, self.workspace)
+        place.check(self.settings.mode)
+        if place.backend and place.confined:
+            return "ok", f"{self.settings.sandbox or 'workspace'}, with {place.backend.name}"
+        if self.settings.sandbox_backend == "outer":
+            return "ok", "the container around Prime, as you have declared"
+        return "note", place.warning or "off, so cells can do all that you can"
 
     async def kernel(self) -> Verdict:
         with tempfile.TemporaryDirectory() as folder:
             home = Home(Path(folder), self.home.config, self.home.cache)
-            launcher = await start_launcher(
-                self.settings, home, self.workspace, "doctor", _announce
-            )
+            workplace = Workplace.find(self.settings, home, self.workspace)
+            launcher = await workplace.start("doctor", workplace.terms("auto"), _announce)
             try:
                 with contextlib.closing(Kernel(launcher, {})) as kernel:
                     code = "import platform; print(platform.python_version())"
@@ -126,6 +131,17 @@ class _Patient:
         window = f"{profile.window:,} tokens" if profile.window else "unknown"
         detail = f"{address.name}, {why}; window {window}"
         return ("note", f"{detail}; only good for a try-out") if profile.small else ("ok", detail)
+
+
+def _settings(home: Home, workspace: Path, flags: dict[str, Any]) -> Settings:
+    own = load_settings(home, workspace, flags)
+    return load_settings(home, workspace, flags, {}, lambda project: _trusts(home, own, project))
+
+
+def _trusts(home: Home, settings: Settings, project: Project) -> bool:
+    home.create()
+    with contextlib.closing(Database(home.data, settings.database_url)) as database:
+        return ("trust", project.identity) in Grants(database).held(project.folder)
 
 
 def _announce(text: str) -> None:

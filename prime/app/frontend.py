@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from prime.agent.prompts import ROOT_VARIANT
 from prime.app import diffs
 from prime.app.client import Client
@@ -10,20 +12,23 @@ from prime.app.reader import Reader
 from prime.core.errors import UsageError
 from prime.core.events import CompactionAsked, UserCell
 from prime.core.picks import remember
-from prime.core.settings import Settings, checked, load_settings
+from prime.core.project import SETTINGS, Project
+from prime.core.settings import Settings, checked
 from prime.core.text import well_formed
 from prime.models.choice import Address, chat_models, offers
 from prime.sessions.files import FileTracker
 from prime.sessions.session import options_for
+from prime.sessions.workplace import Workplace
 from prime.store.contents import Contents
-from prime.store.inbox import Resume, Stop, Switch
+from prime.store.inbox import Resume, SetMode, Signal, Stop, Switch
 from prime.store.store import AgentInfo, SessionInfo
 
 
 class Frontend(Client):
     def __init__(self, cwd: str | None, resumed: str | None, **settings: Any) -> None:
         """`cwd` is for new sessions and the one named. All others keep their own folders."""
-        super().__init__(cwd, **settings)
+        super().__init__(cwd, **{"wait_for_approval": True} | settings)
+        self.grants = self._store.grants
         self._moved = self._whole(resumed).id if resumed and cwd else None
         self.read = Reader(self._store, self._home)
         self._contents = Contents(self._home.data / "files")
@@ -39,13 +44,26 @@ class Frontend(Client):
 
     def settings(self, session: str | None) -> Settings:
         """As they would be if this process opened the session."""
-        remembered = self._store.options(session) if session else {}
-        return load_settings(self._home, self.workspace(session), self._flags, remembered)
+        return self._settings(self.workspace(session), session)
 
-    def model(self, session: str | None) -> str | None:
-        running = session and self.info(session).status == "running"
-        in_use = self._store.options(session).get("model") if session and running else None
-        return in_use or self.settings(session).model
+    def in_use(self, session: str | None) -> Settings:
+        """With the options of the process that has it open, if one does."""
+        theirs = self._store.options(session) if session and self._store.is_open(session) else {}
+        return msgspec.structs.replace(self.settings(session), **theirs)
+
+    def trust(self) -> Path:
+        """This folder's settings, as they are now."""
+        if not (project := Project.find(self._home, self.workspace(None))):
+            raise UsageError(f"There is no {SETTINGS} at or above {self.workspace(None)}.")
+        self.grants.add(project.folder, "trust", project.identity)
+        return project.file
+
+    def set_mode(self, session: str | None, mode: str) -> None:
+        chosen = checked({"mode": mode}, "the command")
+        Workplace.find(self.settings(session), self._home, self.workspace(session)).check(
+            chosen["mode"]
+        )
+        self._change(session, chosen, SetMode(chosen["mode"]))
 
     def agents(self, session: str) -> list[AgentInfo]:
         return self._store.family(session)
@@ -65,6 +83,9 @@ class Frontend(Client):
     def withdraw(self, session: str) -> list[tuple[str, str]]:
         return self._store.unread(session, withdraw=True)
 
+    def is_open(self, session: str) -> bool:
+        return self._store.is_open(session)
+
     def has_unread(self, session: str) -> bool:
         return bool(self._store.unread(session))
 
@@ -83,23 +104,17 @@ class Frontend(Client):
         checked({"base_url": address.url}, "what you typed")
         if address.url or not settings.model:
             return address
-        return Address.of(settings.model, settings.base_url).beside(text)
+        address = Address.of(settings.model, settings.base_url, settings.api_key_env).beside(text)
+        listed = await chat_models(address.served_at, address.key) if address.served_at else []
+        if listed and address.served_name not in listed:
+            raise UsageError(f"The server lists no {text}. To use it anyway: {text}@{address.url}")
+        return address
 
     def switch_model(self, session: str | None, address: Address) -> None:
         """For this session from its next step, for the others here, and as the user's pick."""
         place = options_for(address, self.settings(session))
-        self._flags.pop("context_window", None)
-        self._flags |= place
         remember(self._home, model=address.name, base_url=address.url)
-        if not session:
-            return
-        with self._claimed(session) as log:
-            if log:
-                options = self._store.options(session) | place
-                options.pop("context_window", None)
-                log.update(options=options)
-            else:
-                self._signal(session, Switch(address.name, address.url))
+        self._change(session, place | {"context_window": None}, Switch(address.name, address.url))
 
     def remember_theme(self, name: str) -> None:
         remember(self._home, theme=name)
@@ -109,6 +124,15 @@ class Frontend(Client):
 
     def paths(self, session: str | None) -> list[str]:
         return FileTracker(self.workspace(session), self._home, []).paths()
+
+    def _change(self, session: str | None, options: dict[str, Any], signal: Signal) -> None:
+        self._flags |= options
+        if session:
+            with self._claimed(session) as log:
+                if log:
+                    log.update(options=self._store.options(session) | options)
+                else:
+                    self._signal(session, signal)
 
     def _workspace(self, info: SessionInfo | None) -> Path:
         if not (folder := self.workspace(info.id if info else None)).is_dir():

@@ -8,7 +8,7 @@ from prime.agent.history import kept_spans
 from prime.core import events as e
 from prime.core.home import Home
 from prime.store.store import AgentInfo, Store
-from prime_kernels.saved import Variable, snapshot_folder, variables_in
+from prime_kernels.saved import Variable, variables_in
 
 T = TypeVar("T", bound=e.Event)
 Edit = tuple[str | None, str | None]  # a file's entry, before and after
@@ -17,7 +17,7 @@ OPENERS = "user_message", "user_cell", "replied"  # each begins an entry, and a 
 _SHOWN = (
     *OPENERS,
     *("cell_finished", "user_cell_finished", "checked", "nudged", "notice", "turn_ended"),
-    *("compacted", "saved", "spawned", "rated"),
+    *("compacted", "saved", "spawned", "rated", "requested", "decided"),
 )
 _LOOK_BACK = 50  # events of one kind, among which the latest with some property is sought
 _REMEMBERED = 200
@@ -77,14 +77,14 @@ class Reader:
                     context = tokens
         window = next((each.window for each in self._latest(agent, e.Configured, 1)), None)
         snapshot = next(filter(None, (s.variables for s in self._latest(agent, e.Saved))), None)
-        folder = snapshot_folder(self._home.session_folder(root) / "scratch", agent)
+        scratch = self._home.session_folder(root) / "scratch"
         ended = next((r.number for r in self._store.read(root, "turn_ended", limit=-1)), 0)
         first = self.kept(root, "user_message", after=ended, limit=1)
         return Overview(
             self._store.family(root),
             context,
             window,
-            variables_in(folder, snapshot) if snapshot else [],
+            variables_in(scratch, agent, snapshot) if snapshot else [],
             self._store.unread(agent),
             first[0].time if first else None,
         )

@@ -40,7 +40,7 @@ def chat(
             resume = options.session_to_resume(client, resume, latest)
     app = PrimeApp(cwd, flags, theme=themes[0], session=resume, task=task)
     app.run()
-    if unsent := app.prompt.message.strip():
+    if unsent := "\n".join(app.unsent):
         write(sys.stderr, f"You had not sent this:\n{plain(unsent)}\n\n")
     if app.failure:
         raise app.failure

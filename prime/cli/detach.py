@@ -48,7 +48,7 @@ def start_detached(
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=complaints,
-            env={**os.environ, "PRIME_OUTWAIT": "true"},
+            env={**os.environ, "PRIME_OUTWAIT": "true", "PRIME_WAIT_FOR_APPROVAL": "true"},
             start_new_session=True,
         )
     while process.poll() is None and client.info(session).status != "running":

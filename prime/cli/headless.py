@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping
 from typing import BinaryIO
 
@@ -14,7 +15,7 @@ from prime.app.client import Client
 from prime.app.export import json_line
 from prime.cli.terminal import complain, dollars, print_json, write
 from prime.cli.transcript import OUTPUT_LINES, Transcript
-from prime.core.events import Live, Notice, Progress, Record, Result
+from prime.core.events import Decided, Live, Notice, Progress, Record, Requested, Result
 from prime.core.text import counted
 from prime.sessions.session import Session
 from prime_kernels.output import plain
@@ -28,6 +29,8 @@ class Headless:
         self._as_json, self._notify = as_json, notify
         self._transcript = Transcript(sys.stderr, OUTPUT_LINES)
         self._session: Session | None = None
+        self._id = ""
+        self._decided: set[str] = set()
         self._signal: signal.Signals | None = None
 
     def run(
@@ -54,16 +57,17 @@ class Headless:
                 session.post(task, inputs)
             if self._signal:  # nobody read the first notice
                 sys.exit(128 + self._signal)
-            self._session = session
+            self._session, self._id = session, session.id
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                     asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
             return await session.run()
 
-    def _tell(self, result: Result) -> None:
+    def _tell(self, result: Result | Requested) -> None:
         """The result reaches the command as data, never as part of its text."""
         if not self._notify:
             return
+        status = result.status if isinstance(result, Result) else "waiting"
         try:
             subprocess.run(
                 self._notify,
@@ -71,7 +75,7 @@ class Headless:
                 check=True,
                 input=msgspec.json.encode(result) + b"\n",
                 stdout=sys.stderr,
-                env={**os.environ, "PRIME_SESSION": result.session, "PRIME_STATUS": result.status},
+                env={**os.environ, "PRIME_SESSION": self._id, "PRIME_STATUS": status},
                 timeout=_NOTIFY_SECONDS,
             )
         except subprocess.SubprocessError as error:
@@ -84,13 +88,26 @@ class Headless:
         if self._session:
             self._session.stop(f"Stopped by {number.name}.")
 
+    def _tell_if_waiting(self, request: Requested) -> None:
+        if request.id not in self._decided:
+            threading.Thread(target=self._tell, args=[request]).start()
+
     def _show(self, news: Record | Live) -> None:
+        match news:
+            case Record(event=Requested() as request):
+                self._id = news.session
+                asyncio.get_running_loop().call_soon(self._tell_if_waiting, request)
+            case Record(event=Decided(request=key)):
+                self._decided.add(key)
         if not self._as_json:
             self._transcript.show(news)
             return
         if isinstance(news, Record) and not write(sys.stdout, json_line(news) + "\n"):
             self._interrupt(signal.SIGPIPE)
-        if isinstance(news.event if isinstance(news, Record) else news, Notice | Progress):
+        if isinstance(
+            news.event if isinstance(news, Record) else news,
+            Notice | Progress | Requested | Decided,
+        ):
             self._transcript.show(news)
 
     def _show_result(self, result: Result) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from prime.cli import chat, reports, run, sessions
+from prime.cli import approvals, chat, reports, run, sessions
 from prime.cli.terminal import complain
 from prime.core.errors import PrimeError, UsageError
 
@@ -29,7 +29,14 @@ class _ChatByDefault(click.Group):
 @click.group(
     cls=_ChatByDefault,
     subcommand_metavar="[TASK | COMMAND [ARGS]...]",
-    commands=[chat.chat, run.run, sessions.sessions, reports.usage, reports.doctor],
+    commands=[
+        chat.chat,
+        run.run,
+        sessions.sessions,
+        approvals.approvals,
+        reports.usage,
+        reports.doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="prime-harness", message="prime %(version)s")

@@ -61,7 +61,25 @@ _FOR_SESSIONS = [
     click.option(
         "--sandbox",
         type=click.Choice(["off", "workspace", "strict"], case_sensitive=False),
-        help="Confine writes to the workspace; strict also cuts the network. Default: off.",
+        help="Confine writes to the workspace; strict also cuts the network. Default: workspace.",
+    ),
+    click.option(
+        "--mode",
+        type=click.Choice(["auto", "ask", "plan"], case_sensitive=False),
+        help="ask shows each cell before it runs, and plan makes files read-only.",
+    ),
+    click.option(
+        "--allow-read",
+        multiple=True,
+        type=click.Path(exists=True, resolve_path=True),
+        metavar="DIR",
+        help="Let sandboxed cells read this, though it is in your home.",
+    ),
+    click.option(
+        "--allow-command",
+        multiple=True,
+        metavar="PREFIX",
+        help="Let commands that start with these words run outside the sandbox.",
     ),
     click.option(
         "--allow-write",

@@ -2,8 +2,10 @@
 
 from typing import TextIO, assert_never
 
+from prime.app import consent
 from prime.cli.terminal import dollars, styled, write
 from prime.core import events as e
+from prime.core.text import spelled_out
 
 OUTPUT_LINES = 16
 _BAR_WIDTH = 30
@@ -73,6 +75,14 @@ class Transcript:
                 for path, entry in event.files.items():
                     if entry and entry.startswith("untracked "):
                         self.line(f"A rewind will leave {path} as it is:{entry[9:]}.", "dim")
+            case e.Requested():
+                self.line(spelled_out(f"{consent.heading(event)} (request {event.id})."), "yellow")
+                if event.need != "trust" and (body := consent.body(event)):
+                    self.line(spelled_out(body), "cyan")
+            case e.Decided():
+                self.line(consent.verdict(event), "yellow")
+            case e.ModeSet():
+                self.line(f"Mode: {event.mode}.", "dim")
             case e.Rewound():
                 self.line(f"Rewound to step {event.step}.", "yellow")
             case e.TurnEnded() if self._endings:

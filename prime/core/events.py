@@ -11,6 +11,9 @@ from msgspec import Struct
 Json = dict[str, Any]
 FileChanges = dict[str, str | None]  # by path; None where a file has gone
 Status = Literal["done", "failed", "limit", "error", "interrupted"]
+Mode = Literal["auto", "ask", "plan"]
+Need = Literal["cell", "read", "write", "network", "env", "command", "trust"]
+Scope = Literal["once", "session", "always"]
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "skipped", "lost"]
 
 
@@ -165,6 +168,29 @@ class Spawned(_Tagged, frozen=True, tag="spawned"):
     model: str | None = None
 
 
+class ModeSet(_Tagged, frozen=True, tag="mode_set"):
+    mode: Mode
+
+
+class Requested(_Tagged, frozen=True, tag="requested"):
+    """Something that needs the user's consent. It is in the root's log, whichever agent asks."""
+
+    id: str
+    need: Need
+    subject: str  # the code, folder, variable, command or settings file
+    why: str = ""
+    agent: str = ""  # a subagent's name
+
+
+class Decided(_Tagged, frozen=True, tag="decided"):
+    request: str
+    granted: bool
+    # Who decided: a grant is an earlier decision, and nobody means that none could be asked.
+    by: Literal["user", "settings", "grant", "nobody"]
+    scope: Scope = "once"
+    comment: str = ""
+
+
 class Rewound(_Tagged, frozen=True, tag="rewound"):
     """The session is again as it was after event `to`."""
 
@@ -190,6 +216,9 @@ Event = (
     | Compacted
     | Saved
     | Spawned
+    | ModeSet
+    | Requested
+    | Decided
     | Rewound
 )
 

@@ -4,17 +4,19 @@ import difflib
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
 
 from prime.core.errors import UsageError
+from prime.core.events import Mode
 from prime.core.home import Home
 from prime.core.picks import read_picks
+from prime.core.project import Project
 
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(gt=0)]
@@ -58,8 +60,15 @@ class Settings(Struct, frozen=True):
     cell_timeout: Amount = 600
     save_wait: Amount = 10
     track_files: bool = True
-    sandbox: SandboxMode = "off"
+    sandbox: SandboxMode | None = None  # "workspace", if one can be had
+    sandbox_backend: Literal["auto", "bubblewrap", "seatbelt", "container", "outer"] = "auto"
+    max_memory: Annotated[int, Meta(ge=128 * 2**20)] | None = None
+    max_processes: Annotated[int, Meta(ge=8)] | None = None
+    mode: Mode = "auto"
+    wait_for_approval: bool = False
+    allow_read: tuple[str, ...] = ()
     allow_write: tuple[str, ...] = ()
+    allow_command: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     venv: str | None = None
 
@@ -72,20 +81,27 @@ class Settings(Struct, frozen=True):
 
 _FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
 _DURATIONS = {"max_time", "min_time", "save_wait", "cell_timeout", "stall_timeout", "notify_after"}
-_CHOICES = {"sandbox", "cell_format", "prompt"}
+_CHOICES = {name: get_args(_FIELDS[name].type) for name in ("cell_format", "prompt", "mode")}
+_CHOICES |= {"sandbox": get_args(SandboxMode)}
+_CHOICES |= {"sandbox_backend": get_args(_FIELDS["sandbox_backend"].type)}
 _KINDS = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?) ?([dhms])(?:ays?|ours?|in(?:ute)?s?|ec(?:ond)?s?)? ?"
 
 
 def load_settings(
-    home: Home, workspace: Path, flags: Mapping[str, Any], remembered: Mapping[str, Any] = {}
+    home: Home,
+    workspace: Path,
+    flags: Mapping[str, Any],
+    remembered: Mapping[str, Any] = {},
+    trusts: Callable[[Project], bool] = lambda _: False,
 ) -> Settings:
     """Flags, then variables, a resumed session's own, a trusted project's, the home's, picks."""
     layers = [_from_file(home.config_file)]
     personal = _from_variables()
-    if _is_trusted(workspace, Settings(**layers[0] | personal)):
-        layers.append(_from_file(_project_file(workspace)))
+    project = Project.find(home, workspace)
+    if project and (project.is_among(Settings(**layers[0] | personal).trusted) or trusts(project)):
+        layers.append(_parse(project.file, project.content))
     layers += [checked(remembered, "the session"), personal, checked(flags, "the options")]
     merged: dict[str, Any] = {}
     for layer in layers:
@@ -109,34 +125,15 @@ def load_settings(
     return settings
 
 
-def trust_hint(home: Home, workspace: Path, settings: Settings) -> str | None:
-    """What to tell a user whose project has settings that do not count."""
-    file = _project_file(workspace)
-    if not file.is_file() or file == home.config_file or _is_trusted(workspace, settings):
-        return None
-    line = f'trusted = ["{file.parent.parent}"]'
-    return f"{file} is ignored, as its folder is not trusted. Add {line} to {home.config_file}."
-
-
-def _project_file(workspace: Path) -> Path:
-    """The nearest project settings at or above the workspace. The file need not exist."""
-    files = [folder / ".prime" / "config.toml" for folder in (workspace, *workspace.parents)]
-    return next(filter(os.path.isfile, files), files[0])
-
-
-def _is_trusted(workspace: Path, settings: Settings) -> bool:
-    project = _project_file(workspace).parent.parent
-    return any(project == Path(folder).expanduser().resolve() for folder in settings.trusted)
-
-
 def checked(values: Mapping[str, Any], source: str) -> dict[str, Any]:
     """The values that are set, under their proper names and types."""
     result = {}
     for written, value in values.items():
         name = written.lower().replace("-", "_")
         if name not in _FIELDS:
-            close = difflib.get_close_matches(name, _FIELDS, n=1)
-            remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(_FIELDS)}."
+            close = difflib.get_close_matches(name, _FIELDS, n=2)
+            guesses = " or ".join(map(repr, close))
+            remedy = f"Did you mean {guesses}?" if close else f"Use {', '.join(_FIELDS)}."
             raise UsageError(f"{written!r} in {source} is not a setting. {remedy}")
         if name in result:
             raise UsageError(f"{name} is set twice in {source}. Remove one.")
@@ -158,8 +155,10 @@ def _convert(name: str, value: Any) -> Any:
             value = _seconds(value)
         elif name in _CHOICES:
             value = value.lower()
-            if value not in (choices := _FIELDS[name].type.__args__):
+            if value not in (choices := _CHOICES[name]):
                 raise ValueError(f"Choose from {', '.join(choices)}")
+        elif name == "max_memory":
+            value = _bytes(value)
         elif name == "base_url" and value:
             url = urlsplit(value)
             if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
@@ -177,6 +176,12 @@ def _seconds(text: str) -> float:
     return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_SPAN, text.lower()))
 
 
+def _bytes(text: str) -> int:
+    if not (size := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", text.lower())):
+        raise ValueError("Write a size as 512M or 8G")
+    return int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " "))
+
+
 def _provider(layer: Mapping[str, Any]) -> str:
     provider, slash, _ = str(layer["model"]).partition("/")
     return provider if slash else "openai"
@@ -192,8 +197,15 @@ def _from_variables() -> dict[str, Any]:
 
 def _from_file(path: Path) -> dict[str, Any]:
     try:
-        return checked(tomllib.loads(path.read_text("utf-8-sig")), str(path))
+        return _parse(path, path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except (OSError, ValueError, RecursionError) as error:
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _parse(path: Path, content: bytes) -> dict[str, Any]:
+    try:
+        return checked(tomllib.loads(content.decode("utf-8-sig")), str(path))
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} cannot be read: {error}. Save it as TOML in UTF-8.") from error

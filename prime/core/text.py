@@ -1,3 +1,6 @@
+import re
+
+
 def well_formed(text: str) -> str:
     """Text that UTF-8 can carry: split surrogate pairs are joined, and lone halves replaced."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -14,3 +17,8 @@ def clip(text: str, most: int) -> str:
         return text
     half = max((most - len(gap)) // 2, 1)
     return text[:half] + gap + text[-half:]
+
+
+def spelled_out(text: str) -> str:
+    """With each character that a terminal would hide or obey written as an escape."""
+    return re.sub(r"[^\n\t -~]", lambda c: c[0] if c[0].isprintable() else ascii(c[0])[1:-1], text)

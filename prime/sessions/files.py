@@ -17,6 +17,7 @@ from prime.core.events import FileChanges, Record, Saved
 from prime.core.home import Home
 from prime.core.text import well_formed
 from prime.store.contents import Contents
+from prime_kernels import nofollow
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -101,7 +102,7 @@ class FileTracker:
         try:
             entries = {entry.name: entry for entry in os.scandir(self.workspace / folder)}
             if ".gitignore" in entries and entries[".gitignore"].is_file(follow_symlinks=False):
-                rules = (*rules, (folder, _read_bytes(entries[".gitignore"].path)))
+                rules = (*rules, (folder, self._read_bytes(f"{folder}.gitignore")))
         except OSError as error:
             yield folder[:-1] or ".", f"untracked {error.strerror}"
             return
@@ -151,7 +152,7 @@ class FileTracker:
         try:
             if stat.S_ISLNK(status.st_mode):
                 return f"link {well_formed(str((self.workspace / path).readlink()))}"
-            key = self.contents.put(_read_bytes(self.workspace / path))
+            key = self.contents.put(self._read_bytes(path))
         except OSError as error:
             return f"untracked {error.strerror}"
         entry = f"file {status.st_mode & 0o777:o} {key}"
@@ -159,11 +160,9 @@ class FileTracker:
             self._read[path] = mark, entry
         return entry
 
-
-def _read_bytes(path: str | Path) -> bytes:
-    # A cell may swap the file for a link or a pipe at any moment.
-    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        return file.read(MAX_FILE_BYTES + 1)
+    def _read_bytes(self, path: str) -> bytes:
+        with nofollow.reader(self.workspace, path) as file:
+            return file.read(MAX_FILE_BYTES + 1) or b""
 
 
 def _is_pattern(line: str) -> bool:

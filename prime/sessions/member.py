@@ -11,6 +11,7 @@ from prime.agent.loop import Agent
 from prime.agent.prompts import Briefing
 from prime.core.errors import PrimeError
 from prime.core.events import Notice, Saved, TurnEnded
+from prime.sessions.gate import Gate
 from prime.sessions.subagents import Subagents
 from prime.sessions.tree import Tree
 from prime.store.log import Log
@@ -131,6 +132,8 @@ class Member:
         if self._agent:  # an idle agent may be parked at any time, so its save is waited out
             patience = None if self._stopped else self.briefing.settings.cell_timeout
             await self._agent.workbench.settle(patience)
+        if not self.parent:
+            await self.tree.end_turn()
 
     async def _think(self, job: Job) -> TurnEnded:
         tree = self.tree
@@ -144,6 +147,7 @@ class Member:
                     functools.partial(tree.models, self._model),
                     tree.budget,
                     self.subagents,
+                    Gate(tree, self.name),
                     self._scan_files,
                 )
             return await job(self._agent) or TurnEnded("done")

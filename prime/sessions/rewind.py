@@ -1,8 +1,11 @@
 """Take a session back to a step, in place or as a fork: transcript, variables and files."""
 
 import contextlib
+import errno
+import functools
 import os
 import secrets
+import stat
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -14,7 +17,8 @@ from prime.core.events import Record, Replied, Rewound, Saved, TurnEnded, UserMe
 from prime.core.home import Home
 from prime.sessions.files import DERIVED, IGNORED, Files, FileTracker, content_key, files_after
 from prime.store.log import Log
-from prime_kernels.saved import snapshot_folder
+from prime_kernels import nofollow
+from prime_kernels.saved import SNAPSHOTS, link_files
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -80,17 +84,8 @@ def finish_rewind(log: Log, tracker: FileTracker) -> Plan | None:
 def fork(past: list[Record], log: Log, tracker: FileTracker, home: Home, origin: str) -> Plan:
     """Give a new session the past of another, and the files of then in its empty workspace."""
     old, new = (home.session_folder(session) for session in (past[0].session, log.session))
-    folders = [(old / "inputs", new / "inputs")]
-    folders.append(
-        (snapshot_folder(old / "scratch", old.name), snapshot_folder(new / "scratch", new.name))
-    )
-    for source, target in folders:
-        if source.is_dir() and source.resolve() == source:  # not a link that a cell planted
-            target.mkdir(parents=True)
-            for entry in os.scandir(source):
-                with contextlib.suppress(FileNotFoundError):  # a running parent has pruned it
-                    if entry.is_file(follow_symlinks=False):
-                        os.link(entry, target / entry.name, follow_symlinks=False)
+    link_files(old, "inputs", new / "inputs")
+    link_files(old / "scratch", f"{SNAPSHOTS}/{old.name}", new / "scratch" / SNAPSHOTS / new.name)
     events = [record.event for record in past]
     for index, event in enumerate(events):
         if isinstance(event, UserMessage):
@@ -143,32 +138,43 @@ def _plan(session: str, past: list[Record], tracker: FileTracker) -> Plan:
 
 
 def _carry_out(plan: Plan, then: Files, tracker: FileTracker) -> None:
-    for path in plan.removed:
-        file = tracker.workspace / path
-        if file.parent.resolve() == file.parent:
-            file.unlink(missing_ok=True)
-            with contextlib.suppress(OSError):  # up to the first folder that holds something
-                for folder in PurePosixPath(path).parents[:-1]:
-                    (tracker.workspace / folder).rmdir()
-    for path in plan.restored:
-        try:
-            _restore(tracker.workspace / path, then[path], tracker)
-        except OSError as error:
-            plan.left[path] = error.strerror or str(error)
-    plan.restored[:] = [path for path in plan.restored if path not in plan.left]
+    for paths, change in ((plan.removed, _remove), (plan.restored, _restore)):
+        for path in paths:
+            try:
+                change(PurePosixPath(path), then.get(path, ""), tracker)
+            except OSError as error:
+                blocked = isinstance(error, NotADirectoryError) or error.errno == errno.ELOOP
+                plan.left[path] = (
+                    "a link or a file is in its way" if blocked else error.strerror or ""
+                )
+        paths[:] = [path for path in paths if path not in plan.left]
 
 
-def _restore(file: Path, entry: str, tracker: FileTracker) -> None:
-    if file.parent.resolve() != file.parent:
-        raise OSError("a link is in its way")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    if file.is_dir() and not file.is_symlink():
-        for folder, _, _ in os.walk(file, topdown=False):
-            Path(folder).rmdir()  # fails, as it should, if a file is left in it
-    draft = file.with_name(f".prime-{secrets.token_hex(4)}")
-    if key := content_key(entry):
-        draft.write_bytes(tracker.contents.get(key) or b"")
-        draft.chmod(int(entry.split()[1], 8))
-    else:
-        draft.symlink_to(entry.removeprefix("link "))
-    draft.replace(file)
+def _remove(path: PurePosixPath, _entry: str, tracker: FileTracker) -> None:
+    with (
+        contextlib.suppress(FileNotFoundError),
+        nofollow.folder(tracker.workspace, path.parent) as at,
+    ):
+        os.unlink(path.name, dir_fd=at)
+    with contextlib.suppress(OSError):  # up to the first folder that holds something
+        for folder in path.parents[:-1]:
+            with nofollow.folder(tracker.workspace, folder.parent) as at:
+                os.rmdir(folder.name, dir_fd=at)
+
+
+def _restore(path: PurePosixPath, entry: str, tracker: FileTracker) -> None:
+    with nofollow.folder(tracker.workspace, path.parent, create=True) as at:
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(path.name, dir_fd=at).st_mode):
+                for _, folders, _, above in os.fwalk(path.name, topdown=False, dir_fd=at):
+                    for name in folders:
+                        os.rmdir(name, dir_fd=above)
+                os.rmdir(path.name, dir_fd=at)  # fails, as it should, if a file is left in it
+        draft = f".prime-{secrets.token_hex(4)}"
+        if key := content_key(entry):
+            with open(draft, "xb", opener=functools.partial(os.open, dir_fd=at)) as file:
+                os.fchmod(file.fileno(), int(entry.split()[1], 8))
+                file.write(tracker.contents.get(key) or b"")
+        else:
+            os.symlink(entry.removeprefix("link "), draft, dir_fd=at)
+        os.replace(draft, path.name, src_dir_fd=at, dst_dir_fd=at)

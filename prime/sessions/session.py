@@ -7,18 +7,19 @@ from collections.abc import Mapping
 from typing import BinaryIO, NoReturn, assert_never
 
 from prime.agent.prompts import Briefing
-from prime.core.errors import StoreError, UsageError
+from prime.core.errors import PrimeError, StoreError, UsageError
 from prime.core.events import Json, Listener, Result, TurnEnded, UserMessage
-from prime.core.home import Home
 from prime.core.settings import Settings
 from prime.models.choice import Address
+from prime.sessions.approvals import Approvals
 from prime.sessions.files import FileTracker
 from prime.sessions.inputs import keep_input
 from prime.sessions.member import EXPECTED_FAILURES, Member
 from prime.sessions.rewind import finish_rewind
 from prime.sessions.tree import Tree
+from prime.sessions.workplace import Workplace
 from prime.store.holders import HEARTBEAT_SECONDS
-from prime.store.inbox import Resume, Signal, Stop, Switch, Wake
+from prime.store.inbox import Resume, SetMode, Signal, Stop, Switch, Wake
 from prime.store.log import Log
 from prime.store.store import Store
 
@@ -32,15 +33,16 @@ class Session:
         store: Store,
         log: Log,
         briefing: Briefing,
-        home: Home,
+        workplace: Workplace,
+        approvals: Approvals,
         options: Json,
         listener: Listener,
     ) -> None:
         """`options` are the settings that a resume keeps."""
         self.id = log.session
         self._log, self._options = log, options
-        self._tree = Tree(self.id, briefing, home, store, listener)
-        files = FileTracker(briefing.workspace, home, store.read(self.id, "saved"))
+        self._tree = Tree(self.id, briefing, workplace, approvals, store, listener)
+        files = FileTracker(briefing.workspace, workplace.home, store.read(self.id, "saved"))
         finish_rewind(log, files)
         scan = files.saved if briefing.settings.track_files else None
         self._root = Member(self._tree, log, briefing, scan_files=scan)
@@ -62,6 +64,10 @@ class Session:
         if task is not None:
             self.post(task, inputs)
         budget, settings = self._tree.budget, self._tree.settings
+        if self._tree.mode == "ask" and not settings.wait_for_approval:
+            raise UsageError(
+                "--mode ask needs someone to ask. Use the TUI, --detach or --mode auto."
+            )
         budget.reset()
         ending = self._root.journal.state.ended
         demands = settings.check or settings.min_time or settings.min_tokens
@@ -165,7 +171,7 @@ class Session:
     def _obey(self, signal: Signal) -> None:
         match signal:
             case Stop(agent):
-                self._woken.discard(agent)
+                self._woken -= self._woken if agent == self.id else {agent}
                 self._resumed = False
                 if member := self._member(agent):
                     member.stop(TurnEnded("interrupted", reason=_BY_THE_USER))
@@ -180,6 +186,15 @@ class Session:
                 self._options |= place
                 self._log.update(options=self._options)
                 self.notify(f"Switched to {model}.")
+            case SetMode(mode):
+                try:
+                    self._tree.workplace.check(mode)
+                except PrimeError as error:
+                    self.notify(str(error))
+                    return
+                self._tree.mode = self._options["mode"] = mode
+                self._log.update(options=self._options)
+                self._tree.confine()
             case _:
                 assert_never(signal)
 
@@ -191,6 +206,7 @@ class Session:
 
     def _start(self, member: Member, *, errands: bool = False) -> None:
         if not self._root.running and not self._started:
+            self._tree.confine()  # the user may have revoked a grant
             self._tree.budget.reset()
         self._started.add(task := member.start(errands=errands))
         task.add_done_callback(lambda _: self.poke())

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from prime.agent.budget import Budget
 from prime.agent.prompts import Briefing
+from prime.core.errors import PrimeError
 from prime.core.events import Listener, Live, Record
-from prime.core.home import Home
 from prime.models.choice import Address, choose, fallbacks
 from prime.models.model import Model
-from prime.sessions.workplace import start_launcher
+from prime.sessions.approvals import Approvals
+from prime.sessions.workplace import Workplace
 from prime.store.store import Store
 from prime_kernels.launcher import Launcher
 
@@ -28,9 +29,16 @@ class Tree:
     launcher: Launcher
 
     def __init__(
-        self, root: str, briefing: Briefing, home: Home, store: Store, listener: Listener
+        self,
+        root: str,
+        briefing: Briefing,
+        workplace: Workplace,
+        approvals: Approvals,
+        store: Store,
+        listener: Listener,
     ) -> None:
-        self.root, self.briefing, self.home, self.store = root, briefing, home, store
+        self.root, self.briefing, self.home, self.store = root, briefing, workplace.home, store
+        self.workplace, self.approvals, self.mode = workplace, approvals, briefing.settings.mode
         self.settings, self._listener = briefing.settings, listener
         self.budget = Budget(self.settings, store.spent_today)
         self.subagents = len(store.descendants(root))
@@ -46,16 +54,28 @@ class Tree:
 
     async def start(self, announce: Callable[[str], None]) -> None:
         if not hasattr(self, "launcher"):  # first, so that it warms up while the model connects
-            workspace = self.briefing.workspace
-            self.launcher = await start_launcher(
-                self.settings, self.home, workspace, self.root, announce
-            )
+            terms = self.workplace.terms(self.mode, self.approvals.held())
+            if warning := self.workplace.warning:
+                announce(warning)
+            self.launcher = await self.workplace.start(self.root, terms, announce)
             self._cleanup.push_async_callback(self.launcher.close)
         if not self.address:
             self.address, why = await choose(self.settings)
             self._first_address = self.address
             if not self.settings.model:
                 announce(f"Using {self.address.name}, {why}.")
+
+    def confine(self) -> None:
+        """Bring the sandbox into line with the mode and the grants."""
+        if hasattr(self, "launcher"):
+            self.launcher.confine(self.workplace.terms(self.mode, self.approvals.held()))
+
+    async def end_turn(self) -> None:
+        """What was granted once ends here, with every process that had it."""
+        self.approvals.end_turn()
+        self.confine()
+        if hasattr(self, "launcher"):
+            await self.launcher.dismiss()
 
     def models(self, name: str | None = None) -> list[Model]:
         """The session's model or the one named, and then the fallbacks."""
@@ -64,6 +84,10 @@ class Tree:
         if name and name != first.name:
             # Cells name models, but only the user says where requests and keys go.
             first = next((spare for spare in spares if spare.name == name), first.beside(name))
+            if (
+                first.provider == "local" and first not in spares
+            ):  # the host would fetch and load it
+                raise PrimeError(f"{name} is not among the user's models.")
         return [self._model(address) for address in dict.fromkeys([first, *spares])]
 
     def hear(self, news: Record | Live) -> None:

@@ -1,15 +1,23 @@
-"""Where a session's cells run: the environment, the folders and the sandbox that settings ask."""
+"""Where a session's cells run: the environment, the folders, and the sandbox with its grants."""
 
+import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 
-from prime.core.errors import UsageError
+from prime.core.errors import PrimeError, UsageError
+from prime.core.events import Mode, Need
 from prime.core.home import Home
+from prime.core.project import SETTINGS
 from prime.core.settings import Settings
 from prime_kernels.environment import find_project_environment, prepare_environment
-from prime_kernels.launcher import Launcher
-from prime_kernels.sandbox import Sandbox
+from prime_kernels.errors import KernelError
+from prime_kernels.launcher import Launcher, Terms
+from prime_kernels.sandbox.backends import find_backend
+from prime_kernels.sandbox.policy import Backend, Sandbox
+
+_WAYS_OUT = 'Inside a container that is enough, set sandbox_backend = "outer".'
 
 
 def project_environment(settings: Settings, workspace: Path) -> Path | None:
@@ -18,24 +26,105 @@ def project_environment(settings: Settings, workspace: Path) -> Path | None:
     return None if settings.venv == "none" else workspace / Path(settings.venv).expanduser()
 
 
-async def start_launcher(
-    settings: Settings, home: Home, workspace: Path, session: str, announce: Callable[[str], None]
-) -> Launcher:
-    folder = home.session_folder(session)
-    project = project_environment(settings, workspace)
-    environment = await prepare_environment(
-        project, folder / "scratch", home.cache / "kernels", announce
-    )
-    return Launcher(
-        environment,
-        workspace=workspace,
-        scratch=folder / "scratch",
-        outputs=folder / "outputs",
-        inputs=folder / "inputs",
-        sandbox=_sandbox(settings, home, workspace),
-        passed=settings.env,
-        secret=[settings.api_key_env or ""],
-    )
+@dataclass(frozen=True)
+class Workplace:
+    settings: Settings
+    home: Home
+    workspace: Path
+    backend: Backend | None
+    problem: str | None  # why there is no back end
+
+    @classmethod
+    def find(cls, settings: Settings, home: Home, workspace: Path) -> "Workplace":
+        if settings.sandbox_backend == "outer":
+            return cls(settings, home, workspace, None, 'sandbox_backend is "outer".')
+        try:
+            name = settings.sandbox_backend
+            quick = name == "auto" and settings.sandbox == "off"  # only plan mode would use it
+            backend = find_backend(name, workspace, containers=not quick)
+        except KernelError as error:
+            return cls(settings, home, workspace, None, str(error))
+        return cls(settings, home, workspace, backend, None)
+
+    @property
+    def confined(self) -> bool:
+        return bool(self.backend) and self.settings.sandbox != "off"
+
+    @property
+    def warning(self) -> str | None:
+        """If the default cannot be had."""
+        if self.backend or self.settings.sandbox or self.settings.sandbox_backend != "auto":
+            return None
+        return f"There is no sandbox, so cells can do all that you can. {self.problem}\n{_WAYS_OUT}"
+
+    def check(self, mode: Mode) -> None:
+        """Raise unless all that was asked for by name can be had."""
+        settings = self.settings
+        capped = settings.max_memory or settings.max_processes
+        if mode == "plan" and not self.backend:
+            raise PrimeError(f"Plan mode needs a sandbox, to hold files read-only. {self.problem}")
+        if capped and (settings.sandbox == "off" or settings.sandbox_backend == "outer"):
+            raise UsageError("max_memory and max_processes need Prime's sandbox. Turn it on.")
+        named = settings.sandbox or capped or settings.sandbox_backend != "auto"
+        waived = settings.sandbox == "off" or settings.sandbox_backend == "outer"
+        if named and not waived and not self.backend:
+            raise PrimeError(
+                f"The sandbox cannot start. {self.problem}\n{_WAYS_OUT} Or use --sandbox off."
+            )
+
+    def terms(self, mode: Mode, permits: Collection[tuple[Need, str]] = ()) -> Terms:
+        self.check(mode)
+        settings, home = self.settings, self.home
+        passed = (*settings.env, *sorted(name for need, name in permits if need == "env"))
+        secret = (settings.api_key_env or "",)
+        if not (self.backend and (self.confined or mode == "plan")):
+            return Terms(None, passed, secret)
+        network = settings.sandbox != "strict" or ("network", "") in permits
+        sandbox = Sandbox(
+            self.backend,
+            network,
+            caches=None if settings.sandbox == "strict" else self._caches(),
+            hidden=(home.data, home.config, home.cache, *_database_files(settings)),
+            readable=self._places("read", settings.allow_read, permits),
+            writable=self._places("write", settings.allow_write, permits),
+            frozen=self._own_settings(),
+            read_only=mode == "plan",
+            memory=settings.max_memory,
+            processes=settings.max_processes,
+        )
+        return Terms(sandbox, passed, secret)
+
+    async def start(self, session: str, terms: Terms, announce: Callable[[str], None]) -> Launcher:
+        folder = self.home.session_folder(session)
+        project = project_environment(self.settings, self.workspace)
+        cache = self.home.cache / "kernels"
+        environment = await prepare_environment(project, folder / "venv", cache, announce)
+        return Launcher(environment, self.workspace, folder, terms, announce)
+
+    def _caches(self) -> Path:
+        """Each project has its own, so that none can spoil another's packages."""
+        name = hashlib.sha256(bytes(self.workspace)).hexdigest()[:16]
+        (folder := self.home.cache / "packages" / name).mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _own_settings(self) -> tuple[Path, ...]:
+        """Where a folder is trusted whatever it holds, cells must not make the file either."""
+        file = self.workspace / SETTINGS
+        trusted = [Path(each).expanduser().resolve() for each in self.settings.trusted]
+        if file.exists() or self.workspace not in trusted:
+            return (file,)
+        file.parent.mkdir(exist_ok=True)
+        return (file.parent,)
+
+    def _places(
+        self, kind: Need, named: tuple[str, ...], permits: Collection[tuple[Need, str]]
+    ) -> tuple[Path, ...]:
+        places = [(self.workspace / Path(path).expanduser()).resolve() for path in named]
+        if missing := [path for path in places if not path.exists()]:
+            raise UsageError(f"--allow-{kind} names {missing[0]}, which does not exist. Create it.")
+        granted = [Path(path) for need, path in sorted(permits) if need == kind]
+        # It was a plain path when it was granted. If it is a link now, a cell may have made it one.
+        return (*places, *(path for path in granted if path.exists() and path.resolve() == path))
 
 
 def remove_folder(folder: Path) -> list[Path]:
@@ -52,13 +141,7 @@ def remove_folder(folder: Path) -> list[Path]:
     return worktrees
 
 
-def _sandbox(settings: Settings, home: Home, workspace: Path) -> Sandbox | None:
-    if settings.sandbox == "off":
-        return None
-    writable = tuple(
-        (workspace / Path(path).expanduser()).resolve() for path in settings.allow_write
-    )
-    if missing := [path for path in writable if not path.exists()]:
-        raise UsageError(f"--allow-write names {missing[0]}, which does not exist. Create it.")
-    hidden = home.data, home.config, home.cache
-    return Sandbox(settings.sandbox == "workspace", hidden, writable)
+def _database_files(settings: Settings) -> list[Path]:
+    scheme, _, path = (settings.database_url or "").partition(":///")
+    endings = ("", "-wal", "-shm") if scheme.startswith("sqlite") else ()
+    return [Path(path.partition("?")[0] + ending).resolve() for ending in endings]

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from prime.core.errors import UsageError
-from prime.core.events import CompactionAsked, Nudged, Rated, UserCell, UserMessage
+from prime.core.events import CompactionAsked, Decided, Mode, Nudged, Rated, UserCell, UserMessage
 from prime.core.text import well_formed
 from prime.store.database import Database
 from prime.store.schema import inbox, sessions
@@ -36,10 +36,14 @@ class Switch(Struct, frozen=True, tag=True):
     base_url: str | None
 
 
-Signal = Stop | Wake | Resume | Switch
-Mail = UserMessage | UserCell | Nudged | Rated | CompactionAsked
+class SetMode(Struct, frozen=True, tag=True):
+    mode: Mode
+
+
+Signal = Stop | Wake | Resume | Switch | SetMode
+Mail = UserMessage | UserCell | Nudged | Rated | CompactionAsked | Decided
 # A message starts or steers a turn, a queued one waits for its end, and a note waits to be read.
-Kind = Literal["message", "queued", "cell", "note", "signal"]
+Kind = Literal["message", "queued", "cell", "note", "decision", "signal"]
 MAX_MESSAGE_CHARACTERS = 10_000_000
 
 _WAITING = inbox.select().where(inbox.c.session == sa.bindparam("session")).order_by(inbox.c.id)
@@ -63,6 +67,8 @@ def post(database: Database, session: str, item: Mail | Signal, *, queued: bool 
     elif isinstance(item, UserCell):
         kind, text = "cell", well_formed(item.code)
         item = UserCell(text)
+    elif isinstance(item, Decided):
+        kind = "decision"
     if isinstance(item, UserMessage | UserCell):
         check_message(text)
     row = {"session": session, "kind": kind, "event": msgspec.json.encode(item).decode()}

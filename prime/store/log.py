@@ -60,6 +60,10 @@ class Log:
         with self._writing() as connection:
             return [inbox.signal_of(row) for row in inbox.remove(connection, rows)]
 
+    def has_stop(self) -> bool:
+        stop = inbox.Stop(self.session)
+        return any(inbox.signal_of(row) == stop for row in self._waiting("signal"))
+
     def has(self, *kinds: inbox.Kind) -> bool:
         return bool(self._waiting(*kinds))
 

@@ -86,6 +86,17 @@ spending = sa.Table(
     sa.Column("cost", sa.Double),
 )
 
+# What the user has allowed for good, each in one folder.
+grants = sa.Table(
+    "grants",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("workspace", sa.Text, nullable=False),
+    sa.Column("need", sa.Text, nullable=False),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+)
+
 
 def _name_subagents_and_index(connection: sa.Connection) -> None:
     connection.exec_driver_sql("ALTER TABLE sessions ADD COLUMN name TEXT")
@@ -94,7 +105,7 @@ def _name_subagents_and_index(connection: sa.Connection) -> None:
     connection.exec_driver_sql("DELETE FROM inbox WHERE kind = 'stop'")
 
 
-MIGRATIONS: list[Callable[[sa.Connection], None]] = [_name_subagents_and_index]
+MIGRATIONS: list[Callable[[sa.Connection], None]] = [_name_subagents_and_index, grants.create]
 """The first takes version 1 to version 2, and so on. A change of an event's shape needs one too."""
 
 

@@ -14,6 +14,7 @@ from prime.core.events import Json, Record, UserCell, UserMessage
 from prime.core.text import well_formed
 from prime.store import holders, inbox, records
 from prime.store.database import Database
+from prime.store.grants import Grants
 from prime.store.log import Log
 from prime.store.schema import blobs, large_fields, sessions, spending
 
@@ -60,6 +61,7 @@ class Usage(msgspec.Struct, frozen=True):
 class Store:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.grants = Grants(database)
 
     def create(
         self,
@@ -100,6 +102,11 @@ class Store:
             problem = "Several sessions start with" if rows else "There is no session"
             raise UsageError(f"{problem} {prefix!r}. `prime sessions list` shows their ids.")
         return _info(rows[0])
+
+    def is_open(self, session: str) -> bool:
+        return any(
+            map(_is_held, self._database.rows(sessions.select().where(sessions.c.id == session)))
+        )
 
     def options(self, session: str) -> Json:
         query = sa.select(sessions.c.options).where(sessions.c.id == session)
@@ -169,7 +176,7 @@ class Store:
             if _is_held(row):
                 raise InUse(
                     f"Session {session} is in use by {holders.describe(row['holder'])}. "
-                    f"Wait for it, or end it with `prime sessions stop {session}`."
+                    f"Wait for it, quit it if it is a TUI, or use `prime sessions stop {session}`."
                 )
             mine = {"holder": holders.this_process(), "updated": time.time()}
             connection.execute(sessions.update().where(this).values(mine))

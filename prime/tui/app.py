@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import signal
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -31,6 +32,7 @@ class PrimeApp(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "command('interrupt')"),
         Binding("ctrl+c", "cancel"),
+        Binding("ctrl+q", "quit"),  # Textual's own would overtake the keys before it
     ]
 
     def __init__(
@@ -50,6 +52,9 @@ class PrimeApp(App[None]):
         self._remark = Static(id="remark")
         self._start = cwd, flags, session
         self._task_given = task
+        self._in_order = asyncio.Lock()
+        self._under_way: list[str] = []
+        self._withdrawn: list[str] = []
         self._loaded = asyncio.Event()
         self._cancelled = -float("inf")
 
@@ -63,24 +68,36 @@ class PrimeApp(App[None]):
 
     def on_mount(self) -> None:
         self.call_after_refresh(self.run_worker, self._load)
+        if not self.is_headless:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit, None, 143)
 
     async def on_unmount(self) -> None:
         if self.chat:
+            self._withdrawn = self.chat.take_back() if self.chat.link.owned else []
             await self.chat.link.close()
+
+    @property
+    def unsent(self) -> list[str]:
+        """All that was typed and that no agent has read."""
+        messages = [text for text in self._under_way if not text.startswith("/")]
+        return [text for text in (*self._withdrawn, *messages, self.prompt.message) if text.strip()]
 
     def attempt(self, work: "Callable[[Chat], Awaitable[object]]", typed: str = "") -> None:
         """Do something for the user. If it fails they see why, and get back what they typed."""
 
         async def run() -> None:
-            await self._loaded.wait()
-            assert self.chat
-            self.tell("")
-            try:
-                await work(self.chat)
-            except (PrimeError, OSError) as error:
-                self.complain(str(error))
-                self.prompt.give_back(typed)
+            async with self._in_order:
+                await self._loaded.wait()
+                assert self.chat
+                self.tell("")
+                try:
+                    await work(self.chat)
+                except (PrimeError, OSError) as error:
+                    self.complain(str(error))
+                    self.prompt.give_back(typed)
+                self._under_way.remove(typed)
 
+        self._under_way.append(typed)
         self.run_worker(run())
 
     def complain(self, text: str) -> None:
@@ -110,7 +127,8 @@ class PrimeApp(App[None]):
             self.chat.status.label_prompt()
 
     def action_command(self, name: str, argument: str = "") -> None:
-        self.attempt(lambda chat: chat.run(name, argument))
+        if len(self.screen_stack) == 1:
+            self.attempt(lambda chat: chat.run(name, argument))
 
     def action_page(self, direction: int) -> None:
         if self.chat:
@@ -126,7 +144,10 @@ class PrimeApp(App[None]):
             self.attempt(self._interrupt_and_warn)
 
     async def _interrupt_and_warn(self, chat: "Chat") -> None:
-        await chat.run("interrupt")
+        shown = chat.status.viewed
+        await chat.run(
+            "stop" if shown and shown.name and shown.status == "running" else "interrupt"
+        )
         self.tell("Ctrl+C twice quits.")
 
     async def _load(self) -> None:

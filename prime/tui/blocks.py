@@ -1,5 +1,8 @@
 """The things that a conversation is made of. Each can be selected, unfolded and copied."""
 
+from typing import Any
+
+from textual.app import App
 from textual.containers import VerticalGroup
 from textual.content import Content
 from textual.highlight import ANSIDarkHighlightTheme, ANSILightHighlightTheme, highlight
@@ -9,7 +12,7 @@ from textual.widget import Widget
 from textual.widgets import Markdown, Static
 
 from prime.app.diffs import Diff
-from prime.core.text import counted
+from prime.core.text import counted, spelled_out
 from prime.tui import formats
 from prime.tui.formats import folded, safe
 from prime_kernels.output import plain
@@ -126,7 +129,7 @@ class CellView(Drawn):
 
     def draw(self) -> Content:
         self.border_title = Content(self.label)
-        code = self._highlight(plain(self.fold(self.code, _CODE_LINES, ending=3)))
+        code = self._highlight(spelled_out(self.fold(self.code, _CODE_LINES, ending=3)))
         if not self.output.strip():
             return code
         ending = _OUTPUT_LINES // 2 if self.status else _OUTPUT_LINES
@@ -136,12 +139,7 @@ class CellView(Drawn):
 
     def _highlight(self, code: str) -> Content:
         if code != self._highlighted[0]:
-            theme = self.app.current_theme
-            native = ANSIDarkHighlightTheme if theme.dark else ANSILightHighlightTheme
-            colours = native if self.app.native_ansi_color else Colours
-            shell = code.startswith(("%%bash", "%%sh")) or (code[:1] == "!" and "\n" not in code)
-            language = "bash" if shell else "ipython3"
-            self._highlighted = code, highlight(code, language=language, theme=colours, tab_size=4)
+            self._highlighted = code, coloured(self.app, code)
         return self._highlighted[1]
 
 
@@ -169,3 +167,10 @@ def diff_heading(diff: Diff) -> Content:
 def diff_lines(text: str) -> Content:
     lines = text.split("\n") if text else []
     return Content("\n").join(safe(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)
+
+
+def coloured(app: App[Any], code: str) -> Content:
+    native = ANSIDarkHighlightTheme if app.current_theme.dark else ANSILightHighlightTheme
+    shell = code.startswith(("%%bash", "%%sh")) or (code[:1] == "!" and "\n" not in code)
+    colours = native if app.native_ansi_color else Colours
+    return highlight(code, language="bash" if shell else "ipython3", theme=colours, tab_size=4)

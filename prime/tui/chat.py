@@ -15,13 +15,14 @@ from prime.tui.commands import COMMANDS
 from prime.tui.conversation import Conversation
 from prime.tui.formats import one_line
 from prime.tui.link import Link
-from prime.tui.prompt import PYTHON, SHELL
+from prime.tui.prompt import PYTHON, SHELL, typed_as
 from prime.tui.status import Status
 
 if TYPE_CHECKING:
     from prime.tui.app import PrimeApp
 
 _COMMAND = re.compile(r"/([\w-]+)(?:\s+(.*))?", re.S)
+_ALIASES = {"exit": "quit", "clear": "new", "undo": "rewind"}
 _RECALLED_SESSIONS = 30
 _HINTS = f"/ commands · @ files · {SHELL} shell · {PYTHON} Python · F2 agents and variables"
 
@@ -35,12 +36,12 @@ class Chat:
         self.conversation, self.status = Conversation(self.link), Status(app, self.link)
         self.side = Vertical(self.status.agents, self.status.variables, id="side")
         self._asked_for_model = False
-        self._in_order = asyncio.Lock()
 
     async def begin(self, session: str | None) -> None:
         app, client = self.app, self.client
         await self.open(session)
         await app.query_one("#stage").mount(self.conversation, self.side)
+        await app.mount(self.status.request, after="#stage")
         app.run_worker(self.conversation.pulse.beat(self.conversation.update, app.complain))
         app.run_worker(self.status.pulse.beat(self._poll, app.complain))
         for command in COMMANDS.values():
@@ -73,7 +74,10 @@ class Chat:
         self.status.pulse.poke()
 
     async def submit(self, text: str, *, queue: bool = False) -> None:
-        if command := _COMMAND.fullmatch(text.rstrip()):
+        if not text.strip():
+            if self.status.request.was_seen:
+                await self.run("allow")
+        elif command := _COMMAND.fullmatch(text.rstrip()):
             await self.run(command[1].lower(), command[2] or "")
         else:
             await self._send(text, queue=queue)
@@ -82,16 +86,15 @@ class Chat:
         is_cell = text.startswith((SHELL, PYTHON))
         body = _code_of(text) if is_cell else text.strip()
         check_message(body.removeprefix(SHELL) if is_cell else body)
-        async with self._in_order:
-            await self.ask_for_model()
-            session = self.link.started()
-            agent = self.link.agent or session
-            if is_cell and agent != session:
-                raise UsageError("Your cells run in the main agent's kernel. Esc goes back to it.")
-            if is_cell:
-                self.client.run_cell(session, body)
-            else:
-                self.client.send(agent, body, queue=queue)
+        await self.ask_for_model()
+        session = self.link.started()
+        agent = self.link.agent or session
+        if is_cell and agent != session:
+            raise UsageError("Your cells run in the main agent's kernel. Esc goes back to it.")
+        if is_cell:
+            self.client.run_cell(session, body)
+        else:
+            self.client.send(agent, body, queue=queue)
         self.posted()
 
     def posted(self) -> None:
@@ -100,7 +103,7 @@ class Chat:
         self.refresh()
 
     async def run(self, name: str, argument: str = "") -> None:
-        if name not in COMMANDS:
+        if (name := _ALIASES.get(name, name)) not in COMMANDS:
             raise UsageError(
                 f"There is no command /{name}. F1 lists them. To send it, put a space first."
             )
@@ -117,10 +120,15 @@ class Chat:
 
     def withdraw(self) -> None:
         """Take what the agent has not read back into the prompt."""
-        if self.link.session and (unread := self.client.withdraw(self.link.session)):
-            texts = [_typed_as(text) if kind == "cell" else text for kind, text in unread]
-            self.app.prompt.give_back("\n".join(texts))
-            self.refresh()
+        for text in reversed(self.take_back()):
+            self.app.prompt.give_back(text)
+        self.refresh()
+
+    def take_back(self) -> list[str]:
+        unread = self.client.withdraw(self.link.session) if self.link.session else []
+        return [
+            typed_as(e.UserCell(x) if kind == "cell" else e.UserMessage(x)) for kind, x in unread
+        ]
 
     async def _poll(self) -> None:
         await self.status.update()
@@ -133,7 +141,7 @@ class Chat:
         def read() -> list[str]:
             sessions = self.client.sessions(here=True, limit=_RECALLED_SESSIONS)
             events = self.client.read.typed([info.id for info in sessions])
-            return [_typed_as(x.code) if isinstance(x, e.UserCell) else x.text for x in events]
+            return list(map(typed_as, events))
 
         self.app.prompt.past[:0] = await asyncio.to_thread(read)
 
@@ -152,7 +160,3 @@ def _code_of(text: str) -> str:
     if text.startswith(PYTHON):
         return text.removeprefix(PYTHON).strip()
     return f"%%bash\n{text[1:].strip()}" if "\n" in text.strip() else text.strip()
-
-
-def _typed_as(code: str) -> str:
-    return code if code.startswith(SHELL) and "\n" not in code else f"{PYTHON} {code}"

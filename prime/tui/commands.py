@@ -6,12 +6,15 @@ To add a screen, put it in `screens/` and open it from a command here.
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from prime.app import consent
 from prime.app.diffs import is_shown
 from prime.core.errors import UsageError
-from prime.core.text import counted
+from prime.core.events import Requested
+from prime.core.text import counted, spelled_out
 from prime.tui.editor import edit
+from prime.tui.prompt import typed_as
 from prime.tui.screens.diffs import DiffScreen
 from prime.tui.screens.help import HelpScreen, Palette
 from prime.tui.screens.models import ModelScreen
@@ -21,6 +24,15 @@ from prime.tui.screens.steps import StepScreen
 
 if TYPE_CHECKING:
     from prime.tui.chat import Chat
+
+_MODES = {
+    "auto": "cells run in the sandbox, and ask only for more",
+    "ask": "each cell is shown before it runs",
+    "plan": "files are read-only",
+}
+_CELL_ANSWERS = {"once": "Run it", "auto": "Run it, and stop asking", "deny": "Refuse"}
+_ANSWERS = {"once": "Allow once", "session": "Allow for this session"}
+_ANSWERS |= {"always": "Allow always, in this folder", "deny": "Refuse"}
 
 Action = Callable[["Chat", str], Awaitable[None]]
 
@@ -105,8 +117,7 @@ async def _agent(chat: "Chat", name: str) -> None:
     agents = {agent.id: agent for agent in chat.client.agents(_session(chat))}
     choices = [Choice(a.id, a.name or "main", a.status) for a in agents.values()]
     named = [choice.value for choice in choices if name in (choice.value, choice.label)]
-    screen = ListScreen("Open an agent", choices, name)
-    if agent := named[0] if len(named) == 1 else await chat.app.push_screen_wait(screen):
+    if agent := named[0] if len(named) == 1 else await _pick(chat, "Open an agent", choices, name):
         chat.look_at(agent, agents[agent].name)
         chat.app.prompt.focus()
 
@@ -134,13 +145,17 @@ async def _diff(chat: "Chat", step: str) -> None:
 @command("rewind [STEP]", "Go back to a step: conversation, variables and files")
 async def _rewind(chat: "Chat", step: str) -> None:
     _require_rest(chat)
+    if not chat.link.owned and chat.client.is_open(session := _session(chat)):
+        raise UsageError(f"Another Prime has session {session} open. End that first, or /fork.")
     screen = StepScreen(chat.client, _session(chat), _number(step), forking=False)
     if (chosen := await chat.app.push_screen_wait(screen)) is not None:
         await _go_back(chat, chosen)
+        if message := screen.tasks.get(chosen):
+            chat.app.prompt.give_back(typed_as(message))
 
 
-@command("undo", "Take back the last rewind")
-async def _undo(chat: "Chat", _: str) -> None:
+@command("redo", "Take back the last rewind")
+async def _redo(chat: "Chat", _: str) -> None:
     await asyncio.to_thread(chat.client.rewind, _session(chat), None, dry_run=True)
     await _go_back(chat, None)
 
@@ -165,22 +180,67 @@ async def _model(chat: "Chat", name: str) -> None:
         client.switch_model(session, address)
 
 
+@command("mode [NAME]", "Run cells freely, ask for each, or only plan", "ctrl+t")
+async def _mode(chat: "Chat", name: str) -> None:
+    choices = [Choice(mode, mode, about) for mode, about in _MODES.items()]
+    mode = name if name else await _pick(chat, "Pick a mode", choices)
+    if mode:
+        chat.client.set_mode(chat.link.session, mode)
+
+
+@command("allow [SCOPE]", "Grant the request: once, session or always")
+async def _allow(chat: "Chat", scope: Any) -> None:
+    chat.client.decide(_session(chat), _request(chat).id, True, scope.lower() or "once")
+
+
+@command("deny [WHY]", "Refuse the request")
+async def _deny(chat: "Chat", why: str) -> None:
+    chat.client.decide(_session(chat), _request(chat).id, False, comment=why)
+
+
+@command("decide", "Pick an answer to the request", "f4")
+async def _decide(chat: "Chat", _: str) -> None:
+    request = _request(chat)
+    answers = _CELL_ANSWERS if request.need == "cell" else _ANSWERS
+    choices = [Choice(answer, label) for answer, label in answers.items()]
+    if answer := await _pick(chat, spelled_out(consent.heading(request)), choices):
+        scope: Any = answer if answer in ("session", "always") else "once"
+        if answer == "auto":
+            chat.client.set_mode(chat.link.session, "auto")
+        chat.client.decide(_session(chat), request.id, answer != "deny", scope)
+
+
+@command("grants", "List what is always allowed, and revoke it")
+async def _grants(chat: "Chat", _: str) -> None:
+    choices = [
+        Choice(each.id, f"{each.need} {each.subject}", each.workspace)
+        for each in chat.client.grants.all()
+    ]
+    screen = ListScreen("Always allowed", choices)
+    screen.keys = "enter revokes"
+    if grant := await chat.app.push_screen_wait(screen):
+        chat.app.tell(f"Revoked: {chat.client.grants.remove(grant).subject}")
+
+
 @command("compact [FOCUS]", "Summarise the context now")
 async def _compact(chat: "Chat", focus: str) -> None:
     if not chat.client.read.last_step(_session(chat)):
         raise UsageError("There is nothing to compact yet.")
     chat.client.compact(_session(chat), focus)
     chat.posted()
+    chat.app.tell("The context is compacted before the next step.")
 
 
 @command("good [COMMENT]", "Thumbs up for the work so far")
 async def _good(chat: "Chat", comment: str) -> None:
     chat.client.feedback(_session(chat), True, comment)
+    chat.app.tell("Noted.")
 
 
 @command("bad [COMMENT]", "Thumbs down, and what would have been better")
 async def _bad(chat: "Chat", comment: str) -> None:
     chat.client.feedback(_session(chat), False, comment)
+    chat.app.tell("Noted.")
 
 
 @command("copy", "Copy the last answer, or what is selected")
@@ -202,8 +262,7 @@ async def _theme(chat: "Chat", name: str) -> None:
     themes = chat.app.available_themes
     choices = [Choice(key, key, "dark" if theme.dark else "light") for key, theme in themes.items()]
     known = [each for each in (name.lower(), f"textual-{name.lower()}") if each in themes]
-    screen = ListScreen("Pick a theme", choices, name)
-    if theme := known[0] if known else await chat.app.push_screen_wait(screen):
+    if theme := known[0] if known else await _pick(chat, "Pick a theme", choices, name):
         chat.app.theme = theme
         chat.client.remember_theme(theme)
 
@@ -222,13 +281,25 @@ async def _go_back(chat: "Chat", step: int | None) -> None:
     chat.app.prompt.focus()
     files = counted(len(plan.restored) + len(plan.removed), "file")
     left = "".join(f"\n{path} was left as it is: {why}." for path, why in plan.left.items())
-    chat.app.tell(f"Went back to step {plan.step}, and changed {files}. /undo takes it back.{left}")
+    chat.app.tell(f"Went back to step {plan.step}, and changed {files}. /redo takes it back.{left}")
+
+
+async def _pick(
+    chat: "Chat", title: str, choices: list[Choice[str]], words: str = ""
+) -> str | None:
+    return await chat.app.push_screen_wait(ListScreen(title, choices, words))
 
 
 def _session(chat: "Chat") -> str:
     if not chat.link.session:
         raise UsageError("This session is empty. Send a message first, or /resume another.")
     return chat.link.session
+
+
+def _request(chat: "Chat") -> Requested:
+    if not (request := chat.status.request.request):
+        raise UsageError("No request is waiting.")
+    return request
 
 
 def _working(chat: "Chat") -> list[str]:

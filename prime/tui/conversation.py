@@ -10,7 +10,7 @@ from textual.widget import Widget
 from textual.widgets import Static
 
 from prime.app.reader import OPENERS, Page
-from prime.core.events import Record, Replied, Saved
+from prime.core.events import Record, Replied, Saved, TurnEnded
 from prime.tui.blocks import Block
 from prime.tui.entries import Entry
 from prime.tui.link import Link
@@ -164,7 +164,8 @@ class Conversation(VerticalScroll, can_focus_children=False):
     async def _append(self, page: Page) -> None:
         entry = next(reversed(self.entries), None)
         for record in page.records:
-            if isinstance(record.event, Replied) and self._draft:
+            # What had streamed of an interrupted reply stays to be read, though it is in no log.
+            if isinstance(record.event, Replied | TurnEnded) and self._draft:
                 entry, self._draft = self._draft, None
                 entry.after = record.number - 1
             elif _opens(record) or not entry:

@@ -5,10 +5,11 @@ import asyncio
 from textual.containers import VerticalGroup
 
 from prime.agent.cells import prose_of
+from prime.app import consent
 from prime.app.diffs import is_shown
 from prime.app.frontend import Frontend
 from prime.core import events as e
-from prime.core.text import counted
+from prime.core.text import counted, spelled_out
 from prime.tui import formats
 from prime.tui.blocks import Block, CellView, DiffView, Line, Prose, Thought
 
@@ -26,6 +27,7 @@ class Entry(VerticalGroup):
         self._cells: list[CellView] = []
         self._previous: e.Event | None = None
         self._spawned = 0
+        self._asked: set[str] = set()
 
     @property
     def has_cells(self) -> bool:
@@ -98,6 +100,12 @@ class Entry(VerticalGroup):
             case e.Compacted():
                 text = f"Compacted the context to about {formats.quantity(event.tokens)} tokens."
                 return Line(f"{text}\n{event.summary if event.dropped else ''}", "notice", 1)
+            case e.Requested() if event.need != "cell":  # that is there to see
+                self._asked.add(event.id)
+                command = f": {event.subject}" * (event.need == "command")
+                return Line(spelled_out(f"{consent.heading(event)}{command}"), "notice")
+            case e.Decided() if event.request in self._asked:
+                return Line(f"↳ {consent.verdict(event)}", "aside spawned")
             case e.Rated(good, comment):
                 return Line(f"You rated this {'good' if good else 'bad'}. {comment}", "aside")
         return None

@@ -10,10 +10,12 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import TextArea
 
+from prime.core.events import UserCell, UserMessage
 from prime.core.text import counted
 from prime.tui.suggestions import Suggestions
 
 SHELL, PYTHON = "!", ">>>"
+_SIGNS = SHELL, PYTHON, "/"
 _SHOWN_LINES, _SHOWN_CHARACTERS = 40, 4000  # of a paste
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _HELD = re.compile(r"\[paste \d+: [\d,]+ lines?\]")
@@ -46,18 +48,24 @@ class Prompt(TextArea):
 
     @property
     def message(self) -> str:
-        return _HELD.sub(lambda found: self._held.get(found[0], found[0]), self.text)
+        text = _HELD.sub(lambda found: self._held.get(found[0], found[0]), self.text)
+        unseen_sign = text.startswith(_SIGNS) and not self.text.startswith(_SIGNS)
+        return f" {text}" if unseen_sign else text
 
     @message.setter
     def message(self, text: str) -> None:
-        self.replace(self._shown(text), (0, 0), self.document.end)
+        sign = next((sign for sign in _SIGNS if text.startswith(sign)), "")
+        self.replace(sign + self._shown(text.removeprefix(sign)), (0, 0), self.document.end)
         self.move_cursor(self.document.end)
 
     def give_back(self, text: str) -> None:
-        """Put text that could not be sent before whatever has been typed since."""
-        is_command = text.startswith("/") and not self.text
+        """Messages join what has been typed since. With code that would change their meaning."""
+        if not text:
+            return
+        if text.startswith(_SIGNS) or self.text.startswith(_SIGNS):
+            self.put_away()
         self.message = "\n".join(filter(None, [text, self.message]))
-        if is_command:  # so that whatever is typed next replaces it
+        if text.startswith("/"):  # so that whatever is typed next replaces it
             self.select_all()
 
     def put_away(self) -> str:
@@ -97,9 +105,10 @@ class Prompt(TextArea):
     def action_tab(self) -> None:
         if self._complete():
             return
-        if not (self.agent_works and self.text.strip()):
+        if not self.text:  # else what is typed next would be taken for the conversation's keys
             raise SkipAction
-        self.post_message(self.Submitted(self.put_away(), queue=True))
+        if self.agent_works:
+            self.post_message(self.Submitted(self.put_away(), queue=True))
 
     def action_escape(self) -> None:
         if not self.suggestions.display:
@@ -138,10 +147,13 @@ class Prompt(TextArea):
     def _enter(self) -> None:
         self._suggest(reopen=False)
         is_command = self.text.startswith("/") and " " not in self.text
-        if self._complete() and not is_command:
+        if self._before_cursor().endswith("\\"):
+            self.action_delete_left()
+            self.insert("\n")
             return
-        if self.text.strip():
-            self.post_message(self.Submitted(self.put_away()))
+        if self.suggestions.is_likely and self._complete() and not is_command:
+            return
+        self.post_message(self.Submitted(self.put_away()))
 
     def _before_cursor(self) -> str:
         return self.get_text_range((0, 0), self.cursor_location)
@@ -166,3 +178,11 @@ class Prompt(TextArea):
         label = next(known, f"[paste {len(self._held) + 1}: {counted(lines, 'line')}]")
         self._held[label] = text
         return label
+
+
+def typed_as(sent: UserMessage | UserCell) -> str:
+    """What to type to send it again."""
+    if isinstance(sent, UserMessage):
+        return f" {sent.text}" if sent.text.startswith(_SIGNS) else sent.text
+    is_line = sent.code.startswith(SHELL) and "\n" not in sent.code
+    return sent.code if is_line else f"{PYTHON} {sent.code}"

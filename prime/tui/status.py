@@ -8,7 +8,11 @@ from textual.content import Content
 from textual.widgets import Static
 
 from prime.agent.prompts import ROOT_VARIANT
+from prime.app import consent
 from prime.app.reader import Overview
+from prime.core.events import Requested
+from prime.core.settings import Settings
+from prime.core.text import counted
 from prime.store.store import AgentInfo
 from prime.tui import formats
 from prime.tui.formats import one_line, safe
@@ -16,6 +20,7 @@ from prime.tui.link import Link
 from prime.tui.panes import AgentsPane, VariablesPane
 from prime.tui.prompt import PYTHON, SHELL
 from prime.tui.pulse import Pulse
+from prime.tui.request import RequestPanel
 
 if TYPE_CHECKING:
     from prime.tui.app import PrimeApp
@@ -29,12 +34,14 @@ class Status:
     def __init__(self, app: "PrimeApp", link: Link) -> None:
         self.pulse = Pulse(rest=0.15)
         self.agents, self.variables = AgentsPane(), VariablesPane()
+        self.request = RequestPanel()
         self.overview = _NOTHING
         self._app, self._link = app, link
         self._line = app.query_one("#status", Static)
         self._waiting = app.query_one("#waiting", Static)
         self._session: str | None = None
-        self._model: str | None = None
+        self._settings = Settings()
+        self._requests: list[Requested] = []
         self._variant = ROOT_VARIANT.name
         self._began: float | None = None  # the turn that is running
         self._elapsed: float | None = None
@@ -56,6 +63,8 @@ class Status:
         self.agents.show(overview.agents, agent)
         self.variables.show(overview.variables)
         self._show_waiting()
+        if self.request.show(self._requests):
+            self._app.alert(consent.heading(self._requests[0]))
         self.label_prompt()
         if (line := self._status_line()) != self._line.content:
             self._line.update(line, layout=False)
@@ -64,13 +73,21 @@ class Status:
         prompt, viewed, link = self._app.prompt, self.viewed, self._link
         prompt.agent_works = works = bool(viewed and viewed.status == "running")
         labels = [f"to {viewed.name}"] if viewed and link.agent != link.session else []
-        if works:
+        if self._settings.mode != "auto":
+            labels.append(f"{self._settings.mode} mode")
+        if self._settings.sandbox == "off":
+            labels.append("no sandbox")
+        if self.request.request:
+            labels.append("● waiting for you")
+        elif works:
             labels.append("● working" if link.owned else "● working in another process")
+        elif others := sum(agent.status == "running" for agent in self.overview.agents):
+            labels.append(f"● {counted(others, 'other agent')} working")
         if download := link.download:
             labels.append(f"downloading, {download.done / download.total:.0%}")
         keys = "enter steer · tab queue · esc interrupt" if works else "? help"
         if link.agent != link.session:
-            keys = "enter send · esc back"
+            keys = f"enter send{' · ctrl+c stop' * works} · esc back"
         for sign, language in ((SHELL, "shell"), (PYTHON, "Python")):
             if prompt.text.startswith(sign):
                 labels.append(language)
@@ -82,7 +99,8 @@ class Status:
 
     def _look(self, session: str | None, agent: str | None) -> Overview:
         client = self._link.client
-        self._model = client.model(session)
+        self._settings = client.in_use(session)
+        self._requests = client.requests(session) if session else []
         self._variant = client.info(session).variant if session else ROOT_VARIANT.name
         return client.read.overview(session, agent) if session and agent else _NOTHING
 
@@ -103,7 +121,8 @@ class Status:
     def _show_waiting(self) -> None:
         unread = self.overview.unread
         self._app.prompt.messages_wait = bool(unread) and self._link.agent == self._link.session
-        lines = [f"{_WAITS[kind]}: {one_line(text, 200)}" for kind, text in unread]
+        waits = _WAITS if self.viewed and self.viewed.status == "running" else {}
+        lines = [f"{waits.get(kind, 'unread')}: {one_line(text, 200)}" for kind, text in unread]
         if len(lines) > _WAITING_LINES:
             lines[_WAITING_LINES - 1 :] = [f"and {len(lines) - _WAITING_LINES + 1} more"]
         if (text := safe("\n".join(lines))) != self._waiting.content:
@@ -113,17 +132,20 @@ class Status:
     def _status_line(self) -> Content:
         overview = self.overview
         costs = [agent.cost for agent in overview.agents]
-        fill = formats.quantity(overview.context)
+        fill = f"{formats.quantity(overview.context)} in context"
         if overview.window:
-            fill = f"{overview.context / overview.window:.0%}"
+            fill = f"context {overview.context / overview.window:.0%}"
         parts = [
             self._variant,
-            f"context {fill}",
+            fill,
             f"{formats.quantity(sum(agent.tokens for agent in overview.agents))} tokens",
             formats.cost(None if None in costs else sum(filter(None, costs))),
             *([] if self._elapsed is None else [formats.duration(self._elapsed)]),
         ]
         rest = "".join(f" · {part}" for part in parts)
-        model, room = self._model or "no model yet", max(self._app.size.width - len(rest) - 2, 8)
+        model, room = (
+            self._settings.model or "no model yet",
+            max(self._app.size.width - len(rest) - 2, 8),
+        )
         model = model if len(model) <= room else model.rpartition("/")[2]
         return Content.assemble(one_line(model, room), (rest, "dim"))

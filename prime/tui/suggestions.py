@@ -33,6 +33,13 @@ class Suggestions(OptionList, can_focus=False):
             self.run_worker(self._look_again(), exclusive=True)
         self._offer()
 
+    @property
+    def is_likely(self) -> bool:
+        """Whether Enter should complete: a word such as @put may just be a word."""
+        return self.display and bool(
+            self.highlighted or self._typed[1:].lower() in self._words[0].lower()
+        )
+
     def move(self, direction: int) -> None:
         self.highlighted = ((self.highlighted or 0) + direction) % len(self._words)
 

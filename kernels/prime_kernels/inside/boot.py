@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from pathlib import Path
 def main() -> None:
     lent, role, argument = sys.argv[1:]
     sys.path.pop(0)  # this folder, whose modules are not top-level ones
+    if role == "template" and "PRIME_LENT_FIRST" not in os.environ:
+        with socket.socket(socket.AF_UNIX) as host:
+            host.connect(f"{argument}/host")
+            os.dup2(host.fileno(), 0)
     # The project's own versions of packages come first, unless no kernel can run on them.
     lent_first = os.environ.pop("PRIME_LENT_FIRST", None)
     if lent:

@@ -7,6 +7,7 @@ import os
 from typing import Any, NoReturn
 
 from prime_kernels.inside import host, pickling
+from prime_kernels.inside.consent import outside, request
 from prime_kernels.inside.context import Budget, History, ask, ask_many, compact
 from prime_kernels.inside.files import edit, grep, read
 from prime_kernels.inside.jobs import background
@@ -34,7 +35,7 @@ def done(value: object = "") -> NoReturn:
     raise Done
 
 
-_FUNCTIONS = done, edit, read, grep, background, ask, ask_many, compact, spawn
+_FUNCTIONS = done, edit, read, grep, background, ask, ask_many, compact, spawn, request, outside
 HELPERS: dict[str, object] = {
     **{function.__name__: function for function in _FUNCTIONS},
     "agents": Agents(),

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import uuid
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 _kernel: Any = None
@@ -24,7 +24,6 @@ def connect(kernel: Any, service: object) -> None:
     """The host may call the methods of `service`: between cells, or in a thread beside them."""
     global _kernel
     _kernel = kernel
-    beside = ThreadPoolExecutor(2)
 
     def serve(_stream: Any, _identity: Any, message: dict[str, Any]) -> None:
         request = message["content"]
@@ -34,8 +33,14 @@ def connect(kernel: Any, service: object) -> None:
             answer = {"error": ascii(str(error) or error)[1:-1]}
         _send("prime_reply", {"id": request["id"], **answer})
 
+    def serve_beside(*message: Any) -> None:
+        try:
+            threading.Thread(target=serve, args=message, daemon=True).start()
+        except RuntimeError:  # a cap on processes counts threads too
+            serve(*message)
+
     kernel.control_handlers["prime_reply"] = _receive
-    kernel.control_handlers["prime_call"] = lambda *message: beside.submit(serve, *message)
+    kernel.control_handlers["prime_call"] = serve_beside
     kernel.shell_handlers["prime_call"] = serve
 
 

@@ -17,7 +17,7 @@ class ModelScreen(Picker[Address]):
     nothing = "None that was found matches. Enter uses what you typed."
 
     def __init__(self, client: Frontend, session: str | None) -> None:
-        current = client.model(session)
+        current = client.in_use(session).model
         super().__init__(f"Pick a model in place of {current}" if current else "Pick a model")
         self._client, self._session = client, session
 

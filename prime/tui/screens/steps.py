@@ -20,12 +20,14 @@ class StepScreen(Picker[int]):
 
     def __init__(self, client: Frontend, session: str, step: int | None, *, forking: bool) -> None:
         super().__init__(f"{'Fork from' if forking else 'Rewind to'} the end of a step")
+        self.tasks: dict[int, UserMessage] = {}  # by the step that each followed
         self.keys = "enter forks" if forking else "enter rewinds"
         self._client, self._session, self._step, self._forking = client, session, step, forking
 
     async def load(self) -> None:
         choices = await asyncio.to_thread(self._steps)
-        self.offer(choices[::-1], self._step)
+        usual = None if self._forking else max(self.tasks, default=0)  # before the latest turn
+        self.offer(choices[::-1], usual if self._step is None else self._step)
         if (self._step or 0) >= len(choices):
             raise UsageError(f"There is no step {self._step}. Pick one of these.")
 
@@ -55,6 +57,7 @@ class StepScreen(Picker[int]):
                 case Replied(text=text, cells=cells):
                     rows.append([one_line(cells[0].code if cells else text, 200), ""])
                 case UserMessage(text) if ended and not rows[-1][1]:
+                    self.tasks[len(rows) - 1] = record.event
                     rows[-1] = [one_line(rows[-1][0], 28), f"before “{one_line(text, 100)}”"]
             ended = isinstance(record.event, TurnEnded)
         width = len(str(len(rows)))

@@ -1,0 +1,44 @@
+"""Helpers for what the sandbox keeps a cell from."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from prime_kernels.inside import host
+
+
+def request(
+    *,
+    write: str | os.PathLike[str] | None = None,
+    read: str | os.PathLike[str] | None = None,
+    network: bool = False,
+    env: str | None = None,
+    why: str = "",
+) -> None:
+    """Ask the user for a folder to write or read, the network, or a secret variable.
+
+    Raises if it is refused. What is granted holds from your next cell, in a new kernel:
+    variables come along, and background jobs and /tmp do not.
+    """
+    places = {"write": write, "read": read}
+    needs = {need: str(Path(at).expanduser().absolute()) for need, at in places.items() if at}
+    needs.update({"network": ""} if network else {}, **({"env": env} if env else {}))
+    if not needs:
+        raise host.HelperError("Say what you need: write=, read=, network=True or env=.")
+    for need, subject in needs.items():
+        print(host.wait_for("request", need, host.text(subject), host.text(why)))
+
+
+def outside(command: str, why: str = "") -> int | None:
+    """With the user's consent, run one command outside the sandbox, such as "git push".
+
+    It runs in the workspace with the user's credentials and with no shell. This prints its output
+    and returns its exit status, or None if it ran out of time. Raises if it is refused.
+    """
+    result = host.wait_for("outside", host.text(command), host.text(why))
+    print(result["output"], end="")
+    status: int | None = result["status"]
+    if status != 0:
+        print("[out of time]" if status is None else f"[exit status {status}]")
+    return status

@@ -1,0 +1,68 @@
+"""A kernel or a command, as the host holds it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+from prime_kernels.output import Capture
+
+_PIPE_BYTES = 1024**2  # the most that a pipe holds
+
+
+class Process:
+    """A child of the template: one pipe for all its output, and a socket for its fate."""
+
+    def __init__(
+        self, channel: socket.socket, pipe: int, outputs: Path, template: subprocess.Popen[bytes]
+    ) -> None:
+        self._template = template
+        self._channel, self._pipe, self._outputs = channel, pipe, outputs
+        self._capture = Capture(outputs)
+        self._loop = asyncio.get_running_loop()
+        self.exit_code: asyncio.Future[int] = self._loop.create_future()
+        os.set_blocking(pipe, False)
+        self._loop.add_reader(pipe, self._read_output)
+        self._loop.add_reader(channel, self._read_exit_code)
+
+    def take_output(self, limit: int) -> str:
+        """All that was written since the last call."""
+        self._read_output()
+        capture, self._capture = self._capture, Capture(self._outputs)
+        return capture.finish(limit)
+
+    def peek(self) -> str:
+        return self._capture.end()
+
+    def send_signal(self, number: signal.Signals) -> None:
+        with contextlib.suppress(ConnectionError):  # it has ended already
+            self._channel.send(bytes([number]))
+
+    def close(self) -> None:
+        """Let go of the process, which the template then kills."""
+        self._loop.remove_reader(self._pipe)
+        self._loop.remove_reader(self._channel)
+        os.close(self._pipe)
+        self._channel.close()
+        self._capture.finish(_PIPE_BYTES)
+        if not self.exit_code.done():
+            self.exit_code.set_result(-signal.SIGKILL)
+
+    def _read_output(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if data := os.read(self._pipe, _PIPE_BYTES):
+                self._capture.write(data)
+            else:
+                self._loop.remove_reader(self._pipe)
+
+    def _read_exit_code(self) -> None:
+        self._loop.remove_reader(self._channel)
+        try:
+            self.exit_code.set_result(int(self._channel.recv(16)))
+        except (ConnectionError, ValueError):  # the template itself has gone
+            self._template.kill()
+            self._template.wait()  # so that the next spawn sees that
+            self.exit_code.set_result(-signal.SIGHUP)

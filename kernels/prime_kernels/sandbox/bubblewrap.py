@@ -1,0 +1,53 @@
+"""Linux namespaces, through bubblewrap."""
+
+import subprocess
+from pathlib import Path
+
+from prime_kernels.sandbox.policy import Cage, find_program, gpu_devices
+
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_ISOLATION = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+_SYSTEM = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+_APPARMOR_FIX = """AppArmor keeps bubblewrap from making namespaces. To allow it, run:
+  echo 'abi <abi/4.0>, profile bwrap {program} flags=(unconfined) {{ userns, }}' \\
+    | sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap"""
+
+
+class Bubblewrap:
+    name, caps = "bubblewrap", False
+
+    def __init__(self, workspace: Path) -> None:
+        self._program = find_program("bwrap", workspace) or ""
+
+    def problem(self) -> str | None:
+        if not self._program:
+            return "bubblewrap is not installed. Install it, as with `sudo apt install bubblewrap`."
+        probe = subprocess.run(
+            [self._program, *_ISOLATION, *_SYSTEM, "/bin/sh", "-c", ""],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        if not probe.returncode:
+            return None
+        if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
+            return _APPARMOR_FIX.format(program=Path(self._program).resolve())
+        return f"{probe.stderr.strip().rstrip('.')}. Allow it to make user namespaces."
+
+    def wrap(self, cage: Cage) -> list[str]:
+        words = [self._program, *_ISOLATION, *_SYSTEM, *["--share-net"] * cage.sandbox.network]
+        for device in gpu_devices():
+            words += ["--dev-bind", str(device), str(device)]
+        sealed = []  # a write there would seem to work, and then be lost
+        for path, access in cage.rules.items():
+            if access == "link":
+                words += ["--symlink", str(path.readlink())]
+            elif access != "hide":
+                words += ["--bind" if access == "write" else "--ro-bind", str(path)]
+            elif not path.is_dir():
+                words += ["--ro-bind", "/dev/null"]
+            else:
+                words.append("--tmpfs")
+                sealed += ["--remount-ro", str(path)] * (path.name != "tmp")
+            words.append(str(path))
+        return [*words, *sealed, "--setenv", "TMPDIR", "/tmp", "--"]

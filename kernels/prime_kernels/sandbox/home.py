@@ -1,0 +1,50 @@
+"""The home folder is hidden. This is what ordinary work needs of it, or in its place."""
+
+import os
+import re
+from pathlib import Path
+
+_TOOLS = [".rustup", ".pyenv", ".nvm", ".rbenv", ".asdf", ".volta", ".sdkman/candidates"]
+_TOOLS += [f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "mise", "fnm")]
+_TOOLS += [".local/pipx", ".cache/ms-playwright", ".config/git/ignore"]
+_INDEX_SETTINGS = [".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".npmrc"]
+_CREDENTIAL = re.compile(rb"://[^/\s]*@|token|passw|_auth|key", re.I)
+_CACHES = {
+    "XDG_CACHE_HOME": "cache",
+    "XDG_DATA_HOME": "data",
+    "XDG_STATE_HOME": "state",
+    "PIP_CACHE_DIR": "pip",
+    "UV_CACHE_DIR": "uv",
+    "HF_HOME": "huggingface",
+    "MPLCONFIGDIR": "matplotlib",
+    "npm_config_cache": "npm",
+    "YARN_CACHE_FOLDER": "yarn",
+    "BUN_INSTALL_CACHE_DIR": "bun",
+    "CARGO_HOME": "cargo",
+    "GOPATH": "go",
+    "GOCACHE": "go-build",
+    "GRADLE_USER_HOME": "gradle",
+}
+
+
+def tools() -> list[Path]:
+    """The programs on PATH with their libraries, and package indexes that need no password."""
+    home = Path.home().resolve()
+    found = [home / name for name in _TOOLS]
+    for folder in map(Path, os.get_exec_path()):
+        if folder.name in ("bin", "sbin", "shims") and folder.is_relative_to(home):
+            beside = ["lib", "lib64", "libexec", "include", "pyvenv.cfg"] * (folder.parent != home)
+            found += [folder, *(folder.with_name(name) for name in beside)]
+    for file in (home / name for name in _INDEX_SETTINGS):
+        if (
+            os.access(file, os.R_OK)
+            and file.is_file()
+            and not _CREDENTIAL.search(file.read_bytes())
+        ):
+            found.append(file)
+    return [path for path in found if path.resolve() == path]
+
+
+def cache_variables(folder: Path) -> dict[str, str]:
+    variables = {name: str(folder / place) for name, place in _CACHES.items()}
+    return variables | {"MAVEN_ARGS": f"-Dmaven.repo.local={folder / 'maven'}"}

@@ -1,0 +1,104 @@
+"""A sandbox as rules about paths, which each back end spells in its own way."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+# "link" shows a symbolic link that lies in a hidden folder.
+Access = Literal["hide", "read", "write", "link"]
+Rules = dict[Path, Access]  # parents first. The deepest wins, and with none a path can be read
+
+GPU_DEVICES = ["/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel"]
+# They hold credentials, or sockets that lead out of the sandbox.
+_PRIVATE = ["/tmp", "/var/tmp", "/run", "/home", "/root", "/Users", "/mnt/c/Users"]
+_PRIVATE += ["/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/var/snap/lxd/common"]
+_NAMING_CREDENTIALS = ["GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE", "NETRC"]
+_NAMING_CREDENTIALS += ["KUBECONFIG", "DOCKER_CONFIG", "GNUPGHOME", "SSH_AUTH_SOCK", "XAUTHORITY"]
+
+
+class Backend(Protocol):
+    name: str
+    caps: bool  # whether it limits memory and processes itself
+
+    def problem(self) -> str | None:
+        """Why it does not work here, with the remedy."""
+
+    def wrap(self, cage: "Cage") -> list[str]:
+        """The words to put before a command."""
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    backend: Backend
+    network: bool
+    caches: Path | None = None  # for package managers. By default they are in the scratch folder
+    hidden: tuple[Path, ...] = ()
+    readable: tuple[Path, ...] = ()
+    writable: tuple[Path, ...] = ()
+    frozen: tuple[Path, ...] = ()  # read-only, even where they lie in a folder that is not
+    read_only: bool = False  # the workspace too
+    memory: int | None = None  # in bytes, for all processes together
+    processes: int | None = None
+
+
+@dataclass(frozen=True)
+class Cage:
+    """One start of a sandbox."""
+
+    sandbox: Sandbox
+    rules: Rules
+    workspace: Path
+    temporary: Path  # for a back end that cannot make a private /tmp
+    variables: list[str]  # the names of those that pass into it
+
+
+def make_rules(
+    hidden: Iterable[Path], readable: Iterable[Path], writable: list[Path], frozen: Iterable[Path]
+) -> Rules:
+    named = [os.environ[name] for name in _NAMING_CREDENTIALS if os.environ.get(name)]
+    secret = [path.resolve() for path in (*map(Path, _PRIVATE + named), Path.home(), *hidden)]
+    rules: Rules = {path: "hide" for path in secret if path.name and os.path.exists(path)}
+    rules |= dict.fromkeys(writable, "write")
+    for path in sorted(readable):
+        if path not in writable and os.path.exists(path) and access(rules, path) == "hide":
+            rules[path] = "link" if path.is_symlink() and path.is_file() else "read"
+    if access(rules, home := Path.home().resolve()) != "hide":  # as the workspace, say
+        for path in home.glob(".*"):
+            if not path.is_symlink():
+                rules.setdefault(path, "hide")
+    for path in sorted({path.resolve() for path in frozen}):
+        if os.path.exists(path) and access(rules, path) == "write" and path not in writable:
+            # A folder with a rule of its own cannot be renamed, and so be swapped for another.
+            rules |= {above: "write" for above in path.parents if access(rules, above) == "write"}
+            rules[path] = "read"
+    needed = [p for p in rules if rules[p] != "hide" or access(rules, p.parent) != "hide"]
+    return {path: rules[path] for path in sorted(needed)}
+
+
+def access(rules: Rules, path: Path) -> Access:
+    return next((rules[each] for each in (path, *path.parents) if each in rules), "read")
+
+
+def gpu_devices() -> list[Path]:
+    return [device for pattern in GPU_DEVICES for device in sorted(Path("/").glob(pattern[1:]))]
+
+
+def search_path(writable: Iterable[Path]) -> str:
+    """The host's PATH, less the folders where a cell could have left a program."""
+    places = list(writable)
+    folders = map(Path, os.environ.get("PATH", os.defpath).split(os.pathsep))
+    return os.pathsep.join(
+        str(folder)
+        for folder in folders
+        if folder.is_absolute()
+        and not any(each.is_relative_to(p) for p in places for each in (folder, folder.resolve()))
+    )
+
+
+def find_program(name: str, workspace: Path) -> str | None:
+    """For the host to run. The system's own comes first, and none from the workspace."""
+    system = os.pathsep.join(sorted({*os.get_exec_path()} & {"/usr/bin", "/bin"}))
+    return shutil.which(name, path=system) or shutil.which(name, path=search_path([workspace]))

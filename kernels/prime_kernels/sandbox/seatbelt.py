@@ -1,0 +1,49 @@
+"""macOS's own sandbox, through sandbox-exec. In a profile, the last rule that matches wins."""
+
+import platform
+import subprocess
+
+from prime_kernels.sandbox.policy import Cage
+
+_PROGRAM = "/usr/bin/sandbox-exec"
+_BASE = """(version 1)
+(deny default)
+(allow process-exec process-fork sysctl-read file-read* pseudo-tty ipc-posix-sem ipc-posix-shm)
+(allow signal process-info* (target same-sandbox))
+(allow file-write* file-ioctl
+  (literal "/dev/null" "/dev/zero" "/dev/ptmx") (regex #"^/dev/(fd/|ttys)[0-9]+$"))
+(allow iokit-open iokit-get-properties)
+(allow system-socket)
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"
+  "com.apple.system.notification_center" "com.apple.MTLCompilerService"))"""
+_NETWORK = """(allow network* (local ip "*:*") (remote ip "*:*"))
+(allow network-outbound (literal "/private/var/run/mDNSResponder"))
+(allow mach-lookup (global-name "com.apple.trustd.agent"
+  "com.apple.SystemConfiguration.configd"))"""
+_SPELLING = {
+    "hide": "(deny file-read-data file-write* {0})",
+    "read": "(allow file-read-data {0}) (deny file-write* {0})",
+    "link": "(allow file-read-data {0})",
+    "write": "(allow file-read-data file-write* network* {0}) (deny file-write-unlink {1})",
+}
+
+
+class Seatbelt:
+    name, caps = "seatbelt", False
+
+    def problem(self) -> str | None:
+        if platform.system() != "Darwin":
+            return "sandbox-exec is part of macOS."
+        probe = subprocess.run(
+            [_PROGRAM, "-p", _BASE, "/usr/bin/true"], capture_output=True, text=True
+        )
+        return f"sandbox-exec fails: {probe.stderr.strip()}" if probe.returncode else None
+
+    def wrap(self, cage: Cage) -> list[str]:
+        """Paths go in as parameters, so that none is read as part of the profile."""
+        lines, words = [_BASE, *[_NETWORK] * cage.sandbox.network], [_PROGRAM]
+        for number, (path, access) in enumerate(cage.rules.items()):
+            filters = (f'({kind} (param "P{number}"))' for kind in ("subpath", "literal"))
+            lines.append(_SPELLING[access].format(*filters))
+            words += ["-D", f"P{number}={path if access == 'link' else path.resolve()}"]
+        return [*words, "-p", "\n".join(lines), "/usr/bin/env", f"TMPDIR={cage.temporary}"]

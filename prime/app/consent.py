@@ -1,0 +1,36 @@
+"""Requests and decisions in words, for every front end."""
+
+from prime.core.events import Decided, Need, Requested
+
+_WISHES = {
+    "cell": "run this cell",
+    "read": "read",
+    "write": "write in",
+    "network": "use the network",
+    "env": "see the variable",
+    "command": "run this outside the sandbox",
+    "trust": "use the project's settings in",
+}
+_SCOPES = {"once": "once", "session": "for this session", "always": "always, in this folder"}
+
+
+def wish(need: Need, subject: str) -> str:
+    """Less the code of a cell or a command, which `body` gives."""
+    named = "" if need in ("cell", "command") else subject
+    return f"{_WISHES[need]} {named.rpartition(' ')[0] if need == 'trust' else named}".rstrip()
+
+
+def heading(request: Requested) -> str:
+    return f"{request.agent or 'Prime'} asks to {wish(request.need, request.subject)}"
+
+
+def body(request: Requested) -> str:
+    code = request.subject if request.need in ("cell", "command") else ""
+    why = f"Its reason: {request.why}" if request.why and request.need != "trust" else request.why
+    return "\n".join(filter(None, [code, why])).rstrip()
+
+
+def verdict(decision: Decided) -> str:
+    how = {"settings": "by your settings", "grant": "by an earlier grant"}.get(decision.by)
+    outcome = f"Allowed {how or _SCOPES[decision.scope]}." if decision.granted else "Refused."
+    return f"{outcome} {decision.comment}".rstrip()

@@ -1,0 +1,43 @@
+"""A project's own settings. They can start programs or redirect a key, so they need trust."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from prime.core.errors import UsageError
+from prime.core.home import Home
+
+SETTINGS = Path(".prime", "config.toml")
+MAX_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    content: bytes  # read once, so that what is trusted is what is used
+
+    @classmethod
+    def find(cls, home: Home, workspace: Path) -> "Project | None":
+        """The nearest at or above the workspace that has settings."""
+        for folder in (workspace, *workspace.parents):
+            if os.path.isfile(file := folder / SETTINGS) and file != home.config_file:
+                if not file.resolve().is_relative_to(folder):
+                    raise UsageError(f"{file} links out of its project. Make it a plain file.")
+                if file.stat().st_size > MAX_BYTES:
+                    raise UsageError(f"{file} is over {MAX_BYTES // 1024} KiB. Shorten it.")
+                return cls(folder, file.read_bytes())
+        return None
+
+    @property
+    def file(self) -> Path:
+        return self.folder / SETTINGS
+
+    @property
+    def identity(self) -> str:
+        """Trust is given to this, so it ends when the file changes."""
+        return f"{self.file} {hashlib.sha256(self.content).hexdigest()[:32]}"
+
+    def is_among(self, folders: Iterable[str]) -> bool:
+        return any(self.folder == Path(each).expanduser().resolve() for each in folders)

@@ -1,0 +1,131 @@
+"""One agent's way to the user's consent: for its cells, and for `request` and `outside`."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shlex
+import signal
+from pathlib import Path
+
+from prime.core.errors import PrimeError
+from prime.core.events import Decided, Json, Mode, Need
+from prime.core.text import clip
+from prime.sessions.tree import Tree
+from prime_kernels.kernel import Power
+from prime_kernels.output import Capture
+from prime_kernels.sandbox.policy import search_path
+
+_SUBJECT_CHARACTERS, _WHY_CHARACTERS, _OUTPUT_CHARACTERS = 10_000, 500, 16_000
+_SHELL_SYNTAX = {"|", "||", "&", "&&", ";", ">", ">>", "<", "2>&1"}
+
+
+class Gate:
+    def __init__(self, tree: Tree, name: str) -> None:
+        self._tree, self._name = tree, name
+        self._say = tree.briefing.prompts.say
+
+    @property
+    def mode(self) -> Mode:
+        return self._tree.mode
+
+    def powers(self) -> dict[str, Power]:
+        return {"request": self.request, "outside": self.outside}
+
+    async def objection(self, code: str) -> str | None:
+        if self.mode != "ask":
+            return None
+        decision = await self._decide("cell", code, "")
+        return None if decision.granted else self._say("cell_refused", comment=decision.comment)
+
+    async def request(self, need: Need, subject: str, why: str) -> str:
+        tree = self._tree
+        if need not in ("read", "write", "env", "network"):
+            raise PrimeError(f"{need!r} cannot be requested.")
+        subject = _checked(need, subject)
+        terms = tree.launcher.terms
+        if need in ("read", "write") and any(
+            Path(subject).is_relative_to(own) for own in (tree.home.data, tree.home.config)
+        ):
+            raise PrimeError("Prime's own state is never granted.")
+        if self._has(need, subject):
+            return self._say("had_already")
+        await self._require(need, subject, why)
+        tree.confine()
+        return self._say("granted" if tree.launcher.terms != terms else "had_already")
+
+    async def outside(self, command: str, why: str) -> Json:
+        """No shell takes part, so what was approved is all that runs."""
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            raise PrimeError(f"The command cannot be split into words: {error}.") from error
+        if not words or "\0" in command or _SHELL_SYNTAX & set(words):
+            raise PrimeError("outside takes one program with its arguments, and no shell syntax.")
+        await self._require("command", _checked("command", shlex.join(words)), why)
+        launcher = self._tree.launcher
+        launcher.sweep()
+        sandbox = launcher.terms.sandbox
+        path = search_path([launcher.workspace, *(sandbox.writable if sandbox else ())])
+        process = await asyncio.create_subprocess_exec(
+            *words,
+            cwd=launcher.workspace,
+            env={**os.environ, "PATH": path, "GIT_TERMINAL_PROMPT": "0"},
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+        capture = Capture(launcher.outputs)
+        assert process.stdout
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._tree.settings.cell_timeout):
+                    while data := await process.stdout.read(2**16):
+                        capture.write(data)
+                    await process.wait()
+        finally:
+            if (status := process.returncode) is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+        return {"output": capture.finish(_OUTPUT_CHARACTERS), "status": status}
+
+    def _has(self, need: Need, subject: str) -> bool:
+        terms = self._tree.launcher.terms
+        if need == "env" or not (sandbox := terms.sandbox):
+            return need != "env" or subject in terms.passed
+        if need == "network":
+            return sandbox.network
+        places = [self._tree.launcher.workspace, *sandbox.writable]
+        places += sandbox.readable if need == "read" else []
+        blocked = need == "write" and sandbox.read_only
+        if need == "write" and {".git", ".prime"} & set(Path(subject).parts):
+            raise PrimeError("Hooks and settings stay read-only. Change them with outside().")
+        return not blocked and any(Path(subject).is_relative_to(place) for place in places)
+
+    async def _require(self, need: Need, subject: str, why: str) -> None:
+        decision = await self._decide(need, subject, clip(str(why), _WHY_CHARACTERS))
+        if not decision.granted:
+            raise PrimeError(self._say("refused", comment=decision.comment))
+
+    async def _decide(self, need: Need, subject: str, why: str) -> Decided:
+        tree = self._tree
+        if self.mode == "plan" and need in ("write", "command"):
+            return tree.approvals.refuse(
+                need, subject, why, self._name, "Plan mode changes nothing."
+            )
+        return await tree.approvals.ask(tree.settings, need, subject, why, self._name)
+
+
+def _checked(need: Need, subject: str) -> str:
+    """As it is shown to the user. A cell can send anything."""
+    if not isinstance(subject, str) or len(subject) > _SUBJECT_CHARACTERS:
+        raise PrimeError(f"A request has at most {_SUBJECT_CHARACTERS:,} characters.")
+    if need in ("read", "write"):
+        if not os.path.exists(subject):
+            raise PrimeError(f"{subject} does not exist. Ask for the folder that is to hold it.")
+        return str(Path(subject).resolve())
+    if need == "env" and not (re.fullmatch(r"\w+", subject) and subject in os.environ):
+        raise PrimeError(f"The user has no variable {subject!r}.")
+    return "" if need == "network" else subject

@@ -1,0 +1,51 @@
+"""What the user has allowed for good."""
+
+import hashlib
+import time
+from pathlib import Path
+
+import msgspec
+
+from prime.core.errors import UsageError
+from prime.core.events import Need
+from prime.store.database import Database
+from prime.store.schema import grants
+
+
+class Grant(msgspec.Struct, frozen=True):
+    id: str
+    workspace: str
+    need: Need
+    subject: str
+    created: float
+
+
+class Grants:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, workspace: Path, need: Need, subject: str) -> None:
+        key = hashlib.sha256(repr([str(workspace), need, subject]).encode()).hexdigest()[:12]
+        grant = Grant(key, str(workspace), need, subject, time.time())
+        with self._database.transaction() as connection:
+            connection.execute(grants.delete().where(grants.c.id == key))
+            connection.execute(grants.insert(), msgspec.structs.asdict(grant))
+
+    def all(self) -> list[Grant]:
+        rows = self._database.rows(grants.select().order_by(grants.c.created))
+        return [Grant(**row) for row in rows]
+
+    def held(self, workspace: Path) -> set[tuple[Need, str]]:
+        """Trust names its own file, and so holds from any folder."""
+        here = [
+            each for each in self.all() if each.workspace == str(workspace) or each.need == "trust"
+        ]
+        return {(each.need, each.subject) for each in here}
+
+    def remove(self, prefix: str) -> Grant:
+        found = [each for each in self.all() if prefix and each.id.startswith(prefix.lower())]
+        if len(found) != 1:
+            raise UsageError(f"No one grant starts with {prefix!r}. See `prime approvals list`.")
+        with self._database.transaction() as connection:
+            connection.execute(grants.delete().where(grants.c.id == found[0].id))
+        return found[0]
