@@ -1,0 +1,1 @@
+"""Tasks, suites and the statistics that compare runs of them."""

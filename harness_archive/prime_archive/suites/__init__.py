@@ -1,0 +1,28 @@
+"""The built-in suites. This folder is hidden from the agent that is tested."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from prime_archive.suites import house, house_long, outside
+from prime_archive.suites.generated import generate
+from prime_archive.tasks import Suite, SuiteError, read_suite
+
+_LOADERS: dict[str, Callable[[str], Suite]] = {
+    "house": lambda _: generate(house.FAMILIES),
+    "house-long": lambda _: generate(house_long.FAMILIES),
+    "reasoning-gym": outside.reasoning_gym,
+    "humaneval": lambda _: outside.humaneval(),
+    "metaclaw": outside.metaclaw,
+}
+
+
+def load_suite(name: str) -> Suite:
+    """A file, or a built-in name with any argument after a colon."""
+    key, _, argument = name.partition(":")
+    if (path := Path(name).expanduser()).is_file():
+        return read_suite(path)
+    if key.lower() not in _LOADERS:
+        raise SuiteError(f"{name} is no file and no suite. Name a file, or {', '.join(_LOADERS)}.")
+    suite = _LOADERS[key.lower()](argument)
+    return replace(suite, sources=(*suite.sources, Path(__file__).parent))

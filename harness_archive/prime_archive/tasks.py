@@ -1,0 +1,115 @@
+"""A task, its score, and a suite of them in JSON Lines."""
+
+import difflib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+MAX_BYTES = 256 * 1024**2
+
+
+class SuiteError(Exception):
+    """The message names the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    prompt: str
+    files: dict[str, str] = field(default_factory=dict)
+    answer: str | None = None
+    check: str | None = None
+    check_files: dict[str, str] = field(default_factory=dict)  # laid in after the agent has ended
+    feedback: str = ""  # what a user would say of a failure
+    family: str = ""
+    split: str = ""
+    day: str | None = None
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float | None  # from 0 to 1. None if the task could not be tried, which is not 0
+    feedback: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.value == 1
+
+
+def grade_exactly(task: Task, answer: str) -> float:
+    return float(answer.strip() == (task.answer or "").strip())
+
+
+@dataclass(frozen=True)
+class Suite:
+    tasks: list[Task]
+    sources: tuple[Path, ...]  # hold its answers, so the agent must not see them
+    grade: Callable[[Task, str], float] = grade_exactly
+
+
+def days(tasks: list[Task]) -> list[list[Task]]:
+    """Those that share a session and a workspace, in order."""
+    found: dict[tuple[str, ...], list[Task]] = {}
+    for task in tasks:
+        found.setdefault((task.id,) if task.day is None else ("day", task.day), []).append(task)
+    return list(found.values())
+
+
+def read_suite(path: Path) -> Suite:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise SuiteError(f"{path} is over {MAX_BYTES // 1024**2} MiB. Split it.")
+        lines = path.read_text("utf-8-sig").split("\n")
+    except (OSError, UnicodeError) as error:
+        raise SuiteError(f"{path} cannot be read: {error}. Save it as UTF-8.") from error
+    tasks: dict[str, Task] = {}
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                # As text, a number keeps its spelling: the answer 1.50 is not 1.5.
+                fields = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=_once)
+                if tasks.setdefault((task := _task(fields)).id, task) is not task:
+                    raise ValueError(f"The id {task.id!r} is taken. Give each task its own")
+        except (json.JSONDecodeError, RecursionError) as error:
+            remedy = "Write each task as a JSON object on one line"
+            raise SuiteError(f"{path}, line {number}: {error}. {remedy}.") from error
+        except (ValueError, msgspec.ValidationError) as error:
+            raise SuiteError(f"{path}, line {number}: {error}.") from error
+    if not tasks:
+        raise SuiteError(f"{path} has no tasks. Write one JSON object a line.")
+    return Suite(list(tasks.values()), (path.resolve(),))
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("A key is there twice. Remove one")
+    return fields
+
+
+def _task(written: Any) -> Task:
+    if not isinstance(written, dict):
+        raise ValueError("This is no JSON object. Write each task as one, on a line of its own")
+    named = [(key.strip().lower().replace("-", "_"), value) for key, value in written.items()]
+    fields = {key: value for key, value in _once(named).items() if value is not None}
+    absent = Task.__dataclass_fields__.keys() - fields.keys()
+    for key in fields.keys() - Task.__dataclass_fields__.keys():  # the user's own are let be
+        if close := difflib.get_close_matches(key, absent, n=1, cutoff=0.8):
+            raise ValueError(f"{key!r} is not a field. Rename it to {close[0]!r}, or to another")
+    task = msgspec.convert(fields, Task)
+    if not (task.id.strip() and task.prompt.strip()):
+        raise ValueError("A task needs an id and a prompt that are not empty")
+    if (task.answer is None) == (not (task.check or "").strip()):
+        raise ValueError("A task needs either an answer or a check")
+    for files in (task.files, task.check_files):
+        paths = set(map(PurePosixPath, files))
+        for path in paths:
+            if path.is_absolute() or ".." in path.parts or not path.name or "\0" in str(path):
+                raise ValueError(f"{str(path)!r} is not in the workspace. Give a relative path")
+            if paths & set(path.parents):
+                raise ValueError(f"{path} lies within another file. Rename one")
+    json.dumps(fields, ensure_ascii=False).encode()  # raises at half a surrogate pair
+    return task

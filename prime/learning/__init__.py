@@ -1,0 +1,1 @@
+"""From the log to lessons, and from lessons back into turns."""

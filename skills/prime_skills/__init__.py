@@ -1,0 +1,1 @@
+"""Skills and memories: their files, their index, how lessons join them, and their records."""
