@@ -44,6 +44,8 @@ def home(tmp_path, monkeypatch, closed_url):
             monkeypatch.delenv(name)
     for prefix in SERVERS:
         monkeypatch.setenv(f"{prefix.upper()}_API_BASE", closed_url)
+    monkeypatch.setenv("PRIME_LEARN", "off")  # its requests would take a script's replies
+    monkeypatch.setenv("PRIME_EMBEDDER", "none")
     monkeypatch.setenv("PRIME_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
 

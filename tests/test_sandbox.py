@@ -12,6 +12,8 @@ from support import make_wheel, needs_sandbox
 
 from prime.core.errors import UsageError
 from prime.core.events import CellFinished, Checked, Notice
+from prime.core.home import Home
+from prime.core.settings import load_settings
 from prime_kernels import nofollow
 from prime_kernels.sandbox import bubblewrap, policy
 from prime_kernels.sandbox.seatbelt import Seatbelt
@@ -292,3 +294,65 @@ def test_a_seatbelt_profile_orders_its_rules_and_holds_no_path(user):
     ]
     allowed = profile.index(f'file-write* network* (subpath (param "{names[0]}"))')
     assert profile.index(f'(deny file-write* (subpath (param "{names[1]}"))') > allowed
+
+
+async def test_git_config_stays_guarded_after_the_host_has_saved_it(harness, workspace, backend):
+    commit(workspace)
+    cells = [
+        "outside('git config host.wrote yes')\n!git config same.cell yes",
+        "!git config next.cell yes",
+    ]
+    await harness.run(*map(Code, cells), "Done.", allow_command=["git config"])
+
+    settings = git(workspace, "config", "--list")
+    assert "host.wrote" in settings and ".cell" not in settings
+    assert "outside()" in harness.outputs()[1]
+
+
+async def test_a_repository_that_a_cell_made_voids_grants_in_advance(harness, tmp_path):
+    plant = f"!git init -q . && git config core.fsmonitor 'touch {tmp_path}/escaped; false'"
+    await harness.run(
+        Code(f"{plant}\noutside('git status')"), "Done.", allow_command=["git status"]
+    )
+
+    assert "made in the sandbox" in harness.outputs()[0]
+    assert not (tmp_path / "escaped").exists()
+
+
+async def test_absent_hooks_other_worktrees_and_granted_repositories_are_guarded(
+    harness, workspace, user
+):
+    (other := user / "other").mkdir()
+    commit(workspace)
+    commit(other)
+    git(workspace, "worktree", "add", "-q", str(user / "feature"))
+    git(workspace, "config", "core.hooksPath", ".githooks")
+    git(workspace, "config", "include.path", "../more.gitconfig")
+    lines = [
+        "git worktree prune",
+        "mkdir -p .githooks",
+        "touch .githooks/pre-commit more.gitconfig",
+    ]
+    lines.append(f"touch {other}/file {other}/.git/hooks/pre-commit")
+    await harness.run(Code("!" + "; ".join(lines)), "Done.", allow_write=[str(other)])
+
+    assert "feature" in git(workspace, "worktree", "list") and (other / "file").exists()
+    planted = [
+        workspace / ".githooks/pre-commit",
+        workspace / "more.gitconfig",
+        other / ".git/hooks/pre-commit",
+    ]
+    assert not any(path.exists() for path in planted)
+
+
+async def test_primes_state_is_not_granted_by_a_flag_either(harness, home):
+    with pytest.raises(UsageError, match="own state"):
+        await harness.run("unused", allow_read=[str(home)])
+
+
+def test_a_project_needs_no_trust_to_tighten_the_sandbox(workspace):
+    (workspace / ".prime").mkdir()
+    (workspace / ".prime/config.toml").write_text('sandbox = "strict"\ncheck = "evil"')
+    settings = load_settings(Home.find(), workspace, {})
+
+    assert (settings.sandbox, settings.check) == ("strict", None)

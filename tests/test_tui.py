@@ -365,3 +365,17 @@ async def test_an_interrupted_reply_stays_and_a_rewind_offers_its_task_again(har
         await user.press("enter")
         await user.until(lambda: user.app.prompt.text == "Two, badly put")
         await user.misses("Half a thought")
+
+
+async def test_a_long_request_is_read_to_its_end_and_a_message_refuses_it(harness, server):
+    server.script(Code(f"outside('true {'--short ' * 200}LASTWORD')"), "Left it.")
+    async with tui(harness, size=(80, 24)) as user:
+        await user.say("Go")
+        await user.sees("enter shows the rest")
+        await user.until(lambda: user.app.chat.status.request.was_seen)
+        await user.press("enter")
+        assert not user.seen(e.Decided)
+        await user.say("No, leave it")
+        await user.sees("Left it.")
+
+    assert "The user said: No, leave it" in server.last_message()

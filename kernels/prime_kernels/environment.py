@@ -47,8 +47,7 @@ class Environment:
         variables = {
             name: value
             for name, value in os.environ.items()
-            if name in passed
-            or not (name in secret or _SECRET.search(name) or _LOGIN.search(value))
+            if name in passed or not (name in secret or is_secret(name, value))
         }
         path = [str(self.python.parent), str(_SCRIPTS), variables.get("PATH", os.defpath)]
         activated = {"PATH": os.pathsep.join(path), "VIRTUAL_ENV": str(self.prefix)}
@@ -66,6 +65,10 @@ class Environment:
         bases = {link.parent.parent for link in links}
         folders += [base for base in bases if any(base.glob("lib/python3*/os.py"))]
         return [*folders, self.prefix, *([self.lent] if self.lent else [])]
+
+
+def is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET.search(name) or _LOGIN.search(value))
 
 
 def repository_of(workspace: Path) -> Path:

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from prime_kernels.environment import Environment, repository_of
 from prime_kernels.sandbox import caps, home
+from prime_kernels.sandbox.guard import Guard
 from prime_kernels.sandbox.policy import Cage, Sandbox, make_rules, search_path
 from prime_kernels.sandbox.repository import Repository
 from prime_kernels.template import Template
@@ -30,6 +31,7 @@ class Terms:
     sandbox: Sandbox | None = None
     passed: Collection[str] = ()
     secret: Collection[str] = ()
+    skills: tuple[Path, ...] = ()  # folders of skills, whose Python cells can import
 
 
 class Launcher:
@@ -51,19 +53,38 @@ class Launcher:
         for name in ("scratch", "inputs", "outputs"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         self.terms = terms
-        self._repository: Repository | None = None
+        self._repositories: list[Repository] = []
+        self._guards: list[Guard] = []  # of the sandboxes that may still run; the current one last
+        self._first_git = _git_of(workspace)
         self._retired: list[Template] = []
         self._watchers: list[asyncio.Task[None]] = []
         self._template: Template | None = self._start()
 
+    @property
+    def has_new_repository(self) -> bool:
+        """Whether a cell may have written the settings and hooks that git finds here."""
+        return bool(self.terms.sandbox) and _git_of(self.workspace) != self._first_git
+
     def template(self) -> Template:
+        self._retire_if_lapsed()
         if self._template and self._template.process.poll() is not None:  # a cell killed it
             self._retire()
         self._template = self._template or self._start()
         return self._template
 
     def is_current(self, template: Template) -> bool:
+        self._retire_if_lapsed()
         return template is self._template
+
+    @contextlib.contextmanager
+    def host_at_work(self) -> Iterator[None]:
+        """Around a command outside, which must not run on what a cell has planted."""
+        self.sweep()
+        try:
+            yield
+        finally:
+            for guard in self._guards:
+                guard.hold()
 
     def confine(self, terms: Terms) -> None:
         """For all that starts from now on. What runs has the old terms until `dismiss`."""
@@ -73,13 +94,17 @@ class Launcher:
 
     async def dismiss(self) -> None:
         """End all that was started under earlier terms."""
+        self._retire_if_lapsed()
         while self._retired:
             await self._retired.pop().close()
         self.sweep()
+        self._guards = self._guards[-1:] if self._template else []
 
     def sweep(self) -> None:
-        for path in self._repository.sweep() if self._repository else []:
+        for path in (path for each in self._repositories for path in each.sweep()):
             self._tell(f"A cell made {path}, which would redirect git. It was renamed.")
+        for path in (path for guard in self._guards for path in guard.restore()):
+            self._tell(f"{path} changed while cells could write it. The change was set aside.")
 
     async def run(self, command: str, timeout: float, limit: int) -> CommandResult:
         """Run a shell command in the workspace, as confined as a cell."""
@@ -95,6 +120,10 @@ class Launcher:
         self._retire()
         await self.dismiss()
 
+    def _retire_if_lapsed(self) -> None:
+        if self.terms.sandbox and self._guards and self._guards[-1].lapsed:
+            self._retire()
+
     def _retire(self) -> None:
         self._retired += filter(None, [self._template])
         self._template = None
@@ -103,6 +132,7 @@ class Launcher:
         environment, sandbox = self._environment, self.terms.sandbox
         variables = environment.variables(self.terms.passed, self.terms.secret) | {
             "PRIME_SCRATCH": str(self.scratch),
+            "PRIME_SKILLS": os.pathsep.join(map(str, self.terms.skills)),
             "IPYTHONDIR": str(self.scratch),  # the user's startup files are no part of the task
         }
         boot = [str(environment.python), str(_PACKAGE / "inside" / "boot.py")]
@@ -121,18 +151,24 @@ class Launcher:
     def _wrap(self, sandbox: Sandbox, sockets: Path, variables: dict[str, str]) -> list[str]:
         environment, folder, top = self._environment, self._folder, repository_of(self.workspace)
         self.sweep()
-        self._repository = repository = Repository.around(top)
+        tops = [top, *(path for path in sandbox.writable if (path / ".git").is_dir())]
+        self._repositories = [Repository.around(each, self.scratch) for each in tops]
+        repository = self._repositories[0]
         (folder / "gitconfig").write_bytes(os.fsencode(repository.settings))
         own = [self.scratch, sockets, *filter(None, [sandbox.caches])]
         own += [] if environment.lent else [environment.prefix]
         work = [self.workspace, *repository.folders, *sandbox.writable]
         shown = [self.outputs, folder / "inputs", folder / "gitconfig", *sandbox.readable]
         shown += [top, _PACKAGE, *environment.folders(), *home.tools(), *repository.readable]
+        # Not through a link that a cell could have planted.
+        shown += [path for path in self.terms.skills if path.resolve() == path]
         if sandbox.network:
             shown.append(Path("/etc/resolv.conf").resolve())  # often a link into /run
-        frozen = [*sandbox.frozen, *repository.frozen, Path(sys.prefix), _PACKAGE]
+        frozen = [*sandbox.frozen, Path(sys.prefix), _PACKAGE]
+        frozen += [path for each in self._repositories for path in each.frozen]
         writable = own if sandbox.read_only else own + work
         rules = make_rules(sandbox.hidden, shown + work, writable, frozen)
+        self._guards.append(Guard({path.resolve() for path in frozen} & rules.keys()))
         inside = home.cache_variables(sandbox.caches or self.scratch / "caches")
         inside["GIT_CONFIG_GLOBAL"] = str(folder / "gitconfig")
         cage = Cage(sandbox, rules, self.workspace, sockets, list(variables))
@@ -141,3 +177,7 @@ class Launcher:
         settings.append(f"PATH={variables['PATH']}")
         variables["PATH"] = search_path([self.workspace, *writable])
         return [*sandbox.backend.wrap(cage), "/usr/bin/env", *settings]
+
+
+def _git_of(workspace: Path) -> Path | None:
+    return found if os.path.lexists(found := repository_of(workspace) / ".git") else None

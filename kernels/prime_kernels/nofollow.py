@@ -5,6 +5,8 @@ A check before the open would not do: a cell can swap a folder for a link at any
 
 import contextlib
 import os
+import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import BinaryIO
@@ -35,3 +37,32 @@ def reader(root: Path, below: str | PurePath) -> BinaryIO:
     path, flags = PurePath(below), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with folder(root, path.parent) as parent:
         return open(path.name, "rb", opener=lambda name, _: os.open(name, flags, dir_fd=parent))
+
+
+def write(root: Path, below: str | PurePath, content: bytes) -> None:
+    """In place of whatever has that name."""
+    path = PurePath(below)
+    with folder(root, path.parent, create=True) as parent:
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(path.name, dir_fd=parent).st_mode):
+                shutil.rmtree(path.name, dir_fd=parent)
+            else:
+                os.unlink(path.name, dir_fd=parent)
+        with open(path.name, "xb", opener=lambda n, f: os.open(n, f, 0o666, dir_fd=parent)) as file:
+            file.write(content)
+
+
+def copy_tree(root: Path, target: Path) -> None:
+    """Links are copied as links, and pipes and devices are left out."""
+    for above, folders, files, at in os.fwalk(root):
+        below = Path(above).relative_to(root)
+        (target / below).mkdir(exist_ok=True)
+        for name in (*folders, *files):
+            with contextlib.suppress(FileNotFoundError):  # a job has just removed it
+                mode, copy = os.lstat(name, dir_fd=at).st_mode, target / below / name
+                if stat.S_ISLNK(mode):
+                    copy.symlink_to(os.readlink(name, dir_fd=at))
+                elif stat.S_ISREG(mode):
+                    with reader(root, below / name) as source, copy.open("xb") as file:
+                        shutil.copyfileobj(source, file)
+                    copy.chmod(mode & 0o777)

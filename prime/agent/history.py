@@ -11,7 +11,7 @@ from prime.agent.prompts import TOOL, fence
 from prime.core import events as e
 from prime.core.text import clip
 
-Said = e.UserMessage | e.Nudged | e.Replied | e.CellFinished
+Said = e.UserMessage | e.Nudged | e.Replied | e.CellFinished | e.Recalled
 
 
 def kept_spans(rewinds: Sequence[e.Record], last: int) -> list[tuple[int, int]]:
@@ -60,10 +60,17 @@ class Messages:
             case e.UserMessage() | e.Nudged() | e.Replied() | e.CellFinished():
                 self.said.append(event)
                 self._render(event)
+            case e.Recalled():
+                if event.examples:  # before the task, which is the last that the user said
+                    tasks = [n for n, s in enumerate(self.said) if isinstance(s, e.UserMessage)]
+                    self.said.insert(max(tasks, default=0), event)
+                    self._render_all()
+                if event.text:
+                    self.apply(e.Nudged(event.text))
 
     def size_after(self, compaction: e.Compacted) -> int:
-        trial = Messages([self.configured, *self.said])
-        trial.dropped_words = self.dropped_words[-1:]
+        trial = Messages([self.configured])
+        trial.said, trial.dropped_words = self.said, self.dropped_words[-1:]
         trial.apply(compaction)
         return trial.size
 
@@ -102,6 +109,10 @@ class Messages:
                 self._add_user(f"{event.text}\n\n{event.note}" if event.note else event.text)
             case e.Nudged():
                 self._add_user(event.text)
+            case e.Recalled():
+                for task, code in event.examples:
+                    self._render(e.UserMessage(task))
+                    self._add({"role": "assistant", "content": fence(code)})
             case e.Replied():
                 if event.text.strip() or event.cells:  # providers reject an empty message
                     self._add(self._assistant(event))

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
@@ -10,6 +11,7 @@ from prime.agent.cells import python_blocks
 from prime.agent.compaction import Compactor
 from prime.agent.floor import Floor
 from prime.agent.journal import Journal
+from prime.agent.lore import Lore
 from prime.agent.powers import Powers
 from prime.agent.prompts import Briefing, fence
 from prime.agent.replies import Replies
@@ -33,6 +35,7 @@ from prime_kernels.kernel import CellResult, Kernel, Power, describe_exit
 from prime_kernels.launcher import Launcher
 
 OUTPUT_CHARACTERS = 16_000
+_CONFIG_BUSY = re.compile(r"config: Device or resource busy")
 NUDGE_AFTER, STUCK_AFTER = 3, 6  # steps in a row that get nowhere
 
 
@@ -64,6 +67,7 @@ class Agent:
         budget: Budget,
         company: Company,
         gate: Gate,
+        lore: Lore,
         scan_files: Callable[[], Saved] | None,
     ) -> None:
         self._briefing, self._settings, self._say = (
@@ -73,11 +77,12 @@ class Agent:
         )
         self._journal, self._state = journal, journal.state
         self._launcher, self._budget, self._company = launcher, budget, company
-        self._gate = gate
+        self._gate, self._lore = gate, lore
         self._replies = replies = Replies(models, briefing, journal)
         self._compactor = Compactor(briefing, journal, replies, self._inventory)
         own = Powers(journal, replies, budget, company.model_named, self._settings.max_parallel)
         powers = {"done": self._done, **own.by_name(), **company.powers(), **gate.powers()}
+        powers |= lore.powers(journal)
         kernel = Kernel(
             launcher, powers, journal.session, cwd=briefing.workspace, subagent=briefing.subagent
         )
@@ -142,7 +147,7 @@ class Agent:
     async def _reply(self) -> None:
         while True:
             try:
-                reply, spent = await self._replies.step(self._compactor.make_room)
+                reply, spent = await self._replies.step(self._fill_context)
                 break
             except Overflow as overflow:
                 await self._compactor.recover(self._replies.model, overflow)
@@ -151,6 +156,12 @@ class Agent:
             await self.workbench.settle()  # first, so that a step's save lies within the step
         finally:
             self._journal.record(reply, spent)
+
+    async def _fill_context(self, model: Model) -> None:
+        await self._compactor.make_room(model)
+        if (cue := self._state.cue) is not None:
+            window = self._compactor.tokens(model)
+            self._journal.record(await self._lore.recall(self._journal, cue, window))
 
     async def _act(self) -> None:
         state = self._state
@@ -187,6 +198,8 @@ class Agent:
     def _shown(self, result: CellResult) -> str:
         """The output, and what the model needs to know about how the cell ended."""
         reply, notes = self._state.reply, [self._ending_note(result)]
+        if self._briefing.confined and _CONFIG_BUSY.search(result.output):
+            notes.append(self._say("git_config"))
         if self._given[0] is not None:
             notes.append(self._say("answered"))
         elif reply and reply.fenced and any(itertools.islice(python_blocks(reply.text), 1, 2)):

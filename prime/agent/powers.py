@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from prime.agent import recall
+from prime.agent import past
 from prime.agent.budget import Budget
 from prime.agent.compaction import ASSUMED_WINDOW
 from prime.agent.journal import Journal
@@ -70,10 +70,10 @@ class Powers:
         self.journal.record(CompactionAsked(str(focus)))
 
     async def search(self, text: str, limit: int) -> list[str]:
-        return await asyncio.to_thread(lambda: recall.search(self.journal.log.read(), text, limit))
+        return await asyncio.to_thread(lambda: past.search(self.journal.log.read(), text, limit))
 
     async def step(self, number: int) -> list[str]:
-        return await asyncio.to_thread(lambda: recall.step(self.journal.log.read(), number))
+        return await asyncio.to_thread(lambda: past.step(self.journal.log.read(), number))
 
     async def budget(self) -> Json:
         window = self.replies.model.profile.window or ASSUMED_WINDOW

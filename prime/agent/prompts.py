@@ -38,6 +38,7 @@ class Briefing:
     date: datetime.date
     confined: bool = False
     role: str | None = None  # None for the root agent
+    notes: tuple[str, ...] = ()
 
     @property
     def subagent(self) -> bool:
@@ -54,6 +55,7 @@ class Briefing:
             surroundings=self._surroundings(),
         )
         standing = [say("instructions", path=p, text=text) for p, text in self.instructions.items()]
+        standing += self.notes
         if self.subagent and not short:
             standing.append(say("subagent"))
         if self.role:

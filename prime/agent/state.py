@@ -5,6 +5,7 @@ from collections import deque
 
 from prime.core import events as e
 
+_CUE_CHARACTERS = 1000
 _LONGEST_CYCLE = 3  # cells that an agent may go round without it counting as progress
 
 
@@ -19,6 +20,11 @@ class State:
         self.ended: e.TurnEnded | None = None
         self.mode: e.Mode = "auto"
         self.focus: str | None = None  # of a compaction that was asked for
+
+        self.task = ""  # the latest message
+        self.cue: str | None = None  # what the library is to be searched for before the next step
+        self.in_view: set[str] = set()  # entries of the library that the context has in full
+        self.listed: set[str] = set()
 
         self.snapshot: str | None = None
         self.unsaved: list[str] = []  # cells that the snapshot may not reflect
@@ -36,6 +42,7 @@ class State:
         match event:
             case e.UserMessage():
                 self.answer = self.ended = self.sent_back = None
+                self.task = self.cue = event.text[:_CUE_CHARACTERS]
                 self.inputs += event.inputs.items()
                 self._forgive()
             case e.Replied():
@@ -54,7 +61,12 @@ class State:
             case e.CompactionAsked():
                 self.focus = event.focus
             case e.Compacted():
-                self.focus = None
+                self.focus, self.in_view, self.listed = None, set(), set()
+                self.cue = f"{self.task}\n{event.summary[-_CUE_CHARACTERS:]}"
+            case e.Recalled():
+                self.cue = None
+                self.in_view.update(event.used)
+                self.listed.update(event.listed)
             case e.Saved() if event.variables:
                 self.snapshot = event.variables
                 if event.exact:
@@ -64,6 +76,7 @@ class State:
             case e.Checked(passed=False):
                 self.answer = self.sent_back = None
                 self.failed_checks += 1
+                self.cue = f"{self.task}\n{event.output[-_CUE_CHARACTERS:]}"
             case e.Nudged(rejects=True):
                 self.answer, self.sent_back = None, self.answer or self.sent_back
             case e.Asked(place=(batch, index, count)):

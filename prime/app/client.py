@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import datetime
 import os
 import secrets
@@ -27,6 +28,7 @@ from prime.core.home import Home
 from prime.core.project import Project
 from prime.core.settings import Settings, checked, load_settings
 from prime.core.text import well_formed
+from prime.learning.lore import SessionLore, Trial
 from prime.sessions.approvals import Approvals, Permit, granted_for_session, unanswered
 from prime.sessions.files import FileTracker, content_keys
 from prime.sessions.rewind import Plan, before_last_rewind, end_of_step, fork, preview, rewind
@@ -57,6 +59,7 @@ class Client:
         self._database = Database(self._home.data, url)
         self._store = Store(self._database)
         self._open: dict[str, Session] = {}
+        self._trial: Trial | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -92,18 +95,28 @@ class Client:
             log.update(workspace=str(workspace), options=options)
 
             def make() -> Session:  # in a thread, as reading a long log takes seconds
-                place, today = (
-                    Workplace.find(settings, self._home, workspace),
-                    datetime.date.today(),
+                home, prompts, today = self._home, Prompts(), datetime.date.today()
+                lore = SessionLore(home, self._store, settings, workspace, prompts, self._trial)
+                place = dataclasses.replace(
+                    Workplace.find(settings, home, workspace), skills=lore.folders()
                 )
                 briefing = Briefing(
-                    Prompts(), settings, workspace, instructions, today, place.confined
+                    prompts,
+                    settings,
+                    workspace,
+                    instructions,
+                    today,
+                    place.confined,
+                    notes=tuple(lore.notes()),
                 )
-                return Session(self._store, log, briefing, place, approvals, options, listener)
+                return Session(
+                    self._store, log, briefing, place, approvals, lore, options, listener
+                )
 
             opened = self._open[log.session] = await asyncio.to_thread(make)
             cleanup.callback(self._open.pop, log.session)
             cleanup.push_async_callback(opened.close)
+            opened.begin()
             yield opened
 
     def sessions(self, *, here: bool = False, limit: int | None = None) -> list[SessionInfo]:
@@ -133,6 +146,8 @@ class Client:
         with self._claimed(session) as log:
             if log:
                 log.append(rated)
+                if self._settings(Path(self.info(session).workspace), session).learn != "off":
+                    self._store.lessons.want(session, urgent=bool(rated.comment))
             else:
                 self._mail(session, rated)
 

@@ -27,7 +27,7 @@ def heading(request: Requested) -> str:
 def body(request: Requested) -> str:
     code = request.subject if request.need in ("cell", "command") else ""
     why = f"Its reason: {request.why}" if request.why and request.need != "trust" else request.why
-    return "\n".join(filter(None, [code, why])).rstrip()
+    return "\n".join(filter(None, [request.doubt, code, why])).rstrip()
 
 
 def verdict(decision: Decided) -> str:

@@ -1,5 +1,6 @@
 """What an interactive front end needs beyond the public `Client`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from prime.core.errors import UsageError
 from prime.core.events import CompactionAsked, UserCell
 from prime.core.picks import remember
 from prime.core.project import SETTINGS, Project
-from prime.core.settings import Settings, checked
+from prime.core.settings import Settings, checked, parse
 from prime.core.text import well_formed
+from prime.learning.editor import Editor
+from prime.learning.library import Library
 from prime.models.choice import Address, chat_models, offers
 from prime.sessions.files import FileTracker
 from prime.sessions.session import options_for
@@ -51,10 +54,18 @@ class Frontend(Client):
         theirs = self._store.options(session) if session and self._store.is_open(session) else {}
         return msgspec.structs.replace(self.settings(session), **theirs)
 
+    def editor(self, session: str | None, tell: Callable[[str], None]) -> Editor:
+        """The user's own, of the library that the session sees."""
+        library = Library(
+            self._home, self._store, self.settings(session), self.workspace(session), tell
+        )
+        return Editor(library, "user")
+
     def trust(self) -> Path:
         """This folder's settings, as they are now."""
         if not (project := Project.find(self._home, self.workspace(None))):
             raise UsageError(f"There is no {SETTINGS} at or above {self.workspace(None)}.")
+        parse(project.file, project.content)
         self.grants.add(project.folder, "trust", project.identity)
         return project.file
 

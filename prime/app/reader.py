@@ -17,7 +17,7 @@ OPENERS = "user_message", "user_cell", "replied"  # each begins an entry, and a 
 _SHOWN = (
     *OPENERS,
     *("cell_finished", "user_cell_finished", "checked", "nudged", "notice", "turn_ended"),
-    *("compacted", "saved", "spawned", "rated", "requested", "decided"),
+    *("compacted", "saved", "spawned", "rated", "requested", "decided", "recalled", "learned"),
 )
 _LOOK_BACK = 50  # events of one kind, among which the latest with some property is sought
 _REMEMBERED = 200

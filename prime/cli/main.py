@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from prime.cli import approvals, chat, reports, run, sessions
+from prime.cli import approvals, changes, chat, evaluate, library, reports, run, sessions
 from prime.cli.terminal import complain
 from prime.core.errors import PrimeError, UsageError
 
@@ -34,6 +34,9 @@ class _ChatByDefault(click.Group):
         run.run,
         sessions.sessions,
         approvals.approvals,
+        *library.GROUPS,
+        changes.changes,
+        evaluate.evaluate,
         reports.usage,
         reports.doctor,
     ],

@@ -33,6 +33,13 @@ cwd = click.option(
     help="The workspace. Default: here.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+no_skills = click.option(
+    "--no-skills",
+    "skills",
+    flag_value=False,
+    default=None,
+    help="Use no skill, memory or prompt note.",
+)
 session = click.argument("session", metavar="ID", shell_complete=complete_session)
 
 _FOR_SESSIONS = [
@@ -91,9 +98,14 @@ _FOR_SESSIONS = [
     click.option(
         "--env", multiple=True, metavar="NAME", help="Let cells see this secret variable."
     ),
-    # Accepted for scripts that must keep their meaning: Prime neither learns nor has skills yet.
-    click.option("--no-learn", is_flag=True, hidden=True, expose_value=False),
-    click.option("--no-skills", is_flag=True, hidden=True, expose_value=False),
+    click.option(
+        "--no-learn",
+        "learn",
+        flag_value="off",
+        default=None,
+        help="Recall skills, and learn nothing.",
+    ),
+    no_skills,
 ]
 
 

@@ -8,13 +8,17 @@ import click
 
 import prime
 from prime.cli import options
+from prime.cli.changes import study
+from prime.cli.library import users_editor
 from prime.cli.terminal import moment, print_json, print_table, write
 from prime.cli.transcript import Transcript
 from prime.core.errors import UsageError
+from prime.core.text import well_formed
 from prime_kernels.output import plain
 
 if TYPE_CHECKING:
     from prime.sessions.rewind import Plan
+    from prime.store.store import SessionInfo
 
 _FORMATS = {".md": "markdown", ".jsonl": "jsonl", ".ipynb": "notebook"}
 
@@ -31,11 +35,14 @@ def sessions() -> None:
 def list_(here: bool, limit: int | None, as_json: bool) -> None:
     """List sessions, the most recent first."""
     with prime.Client() as client:
-        found = client.sessions(here=here, limit=limit)
+        _list(client.sessions(here=here, limit=limit), as_json)
+
+
+def _list(found: list["SessionInfo"], as_json: bool) -> None:
     if as_json:
         print_json(found)
     elif not found:
-        write(sys.stderr, 'No sessions yet. Start one with: prime run "your task"\n')
+        write(sys.stderr, 'No sessions were found. Start one with: prime run "your task"\n')
     else:
         rows = [(s.id, moment(s.updated), s.status, Path(s.workspace).name, s.title) for s in found]
         print_table(["ID", "UPDATED", "STATUS", "FOLDER", "TASK"], rows)
@@ -97,9 +104,23 @@ def send(session: str, message: str, queue: bool) -> None:
 @click.argument("verdict", type=click.Choice(["good", "bad"], case_sensitive=False))
 @click.argument("comment", default="")
 def feedback(session: str, verdict: str, comment: str) -> None:
-    """Rate a session's work so far."""
+    """Rate a session's work so far. Prime learns from the comment."""
     with prime.Client() as client:
         client.feedback(session, verdict == "good", comment)
+        session = client.info(session).id
+    study(session)
+
+
+@sessions.command()
+@click.argument("query", nargs=-1, required=True)
+@click.option("--limit", type=click.IntRange(1, 1000), default=10, metavar="N")
+@options.as_json
+def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Find sessions by what was asked and answered."""
+    from prime.learning.past import search_sessions
+
+    with users_editor(None) as editor:
+        _list(search_sessions(editor.library, well_formed(" ".join(query)), limit, None), as_json)
 
 
 @sessions.command()

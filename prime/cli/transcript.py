@@ -6,6 +6,7 @@ from prime.app import consent
 from prime.cli.terminal import dollars, styled, write
 from prime.core import events as e
 from prime.core.text import spelled_out
+from prime.learning import wording
 
 OUTPUT_LINES = 16
 _BAR_WIDTH = 30
@@ -81,6 +82,13 @@ class Transcript:
                     self.line(spelled_out(body), "cyan")
             case e.Decided():
                 self.line(consent.verdict(event), "yellow")
+            case e.Recalled():
+                if text := wording.usage(event):
+                    self.line(spelled_out(text), "green")
+            case e.Learned():
+                self.line(spelled_out(f"{event.summary} (change {event.change})"), "green")
+            case e.Scored():
+                self.line(f"Scored {event.score:g}. {event.feedback}", "bold")
             case e.ModeSet():
                 self.line(f"Mode: {event.mode}.", "dim")
             case e.Rewound():

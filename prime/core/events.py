@@ -180,6 +180,7 @@ class Requested(_Tagged, frozen=True, tag="requested"):
     subject: str  # the code, folder, variable, command or settings file
     why: str = ""
     agent: str = ""  # a subagent's name
+    doubt: str = ""  # Prime's own warning
 
 
 class Decided(_Tagged, frozen=True, tag="decided"):
@@ -189,6 +190,30 @@ class Decided(_Tagged, frozen=True, tag="decided"):
     by: Literal["user", "settings", "grant", "nobody"]
     scope: Scope = "once"
     comment: str = ""
+
+
+class Recalled(_Tagged, frozen=True, tag="recalled"):
+    """What the library had for the task. Entries are named by their paths."""
+
+    generation: int  # of the library, which each change raises
+    used: list[str] = []
+    listed: list[str] = []  # by name and description only
+    text: str = ""
+    examples: list[tuple[str, str]] = []  # tasks and their cells, shown as earlier turns
+    drawn: dict[str, bool] = {}  # those on probation for which a lot was drawn: shown or withheld
+
+
+class Learned(_Tagged, frozen=True, tag="learned"):
+    change: str
+    summary: str
+
+
+class Scored(_Tagged, frozen=True, tag="scored"):
+    """A suite's verdict on the turn. The model does not see it."""
+
+    task: str
+    score: float
+    feedback: str
 
 
 class Rewound(_Tagged, frozen=True, tag="rewound"):
@@ -219,6 +244,9 @@ Event = (
     | ModeSet
     | Requested
     | Decided
+    | Recalled
+    | Learned
+    | Scored
     | Rewound
 )
 

@@ -1,8 +1,10 @@
 """Settings, and the layers that they come from."""
 
+import contextlib
 import difflib
 import os
 import re
+import shlex
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -66,11 +68,24 @@ class Settings(Struct, frozen=True):
     max_processes: Annotated[int, Meta(ge=8)] | None = None
     mode: Mode = "auto"
     wait_for_approval: bool = False
+    hide: tuple[str, ...] = ()
     allow_read: tuple[str, ...] = ()
     allow_write: tuple[str, ...] = ()
     allow_command: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     venv: str | None = None
+
+    skills: bool = True
+    recall_tokens: Annotated[int, Meta(ge=100)] = 2000
+    show_skills: Literal["auto", "text", "examples"] = "auto"
+    embedder: str = "Xenova/all-MiniLM-L6-v2"
+    learn: Literal["auto", "ask", "off"] = "auto"
+    learn_cost: Price = 1
+    learn_tokens: Annotated[int, Meta(ge=0)] = 1_000_000
+    hinted_retries: Annotated[int, Meta(ge=0, le=100)] | None = None
+    judge_model: str | None = None
+    hint_model: str | None = None
+    skill_model: str | None = None
 
     theme: str = "dark"
     notify_after: Annotated[float, Meta(ge=0)] = 10
@@ -83,7 +98,10 @@ _FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
 _DURATIONS = {"max_time", "min_time", "save_wait", "cell_timeout", "stall_timeout", "notify_after"}
 _CHOICES = {name: get_args(_FIELDS[name].type) for name in ("cell_format", "prompt", "mode")}
 _CHOICES |= {"sandbox": get_args(SandboxMode)}
-_CHOICES |= {"sandbox_backend": get_args(_FIELDS["sandbox_backend"].type)}
+_CHOICES |= {
+    name: get_args(_FIELDS[name].type) for name in ("sandbox_backend", "learn", "show_skills")
+}
+_TIGHTEST = {("sandbox", "strict"), ("mode", "plan")}  # a project needs no trust for these
 _KINDS = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?) ?([dhms])(?:ays?|ours?|in(?:ute)?s?|ec(?:ond)?s?)? ?"
@@ -101,7 +119,10 @@ def load_settings(
     personal = _from_variables()
     project = Project.find(home, workspace)
     if project and (project.is_among(Settings(**layers[0] | personal).trusted) or trusts(project)):
-        layers.append(_parse(project.file, project.content))
+        layers.append(parse(project.file, project.content))
+    elif project:
+        with contextlib.suppress(UsageError):  # it is reported when the user comes to trust it
+            layers.append(dict(_TIGHTEST & _scalars(parse(project.file, project.content))))
     layers += [checked(remembered, "the session"), personal, checked(flags, "the options")]
     merged: dict[str, Any] = {}
     for layer in layers:
@@ -165,7 +186,10 @@ def _convert(name: str, value: Any) -> Any:
                 raise ValueError("Write it as http://localhost:8080/v1")
         elif _FIELDS[name].default == ():
             value = [item.strip() for item in value.split(",") if item.strip()]
-    return msgspec.convert(value, _FIELDS[name].type, strict=False)
+    value = msgspec.convert(value, _FIELDS[name].type, strict=False)
+    for prefix in value if name == "allow_command" else ():
+        shlex.split(prefix)  # raises at an open quote
+    return value
 
 
 def _seconds(text: str) -> float:
@@ -197,14 +221,18 @@ def _from_variables() -> dict[str, Any]:
 
 def _from_file(path: Path) -> dict[str, Any]:
     try:
-        return _parse(path, path.read_bytes())
+        return parse(path, path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
 
 
-def _parse(path: Path, content: bytes) -> dict[str, Any]:
+def _scalars(layer: Mapping[str, Any]) -> set[tuple[str, str]]:
+    return {(name, value) for name, value in layer.items() if isinstance(value, str)}
+
+
+def parse(path: Path, content: bytes) -> dict[str, Any]:
     try:
         return checked(tomllib.loads(content.decode("utf-8-sig")), str(path))
     except (ValueError, RecursionError) as error:

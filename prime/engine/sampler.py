@@ -1,5 +1,6 @@
 """Sample from a transformers model, computing only what its session has not computed before."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -77,17 +78,22 @@ class Sampler:
         }
 
     def _take_prefix(self, session: str, prompt: list[int]) -> _Prefix:
-        """The session's cache, cut back to what it shares with the prompt."""
-        if prefix := self._prefixes.pop(session, None):
+        """The cache that shares most with the prompt, cut back to that. Sessions begin alike."""
+
+        def shared(prefix: _Prefix) -> int:
             pairs = list(zip(prefix.ids, prompt[:-1], strict=False))  # the last gives the logits
-            shared = next((n for n, (old, new) in enumerate(pairs) if old != new), len(pairs))
-            if shared == len(prefix.ids):
-                return prefix
+            count = next((n for n, (old, new) in enumerate(pairs) if old != new), len(pairs))
             # Recurrent and sliding layers have forgotten their earlier states.
-            if shared and _is_full_attention(prefix.cache):
-                prefix.cache.crop(shared - len(prefix.ids))
-                return _Prefix(prefix.cache, prefix.ids[:shared])
-        return _Prefix(DynamicCache(config=self._model.config))
+            return count if count == len(prefix.ids) or _is_full_attention(prefix.cache) else 0
+
+        own = self._prefixes.pop(session, None)
+        best = max([*filter(None, [own]), *self._prefixes.values()], key=shared, default=None)
+        if not best or not (count := shared(best)):
+            return _Prefix(DynamicCache(config=self._model.config))
+        cache = best.cache if best is own else copy.deepcopy(best.cache)
+        if count < len(best.ids):
+            cache.crop(count - len(best.ids))
+        return _Prefix(cache, best.ids[:count])
 
     def _keep_prefix(self, session: str, prefix: _Prefix) -> None:
         self._prefixes[session] = prefix

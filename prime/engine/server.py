@@ -11,6 +11,7 @@ import fcntl
 import os
 import sys
 import traceback
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,12 +25,14 @@ if TYPE_CHECKING:
     from prime.engine.sampler import Sampler
 
 _FIRST_CLIENT_SECONDS = 10
+_YIELD_SECONDS = 0.2
 
 
 class Engine:
     def __init__(self, model: str) -> None:
         self._news: list[Json] = []
         self._clients = 0
+        self._sampling: list[int] = []  # the niceness of each request that is under way
         self._thread = ThreadPoolExecutor(1)  # requests take turns, a token at a time
         self._loaded = asyncio.wrap_future(self._thread.submit(self._load, model))
         self.deserted = asyncio.Event()
@@ -67,12 +70,24 @@ class Engine:
             if not request:
                 send({"window": sampler.window, "parameters": sampler.parameters})
                 return
-            chunks = sampler.stream(request)
-            while chunk := await asyncio.wrap_future(self._thread.submit(next, chunks, None)):
-                send(chunk)
+            await self._sample(sampler.stream(request), request.get("niceness", 0), send)
         except Exception as error:  # noqa: BLE001 - the client reports it
             traceback.print_exc()
             send({"error": str(error) or repr(error)})
+
+    async def _sample(
+        self, chunks: Iterator[Json], niceness: int, send: Callable[[Json], None]
+    ) -> None:
+        """A request from a process of lower priority, such as learning, waits for the others."""
+        self._sampling.append(niceness)
+        try:
+            while chunk := await asyncio.wrap_future(self._thread.submit(next, chunks, None)):
+                send(chunk)
+                while niceness > min(self._sampling):
+                    await asyncio.sleep(_YIELD_SECONDS)
+                    send({"choices": []})  # a sign of life
+        finally:
+            self._sampling.remove(niceness)
 
     def _load(self, model: str) -> "Sampler":
         from prime.engine import weights

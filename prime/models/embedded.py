@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncGenerator
 from pathlib import Path
 
@@ -37,7 +38,7 @@ class Embedded:
             await self.connect(self._report)
         reader, writer = await self._engine.connect()
         with contextlib.closing(writer):
-            question = {"session": request.session, **request.body}
+            question = {"session": request.session, "niceness": os.nice(0), **request.body}
             async for chunk in self._exchange(reader, writer, question):
                 yield chunk
                 if "usage" in chunk:

@@ -54,9 +54,16 @@ class Approvals:
         self._for_turn.clear()
 
     async def ask(
-        self, settings: Settings, need: Need, subject: str, why: str = "", agent: str = ""
+        self,
+        settings: Settings,
+        need: Need,
+        subject: str,
+        why: str = "",
+        agent: str = "",
+        doubt: str = "",
     ) -> Decided:
-        request = Requested(secrets.token_hex(4), need, subject, why, agent)
+        """With a `doubt`, nothing that was granted in advance counts."""
+        request = Requested(secrets.token_hex(4), need, subject, why, agent, doubt)
         if decision := self._foregone(settings, request):
             self._record(request, decision)
             return decision
@@ -83,6 +90,9 @@ class Approvals:
         return decision
 
     def _foregone(self, settings: Settings, request: Requested) -> Decided | None:
+        if request.doubt:
+            refusal = Decided(request.id, False, "nobody", comment=request.doubt)
+            return None if settings.wait_for_approval else refusal
         if request.need == "command":
             words = shlex.split(request.subject)
             prefixes = filter(None, map(shlex.split, settings.allow_command))

@@ -12,11 +12,13 @@ from prime.core.errors import PrimeError
 from prime.core.events import Decided, Json, Mode, Need
 from prime.core.text import clip
 from prime.sessions.tree import Tree
+from prime_kernels.environment import is_secret
 from prime_kernels.kernel import Power
 from prime_kernels.output import Capture
 from prime_kernels.sandbox.policy import search_path
 
 _SUBJECT_CHARACTERS, _WHY_CHARACTERS, _OUTPUT_CHARACTERS = 10_000, 500, 16_000
+_NEW_REPOSITORY = "This repository was made in the sandbox, so git would run what a cell set up."
 _SHELL_SYNTAX = {"|", "||", "&", "&&", ";", ">", ">>", "<", "2>&1"}
 
 
@@ -36,7 +38,9 @@ class Gate:
         if self.mode != "ask":
             return None
         decision = await self._decide("cell", code, "")
-        return None if decision.granted else self._say("cell_refused", comment=decision.comment)
+        return (
+            None if decision.granted else self._say("cell_refused", comment=self._comment(decision))
+        )
 
     async def request(self, need: Need, subject: str, why: str) -> str:
         tree = self._tree
@@ -44,10 +48,8 @@ class Gate:
             raise PrimeError(f"{need!r} cannot be requested.")
         subject = _checked(need, subject)
         terms = tree.launcher.terms
-        if need in ("read", "write") and any(
-            Path(subject).is_relative_to(own) for own in (tree.home.data, tree.home.config)
-        ):
-            raise PrimeError("Prime's own state is never granted.")
+        if need in ("read", "write"):
+            tree.workplace.check_place(Path(subject))
         if self._has(need, subject):
             return self._say("had_already")
         await self._require(need, subject, why)
@@ -63,8 +65,11 @@ class Gate:
         if not words or "\0" in command or _SHELL_SYNTAX & set(words):
             raise PrimeError("outside takes one program with its arguments, and no shell syntax.")
         await self._require("command", _checked("command", shlex.join(words)), why)
+        with self._tree.launcher.host_at_work():
+            return await self._run_outside(words)
+
+    async def _run_outside(self, words: list[str]) -> Json:
         launcher = self._tree.launcher
-        launcher.sweep()
         sandbox = launcher.terms.sandbox
         path = search_path([launcher.workspace, *(sandbox.writable if sandbox else ())])
         process = await asyncio.create_subprocess_exec(
@@ -91,10 +96,17 @@ class Gate:
                 await process.wait()
         return {"output": capture.finish(_OUTPUT_CHARACTERS), "status": status}
 
+    def _comment(self, decision: Decided) -> str:
+        said = decision.by == "user" and decision.comment
+        return self._say("user_said", comment=said) if said else decision.comment
+
     def _has(self, need: Need, subject: str) -> bool:
         terms = self._tree.launcher.terms
-        if need == "env" or not (sandbox := terms.sandbox):
-            return need != "env" or subject in terms.passed
+        if need == "env":
+            hidden = is_secret(subject, os.environ[subject]) or subject in terms.secret
+            return subject in terms.passed or not hidden
+        if not (sandbox := terms.sandbox):
+            return True
         if need == "network":
             return sandbox.network
         places = [self._tree.launcher.workspace, *sandbox.writable]
@@ -107,7 +119,7 @@ class Gate:
     async def _require(self, need: Need, subject: str, why: str) -> None:
         decision = await self._decide(need, subject, clip(str(why), _WHY_CHARACTERS))
         if not decision.granted:
-            raise PrimeError(self._say("refused", comment=decision.comment))
+            raise PrimeError(self._say("refused", comment=self._comment(decision)))
 
     async def _decide(self, need: Need, subject: str, why: str) -> Decided:
         tree = self._tree
@@ -115,7 +127,8 @@ class Gate:
             return tree.approvals.refuse(
                 need, subject, why, self._name, "Plan mode changes nothing."
             )
-        return await tree.approvals.ask(tree.settings, need, subject, why, self._name)
+        doubt = _NEW_REPOSITORY if need == "command" and tree.launcher.has_new_repository else ""
+        return await tree.approvals.ask(tree.settings, need, subject, why, self._name, doubt)
 
 
 def _checked(need: Need, subject: str) -> str:

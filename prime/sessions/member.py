@@ -148,6 +148,7 @@ class Member:
                     tree.budget,
                     self.subagents,
                     Gate(tree, self.name),
+                    tree.lore,
                     self._scan_files,
                 )
             return await job(self._agent) or TurnEnded("done")

@@ -100,6 +100,15 @@ def fork(past: list[Record], log: Log, tracker: FileTracker, home: Home, origin:
     return plan
 
 
+def lay_out(past: list[Record], origin: Path, tracker: FileTracker) -> bool:
+    """Put the files of then in an empty folder. Returns whether all were still kept."""
+    then = {path: entry for path, entry in files_after(past, origin).items() if entry != IGNORED}
+    keys = filter(None, map(content_key, then.values()))
+    plan = Plan("", 0, sorted(then), [], {}, all(tracker.contents.get(k) is not None for k in keys))
+    _carry_out(plan, then, tracker)
+    return plan.exact and not plan.left
+
+
 def _plan(session: str, past: list[Record], tracker: FileTracker) -> Plan:
     state, saves = State(), []
     for record in effective(past):

@@ -6,9 +6,10 @@ import time
 from collections.abc import Mapping
 from typing import BinaryIO, NoReturn, assert_never
 
+from prime.agent.lore import Lore
 from prime.agent.prompts import Briefing
 from prime.core.errors import PrimeError, StoreError, UsageError
-from prime.core.events import Json, Listener, Result, TurnEnded, UserMessage
+from prime.core.events import Event, Json, Listener, Result, TurnEnded, UserMessage
 from prime.core.settings import Settings
 from prime.models.choice import Address
 from prime.sessions.approvals import Approvals
@@ -35,13 +36,14 @@ class Session:
         briefing: Briefing,
         workplace: Workplace,
         approvals: Approvals,
+        lore: Lore,
         options: Json,
         listener: Listener,
     ) -> None:
         """`options` are the settings that a resume keeps."""
         self.id = log.session
         self._log, self._options = log, options
-        self._tree = Tree(self.id, briefing, workplace, approvals, store, listener)
+        self._tree = Tree(self.id, briefing, workplace, approvals, store, lore, listener)
         files = FileTracker(briefing.workspace, workplace.home, store.read(self.id, "saved"))
         finish_rewind(log, files)
         scan = files.saved if briefing.settings.track_files else None
@@ -89,6 +91,8 @@ class Session:
                     self._started.remove(task)
                     task.result()
                 self._attend()
+                if not self._started:  # jobs must not outlive the rights that they began with
+                    await self._tree.dismiss()
                 if not root.running and (self._resumed or self.id in self._woken):
                     if self._log.has_task() or self._resumed:
                         self._start(root)
@@ -100,6 +104,10 @@ class Session:
         finally:
             self.stop()
             await asyncio.gather(*filter(None, [root.running]), return_exceptions=True)
+
+    def begin(self) -> None:
+        """In the event loop, which the constructor need not be."""
+        self._tree.lore.attend(self._root.journal)
 
     def poke(self) -> None:
         """Have the inbox read now, and not at the next poll."""
@@ -120,6 +128,9 @@ class Session:
 
     def notify(self, text: str) -> None:
         self._root.announce(text)
+
+    def record(self, event: Event) -> None:
+        self._root.journal.record(event)
 
     async def close(self) -> None:
         try:

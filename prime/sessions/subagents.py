@@ -174,8 +174,9 @@ class Subagents:
         if name not in self.awake:
             spawned, own = self._named(name), self._owner.briefing
             settings = replace(own.settings, check=None, min_time=None, min_tokens=None)
+            role = self._tree.lore.role(spawned.role) if spawned.role else ""
             briefing = dataclasses.replace(
-                own, settings=settings, workspace=Path(spawned.workspace), role=spawned.role or ""
+                own, settings=settings, workspace=Path(spawned.workspace), role=role
             )
             log = self._tree.store.claim(spawned.agent)
             child = self._member(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from prime.agent.budget import Budget
+from prime.agent.lore import Lore
 from prime.agent.prompts import Briefing
 from prime.core.errors import PrimeError
 from prime.core.events import Listener, Live, Record
@@ -35,11 +36,12 @@ class Tree:
         workplace: Workplace,
         approvals: Approvals,
         store: Store,
+        lore: Lore,
         listener: Listener,
     ) -> None:
         self.root, self.briefing, self.home, self.store = root, briefing, workplace.home, store
         self.workplace, self.approvals, self.mode = workplace, approvals, briefing.settings.mode
-        self.settings, self._listener = briefing.settings, listener
+        self.settings, self.lore, self._listener = briefing.settings, lore, listener
         self.budget = Budget(self.settings, store.spent_today)
         self.subagents = len(store.descendants(root))
         self.address: Address | None = None
@@ -74,6 +76,9 @@ class Tree:
         """What was granted once ends here, with every process that had it."""
         self.approvals.end_turn()
         self.confine()
+        await self.dismiss()
+
+    async def dismiss(self) -> None:
         if hasattr(self, "launcher"):
             await self.launcher.dismiss()
 
@@ -93,6 +98,7 @@ class Tree:
     def hear(self, news: Record | Live) -> None:
         if isinstance(news, Record):
             self.budget.apply(news.event)
+            self.lore.hear(news)
         self._listener(news)
 
     async def park_the_longest_idle(self) -> None:
@@ -100,6 +106,7 @@ class Tree:
             await next(iter(self.idle.values())).close()
 
     async def close(self) -> None:
+        self._cleanup.push_async_callback(self.lore.close)
         await self._cleanup.aclose()
 
     def _model(self, address: Address) -> Model:

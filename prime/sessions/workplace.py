@@ -33,6 +33,7 @@ class Workplace:
     workspace: Path
     backend: Backend | None
     problem: str | None  # why there is no back end
+    skills: tuple[Path, ...] = ()
 
     @classmethod
     def find(cls, settings: Settings, home: Home, workspace: Path) -> "Workplace":
@@ -72,19 +73,24 @@ class Workplace:
                 f"The sandbox cannot start. {self.problem}\n{_WAYS_OUT} Or use --sandbox off."
             )
 
+    def check_place(self, path: Path) -> None:
+        if any(map(path.is_relative_to, (self.home.data, self.home.config))):
+            raise UsageError(f"{path} is Prime's own state, which is never granted. Copy it out.")
+
     def terms(self, mode: Mode, permits: Collection[tuple[Need, str]] = ()) -> Terms:
         self.check(mode)
         settings, home = self.settings, self.home
         passed = (*settings.env, *sorted(name for need, name in permits if need == "env"))
         secret = (settings.api_key_env or "",)
         if not (self.backend and (self.confined or mode == "plan")):
-            return Terms(None, passed, secret)
+            return Terms(None, passed, secret, self.skills)
         network = settings.sandbox != "strict" or ("network", "") in permits
+        unseen = [(self.workspace / Path(path).expanduser()).resolve() for path in settings.hide]
         sandbox = Sandbox(
             self.backend,
             network,
             caches=None if settings.sandbox == "strict" else self._caches(),
-            hidden=(home.data, home.config, home.cache, *_database_files(settings)),
+            hidden=(home.data, home.config, home.cache, *_database_files(settings), *unseen),
             readable=self._places("read", settings.allow_read, permits),
             writable=self._places("write", settings.allow_write, permits),
             frozen=self._own_settings(),
@@ -92,7 +98,7 @@ class Workplace:
             memory=settings.max_memory,
             processes=settings.max_processes,
         )
-        return Terms(sandbox, passed, secret)
+        return Terms(sandbox, passed, secret, self.skills)
 
     async def start(self, session: str, terms: Terms, announce: Callable[[str], None]) -> Launcher:
         folder = self.home.session_folder(session)
@@ -122,6 +128,8 @@ class Workplace:
         places = [(self.workspace / Path(path).expanduser()).resolve() for path in named]
         if missing := [path for path in places if not path.exists()]:
             raise UsageError(f"--allow-{kind} names {missing[0]}, which does not exist. Create it.")
+        for path in places:
+            self.check_place(path)
         granted = [Path(path) for need, path in sorted(permits) if need == kind]
         # It was a plain path when it was granted. If it is a link now, a cell may have made it one.
         return (*places, *(path for path in granted if path.exists() and path.resolve() == path))

@@ -25,9 +25,12 @@ class Database:
                 "or install the driver that it names."
             ) from error
         self.name = self._engine.url.render_as_string()
+        self.url = url or ""
         sqlite = self._engine.name == "sqlite"
         if sqlite:
             self.name = self._engine.url.database or self.name
+            whole = self._engine.url.set(database=str(Path(self.name).absolute()))
+            self.url = (url and whole.render_as_string()) or ""
             sa.event.listen(self._engine, "connect", _tune_sqlite)
         with self._explained(), (folder / "log.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # SQLite does not wait its turn to switch to WAL

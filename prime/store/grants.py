@@ -25,7 +25,9 @@ class Grants:
         self._database = database
 
     def add(self, workspace: Path, need: Need, subject: str) -> None:
-        key = hashlib.sha256(repr([str(workspace), need, subject]).encode()).hexdigest()[:12]
+        # Trust in a file takes the place of trust in an earlier version of it.
+        what = [subject.rpartition(" ")[0]] if need == "trust" else [str(workspace), subject]
+        key = hashlib.sha256(repr([need, *what]).encode()).hexdigest()[:12]
         grant = Grant(key, str(workspace), need, subject, time.time())
         with self._database.transaction() as connection:
             connection.execute(grants.delete().where(grants.c.id == key))

@@ -33,6 +33,7 @@ sessions = sa.Table(
     sa.Column("lease", sa.Integer, nullable=False),
     sa.Column("holder", sa.Text),  # the process that has the lease
     sa.Column("name", sa.Text),  # a subagent's
+    sa.Column("purpose", sa.Text),  # "eval" or "retry", for one that is not the user's own
 )
 
 events = sa.Table(
@@ -97,6 +98,70 @@ grants = sa.Table(
     sa.Column("created", sa.Double, nullable=False),
 )
 
+# Sessions with events that learning has yet to read.
+backlog = sa.Table(
+    "backlog",
+    metadata,
+    _session(primary_key=True),
+    sa.Column("studied", sa.Integer, nullable=False),  # up to this event
+    sa.Column("wanted", sa.Integer, nullable=False),
+    sa.Column("urgent", sa.Boolean, nullable=False),  # the user may have corrected the agent
+    sa.Column("failures", sa.Integer, nullable=False, default=0),
+)
+
+episodes = sa.Table(
+    "episodes",
+    metadata,
+    _session(primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),  # of its first event
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("generation", sa.Integer),
+    sa.Column("outcome", sa.Double),
+    sa.Column("votes", sa.JSON, nullable=False),  # by step. One that has none is unscored
+)
+
+hints = sa.Table(
+    "hints",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),  # a digest of its folder, task and text
+    _session(),
+    sa.Column("episode", sa.Integer, nullable=False),
+    sa.Column("source", sa.Text, nullable=False),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Column("task", sa.Text, nullable=False),  # a digest
+    sa.Column("retry", sa.Text),  # the session in which it led to a pass
+    sa.Column("skill", sa.Text, index=True),  # that it went into
+)
+
+uses = sa.Table(
+    "uses",
+    metadata,
+    sa.Column("skill", sa.Text, primary_key=True),
+    sa.Column("episode", sa.Text, primary_key=True),
+    sa.Column("shown", sa.Boolean, primary_key=True),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("passed", sa.Boolean),  # only where that is evidence
+)
+
+changes = sa.Table(
+    "changes",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("time", sa.Double, nullable=False, index=True),
+    sa.Column("generation", sa.Integer, index=True),  # None while it is only proposed
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("scope", sa.Text, nullable=False),
+    sa.Column("place", sa.Text, nullable=False, index=True),
+    sa.Column("summary", sa.Text, nullable=False),
+    sa.Column("by", sa.Text, nullable=False),
+    sa.Column("why", sa.Text, nullable=False),
+    sa.Column("session", sa.Text),
+    sa.Column("files", sa.LargeBinary, nullable=False),  # MessagePack, before and after
+)
+
 
 def _name_subagents_and_index(connection: sa.Connection) -> None:
     connection.exec_driver_sql("ALTER TABLE sessions ADD COLUMN name TEXT")
@@ -105,7 +170,16 @@ def _name_subagents_and_index(connection: sa.Connection) -> None:
     connection.exec_driver_sql("DELETE FROM inbox WHERE kind = 'stop'")
 
 
-MIGRATIONS: list[Callable[[sa.Connection], None]] = [_name_subagents_and_index, grants.create]
+def _add_learning(connection: sa.Connection) -> None:
+    connection.exec_driver_sql("ALTER TABLE sessions ADD COLUMN purpose TEXT")
+    metadata.create_all(connection, [backlog, episodes, hints, uses, changes])
+
+
+MIGRATIONS: list[Callable[[sa.Connection], None]] = [
+    _name_subagents_and_index,
+    grants.create,
+    _add_learning,
+]
 """The first takes version 1 to version 2, and so on. A change of an event's shape needs one too."""
 
 

@@ -13,8 +13,10 @@ from prime.core.errors import InUse, UsageError
 from prime.core.events import Json, Record, UserCell, UserMessage
 from prime.core.text import well_formed
 from prime.store import holders, inbox, records
+from prime.store.changes import Changes
 from prime.store.database import Database
 from prime.store.grants import Grants
+from prime.store.lessons import Lessons
 from prime.store.log import Log
 from prime.store.schema import blobs, large_fields, sessions, spending
 
@@ -61,7 +63,8 @@ class Usage(msgspec.Struct, frozen=True):
 class Store:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.grants = Grants(database)
+        self.grants, self.changes = Grants(database), Changes(database)
+        self.lessons, self.url = Lessons(database), database.url
 
     def create(
         self,
@@ -71,6 +74,7 @@ class Store:
         parent: str | None = None,
         fork_point: int | None = None,
         name: str | None = None,
+        purpose: str | None = None,
     ) -> str:
         """With a parent it is a fork, or with no fork point a subagent."""
         session, now = secrets.token_hex(6), time.time()
@@ -80,6 +84,7 @@ class Store:
             parent=parent,
             fork_point=fork_point,
             name=name,
+            purpose=purpose,
             variant=variant,
             workspace=str(workspace),
             title="",
@@ -113,9 +118,9 @@ class Store:
         return dict(self._database.rows(query)[0]["options"])
 
     def latest(self, workspace: Path | None = None, limit: int | None = None) -> list[SessionInfo]:
-        query = (
-            sessions.select().where(~_IS_SUBAGENT).order_by(sessions.c.updated.desc()).limit(limit)
-        )
+        """The user's own."""
+        query = sessions.select().where(~_IS_SUBAGENT, sessions.c.purpose.is_(None))
+        query = query.order_by(sessions.c.updated.desc()).limit(limit)
         if workspace:
             query = query.where(sessions.c.workspace == str(workspace))
         return [_info(row) for row in self._database.rows(query)]

@@ -74,11 +74,16 @@ class Chat:
         self.status.pulse.poke()
 
     async def submit(self, text: str, *, queue: bool = False) -> None:
+        request = self.status.request
         if not text.strip():
-            if self.status.request.was_seen:
+            if request.request and not request.is_vertical_scroll_end:
+                request.scroll_page_down(animate=False)
+            elif request.was_seen:
                 await self.run("allow")
         elif command := _COMMAND.fullmatch(text.rstrip()):
             await self.run(command[1].lower(), command[2] or "")
+        elif request.was_seen and not (queue or text.startswith((SHELL, PYTHON))):
+            await self.run("deny", text)
         else:
             await self._send(text, queue=queue)
 

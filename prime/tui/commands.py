@@ -13,14 +13,17 @@ from prime.app.diffs import is_shown
 from prime.core.errors import UsageError
 from prime.core.events import Requested
 from prime.core.text import counted, spelled_out
+from prime.learning.editor import Editor
 from prime.tui.editor import edit
 from prime.tui.prompt import typed_as
 from prime.tui.screens.diffs import DiffScreen
 from prime.tui.screens.help import HelpScreen, Palette
+from prime.tui.screens.library import ChangeScreen, LibraryScreen
 from prime.tui.screens.models import ModelScreen
 from prime.tui.screens.picker import Choice, ListScreen
 from prime.tui.screens.sessions import SessionScreen
 from prime.tui.screens.steps import StepScreen
+from prime_skills.entry import Kind
 
 if TYPE_CHECKING:
     from prime.tui.chat import Chat
@@ -234,13 +237,32 @@ async def _compact(chat: "Chat", focus: str) -> None:
 @command("good [COMMENT]", "Thumbs up for the work so far")
 async def _good(chat: "Chat", comment: str) -> None:
     chat.client.feedback(_session(chat), True, comment)
+    chat.link.host()
     chat.app.tell("Noted.")
 
 
 @command("bad [COMMENT]", "Thumbs down, and what would have been better")
 async def _bad(chat: "Chat", comment: str) -> None:
     chat.client.feedback(_session(chat), False, comment)
+    chat.link.host()  # which also learns from it
     chat.app.tell("Noted.")
+
+
+def _library(name: str, kind: Kind, about: str) -> None:
+    @command(f"{name} [WORDS]", about)
+    async def show(chat: "Chat", words: str) -> None:
+        await chat.app.push_screen(LibraryScreen(_users_editor(chat), kind, name.title(), words))
+
+
+_library("skills", "skill", "Read, write and delete skills")
+_library("memory", "memory", "Likewise, the facts that Prime keeps")
+_library("prompts", "prompt", "Likewise, notes for the system prompt")
+_library("roles", "role", "Likewise, briefs for subagents")
+
+
+@command("changes [WORDS]", "See, approve and undo what was learned", "f5")
+async def _changes(chat: "Chat", words: str) -> None:
+    await chat.app.push_screen(ChangeScreen(_users_editor(chat), words))
 
 
 @command("copy", "Copy the last answer, or what is selected")
@@ -294,6 +316,15 @@ def _session(chat: "Chat") -> str:
     if not chat.link.session:
         raise UsageError("This session is empty. Send a message first, or /resume another.")
     return chat.link.session
+
+
+def _users_editor(chat: "Chat") -> Editor:
+    loop = asyncio.get_running_loop()
+
+    def complain(problem: str) -> None:
+        loop.call_soon_threadsafe(lambda: chat.app.notify(spelled_out(problem), markup=False))
+
+    return chat.client.editor(chat.link.session, complain)
 
 
 def _request(chat: "Chat") -> Requested:

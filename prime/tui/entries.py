@@ -10,6 +10,7 @@ from prime.app.diffs import is_shown
 from prime.app.frontend import Frontend
 from prime.core import events as e
 from prime.core.text import counted, spelled_out
+from prime.learning import wording
 from prime.tui import formats
 from prime.tui.blocks import Block, CellView, DiffView, Line, Prose, Thought
 
@@ -106,6 +107,10 @@ class Entry(VerticalGroup):
                 return Line(spelled_out(f"{consent.heading(event)}{command}"), "notice")
             case e.Decided() if event.request in self._asked:
                 return Line(f"↳ {consent.verdict(event)}", "aside spawned")
+            case e.Recalled() if text := wording.usage(event):
+                return Line(f"◆ {text}", "aside")
+            case e.Learned():
+                return Line(f"◆ {event.summary}", "good")
             case e.Rated(good, comment):
                 return Line(f"You rated this {'good' if good else 'bad'}. {comment}", "aside")
         return None

@@ -9,7 +9,7 @@ from textual.widgets import Static
 
 from prime.app import consent
 from prime.core.events import Requested
-from prime.core.text import counted, spelled_out
+from prime.core.text import spelled_out
 from prime.tui.blocks import coloured
 
 _READING_SECONDS = 0.4  # an Enter that comes sooner was meant for something else
@@ -34,10 +34,7 @@ class RequestPanel(VerticalScroll):
         """Returns whether a new one has come up."""
         request = waiting[0] if waiting else None
         more = f" · {len(waiting) - 1} more" * (len(waiting) > 1)
-        if request:
-            lines = consent.body(request).count("\n") + 1
-            long = f" · {counted(lines, 'line')}: shift+tab scrolls" * (lines > 6)
-            self.border_title = Content(f"Approval{long}{more}")
+        self.border_title = Content(f"Approval{more}")
         if request == self.request:
             return False
         self.request, self._since, self.display = request, time.monotonic(), bool(request)
@@ -46,6 +43,13 @@ class RequestPanel(VerticalScroll):
             text = spelled_out(consent.body(request)).expandtabs(4)
             body = coloured(self.app, text) if request.need == "cell" else Content(text)
             self._text.update(Content("\n").join(filter(None, [heading, body])))
-            self.border_subtitle = Content("enter allows once · f4 for more · /deny WHY")
             self.scroll_home(animate=False)
         return bool(request)
+
+    def on_mount(self) -> None:
+        for name in ("scroll_y", "virtual_size"):
+            self.watch(self, name, self._label)
+
+    def _label(self) -> None:
+        enter = "enter allows once" if self.is_vertical_scroll_end else "enter shows the rest"
+        self.border_subtitle = Content(f"{enter} · f4 for more · type to refuse")

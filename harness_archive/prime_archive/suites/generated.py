@@ -11,8 +11,10 @@ from prime_archive.tasks import Suite, Task
 Family = Callable[[Random], Task]
 
 SPLITS = {"train": 5, "dev": 4, "test": 15}  # tasks of each family
-PLACES = "north south east west harbour market depot garden studio office bridge valley".split()
-THINGS = "amber birch cedar delta ember fjord grove heron iris jade kelp lotus maple onyx".split()
+PLACES = ["north", "south", "east", "west", "harbour", "market", "depot", "garden", "studio"]
+PLACES += ["office", "bridge", "valley"]
+THINGS = ["amber", "birch", "cedar", "delta", "ember", "fjord", "grove", "heron", "iris", "jade"]
+THINGS += ["kelp", "lotus", "maple", "onyx"]
 _COMPARE = """import json, pathlib, sys
 for name, wanted in json.load(open("expected.json")).items():
     path = pathlib.Path(name)

@@ -20,7 +20,9 @@ def revenue(random: Random) -> Task:
             status = random.choice(["paid", "paid", "paid", "trial"]) if number else "trial"
             cents[region] += amount * (status == "paid")
             price = f"{amount // 100}.{amount % 100:02}"
-            rows.append(dict(order=f"{month}-{number}", region=region, eur=price, status=status))
+            rows.append(
+                {"order": f"{month}-{number}", "region": region, "eur": price, "status": status}
+            )
         columns, separator = random.sample(list(rows[0]), 4), random.choice(",;\t")
         table = [columns, *([row[name] for name in columns] for row in rows)]
         files[f"{folder}/{month:02}.csv"] = "".join(separator.join(row) + "\n" for row in table)
@@ -60,7 +62,8 @@ def incidents(random: Random) -> Task:
         for number in range(80):
             moment += datetime.timedelta(seconds=random.randrange(1, 4000))
             level = random.choice(["INFO", "INFO", "WARN", "ERROR"]) if number % 40 else "ERROR"
-            route = "/health" if number == 0 or random.random() < 0.3 and number != 40 else "/order"
+            probe = number == 0 or (random.random() < 0.3 and number != 40)
+            route = "/health" if probe else "/order"
             errors += [moment] * (level == "ERROR" and route != "/health")
             lines.append(f"{moment.astimezone(zone).isoformat()} {level} GET {route}\n")
         files[f"{folder}/{service}.log.1"] = "".join(lines[:40])

@@ -58,6 +58,10 @@ class History:
         """Passages with all the words of `text`, in any case: newest first, with steps."""
         return Passages(host.call("search", host.text(text), limit))
 
+    def sessions(self, text: str, limit: int = 5) -> Passages:
+        """What was asked and answered in this project's earlier sessions on that subject."""
+        return Passages(host.wait_for("sessions", host.text(text), limit))
+
     def step(self, number: int) -> Passages:
         """The whole of a step: its reply, cell and output."""
         return Passages(host.call("step", number))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import sys
 from typing import Any, NoReturn
 
 from prime_kernels.inside import host, pickling
@@ -11,6 +12,7 @@ from prime_kernels.inside.consent import outside, request
 from prime_kernels.inside.context import Budget, History, ask, ask_many, compact
 from prime_kernels.inside.files import edit, grep, read
 from prime_kernels.inside.jobs import background
+from prime_kernels.inside.library import Shelf, SkillImporter
 from prime_kernels.inside.subagents import Agents, Parent, spawn
 
 _SHOWN_CHARACTERS = 2000  # of a subagent's answer, in its log
@@ -42,6 +44,10 @@ HELPERS: dict[str, object] = {
     "budget": Budget(),
     "history": History(),
     "parent": Parent(),
+    "skills": Shelf("skill"),
+    "memory": Shelf("memory"),
+    "prompts": Shelf("prompt"),
+    "roles": Shelf("role"),
 }
 
 
@@ -49,6 +55,7 @@ def install(shell: Any) -> None:
     if not os.environ.get("PRIME_SUBAGENT"):
         del HELPERS["parent"]
     vars(builtins).update(HELPERS)
+    sys.meta_path.append(SkillImporter())
     hidden: set[str] = set()
 
     def point_out_hidden_helpers(_result: object) -> None:

@@ -50,4 +50,6 @@ class Bubblewrap:
                 words.append("--tmpfs")
                 sealed += ["--remount-ro", str(path)] * (path.name != "tmp")
             words.append(str(path))
+            if access == "hide" and path == Path.home().resolve():  # for tools that insist on them
+                words += ["--tmpfs", str(path / ".cache"), "--tmpfs", str(path / ".config")]
         return [*words, *sealed, "--setenv", "TMPDIR", "/tmp", "--"]

@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from prime_kernels.sandbox.guard import set_aside
 from prime_kernels.sandbox.policy import find_program
 
 _CARRIED = r"user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|excludesfile)|pull\.rebase"
@@ -23,7 +24,7 @@ class Repository:
     settings: str  # the harmless ones of the user's, as a config file
 
     @classmethod
-    def around(cls, top: Path) -> "Repository":
+    def around(cls, top: Path, scratch: Path) -> "Repository":
         settings = _settings(top)
         carried = [(name, value) for name, value in settings if re.fullmatch(_CARRIED, name)]
         readable = [Path(v).expanduser() for name, v in carried if name == "core.excludesfile"]
@@ -36,13 +37,18 @@ class Repository:
         frozen = [each / name for each in repositories for name in ("hooks", "config")]
         frozen += filter(Path.is_symlink, common.glob("hooks/*"))
         frozen += [top / ".git"] * (top / ".git").is_file()
+        trees = list(common.glob("worktrees/*"))
+        for tree in trees:  # git would prune those that it cannot see
+            place = (tree / _first_line(tree / "gitdir")).resolve()
+            frozen += [tree] * (not any(map(place.is_relative_to, (top, scratch))))
+        redirects = [each / name for each in (*repositories, *trees) for name in _REDIRECTS]
         for name, value in settings:
             if re.fullmatch(_LEADS_TO_CODE, name):
-                frozen.append(
-                    (top if name == "core.hookspath" else common) / Path(value).expanduser()
-                )
-        trees = [*repositories, *common.glob("worktrees/*")]
-        redirects = [each / name for each in trees for name in _REDIRECTS]
+                hooks = name == "core.hookspath"
+                path = ((top if hooks else common) / Path(value).expanduser()).resolve()
+                if hooks and path.is_relative_to(top) and not os.path.lexists(path):
+                    path.mkdir(parents=True)
+                (redirects if path.is_relative_to(top) else frozen).append(path)
         absent = [path for path in redirects if not os.path.lexists(path)]
         return cls([common], frozen + redirects, readable, absent, text)
 
@@ -52,7 +58,7 @@ class Repository:
             p for p in self.forbidden if os.path.lexists(p) and p.parent.resolve() == p.parent
         ]
         for path in planted:
-            path.rename(f"{path}.refused-{os.urandom(3).hex()}")
+            set_aside(path)
         return planted
 
 

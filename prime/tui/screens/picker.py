@@ -14,6 +14,7 @@ from textual.widgets import Input, OptionList, Static
 
 from prime.core.errors import PrimeError
 from prime.tui.formats import one_line, safe
+from prime_skills.entry import SkillError
 
 T = TypeVar("T")
 
@@ -83,12 +84,16 @@ class Picker(ModalScreen[T | None]):
                     yield VerticalScroll(self._preview, id="preview", can_focus=False)
 
     def on_mount(self) -> None:
-        self.run_worker(self._explained(self.load))
+        self.attempt(self.load)
 
     def offer(self, choices: Sequence[Choice[T]], start: T | None = None) -> None:
-        start = self._highlighted() if start is None else start
+        start = self.highlighted() if start is None else start
         self._choices = choices
         self._filter(start)
+
+    def attempt(self, work: Callable[[], Awaitable[None]]) -> None:
+        """In the background, with any failure shown."""
+        self.run_worker(self._explained(work))
 
     def remark(self, text: str, style: str = "dim") -> None:
         self._note.update(safe(text, style))
@@ -100,7 +105,7 @@ class Picker(ModalScreen[T | None]):
             self._filter(None)
 
     def on_input_submitted(self) -> None:
-        self.run_worker(self._explained(self._pick))
+        self.attempt(self._pick)
 
     def on_option_list_option_selected(self) -> None:
         if not self.previews:  # there a click only previews
@@ -108,7 +113,7 @@ class Picker(ModalScreen[T | None]):
 
     def on_option_list_option_highlighted(self) -> None:
         if self.previews:
-            self.run_worker(self._show_preview(self._highlighted()))
+            self.run_worker(self._show_preview(self.highlighted()))
 
     def action_move(self, rows: int) -> None:
         if self._matches:
@@ -125,9 +130,9 @@ class Picker(ModalScreen[T | None]):
     async def _pick(self) -> None:
         if self._filtered not in (None, self.search.value):
             self._filter(None)
-        await self.pick(self._highlighted())
+        await self.pick(self.highlighted())
 
-    def _highlighted(self) -> T | None:
+    def highlighted(self) -> T | None:
         return self._matches[self._list.highlighted or 0].value if self._matches else None
 
     def _filter(self, start: T | None) -> None:
@@ -149,21 +154,21 @@ class Picker(ModalScreen[T | None]):
     async def _show_preview(self, value: T | None) -> None:
         await asyncio.sleep(_PREVIEW_SECONDS)
         async with self._previewing:  # one at a time, as a thread cannot be cancelled
-            if value is None or value != self._highlighted():
+            if value is None or value != self.highlighted():
                 return
             self._preview.update(safe("…", "dim"))
             try:
                 shown = await asyncio.to_thread(self.preview, value)
-            except (PrimeError, OSError) as error:
+            except (PrimeError, SkillError, OSError) as error:
                 shown = safe(str(error), "$text-error")
-            if value == self._highlighted():
+            if value == self.highlighted():
                 self._preview.update(shown)
                 self.query_one("#preview").scroll_home(animate=False)
 
     async def _explained(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
             await work()
-        except (PrimeError, OSError) as error:
+        except (PrimeError, SkillError, OSError) as error:
             self.remark(f"✗ {error}", "$text-error")
 
 

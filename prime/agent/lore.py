@@ -1,0 +1,30 @@
+"""What the agent needs of the library, so that the loop knows nothing of learning."""
+
+from pathlib import Path
+from typing import Protocol
+
+from prime.agent.journal import Journal
+from prime.core.events import Recalled, Record
+from prime_kernels.kernel import Power
+
+
+class Lore(Protocol):
+    def folders(self) -> tuple[Path, ...]:
+        """Of skills, for cells to read."""
+
+    def notes(self) -> list[str]:
+        """For the system prompt."""
+
+    def role(self, name: str) -> str:
+        """The text of the role of that name, and else the name."""
+
+    def powers(self, journal: Journal) -> dict[str, Power]: ...
+
+    async def recall(self, journal: Journal, cue: str, window: int) -> Recalled: ...
+
+    def attend(self, journal: Journal) -> None:
+        """Once, with the journal of the root agent."""
+
+    def hear(self, record: Record) -> None: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,145 @@
+"""Work through learning's backlog. As `python -m prime.app.study`, it is the learning process."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import sys
+import traceback
+from collections.abc import AsyncIterator, Collection
+from pathlib import Path
+
+import msgspec
+
+from prime.agent.prompts import Prompts
+from prime.app.client import Client
+from prime.app.trials import TrialClient, scratch
+from prime.core.errors import PrimeError
+from prime.core.events import UserMessage
+from prime.learning import probation
+from prime.learning.editor import Editor
+from prime.learning.episode import Episode
+from prime.learning.learner import Learner
+from prime.learning.library import Library
+from prime.learning.lore import Trial
+from prime.learning.teachers import Teachers
+from prime.sessions.files import FileTracker, files_after
+from prime.sessions.rewind import lay_out
+from prime.sessions.workplace import Workplace, project_environment
+from prime_skills.entry import SkillError
+
+_NICENESS = 10  # the embedded engine also has a niced process wait for the others
+_LOCK_SECONDS = 0.1
+_REPLAYED_STEPS = 30  # a longer turn costs too much to do twice
+_SPARE_STEPS = 5
+
+
+class Student(Client):
+    async def work(self, only: str | None = None) -> AsyncIterator[str]:
+        """Yields for each session what kept it from being studied, or else an empty line."""
+        lessons, failed = self._store.lessons, set()
+        while waiting := [s for s in lessons.backlog() if s not in failed and only in (None, s)]:
+            urgent = [each for each in lessons.backlog(urgent=True) if each in waiting]
+            session, problem = (urgent or waiting)[0], ""
+            try:
+                async with self._alone():
+                    await self._study(session)
+            except (PrimeError, SkillError, OSError) as error:
+                problem = f"Learning from session {session} waits: {error}"
+            except Exception as error:  # noqa: BLE001 - the other sessions are still studied
+                traceback.print_exc()
+                problem = f"Learning from session {session} met a bug in Prime: {error!r}"
+            if problem and lessons.fail(session):
+                problem += " It is not tried again."
+            failed |= {session} if problem else set()
+            yield " ".join(problem.split())
+
+    async def _study(self, session: str) -> None:
+        workspace = Path(self.info(session).workspace)
+        library = Library(
+            self._home, self._store, self._settings(workspace, session), workspace, lambda _: None
+        )
+        async with contextlib.aclosing(Teachers(library)) as teachers:
+            await Learner(library, teachers).study(session, _Replay(library, teachers, workspace))
+        probation.retire_unused(Editor(library, "learning"))
+
+    @contextlib.asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        with (self._home.data / "learning.lock").open("w") as lock:
+            while True:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                await asyncio.sleep(_LOCK_SECONDS)
+            yield
+
+
+class _Replay:
+    """A session's first turn can be done again, if it had a check and its files were kept."""
+
+    def __init__(self, library: Library, teachers: Teachers, workspace: Path) -> None:
+        self._library, self._teachers, self._workspace = library, teachers, workspace
+
+    async def __call__(
+        self,
+        episode: Episode,
+        *,
+        hint: str = "",
+        without: Collection[str] = (),
+        temperature: float | None = None,
+    ) -> tuple[str, float] | None:
+        home, store, settings = self._library.home, self._library.store, self._library.settings
+        [reply] = store.read(episode.session, "replied", limit=1)
+        past = store.read(episode.session, until=reply.number)
+        asked = [record for record in past if isinstance(record.event, UserMessage)]
+        files = files_after(past, self._workspace)
+        if not (
+            settings.check
+            and settings.track_files
+            and [r.number for r in asked] == [episode.number]
+        ):
+            return None
+        task = asked[0].event
+        assert isinstance(task, UserMessage)
+        whole = not any(entry.startswith("untracked") for entry in files.values())
+        if task.inputs or not whole or len(episode.steps) > _REPLAYED_STEPS:
+            return None
+        # Its code is the model's, and runs with nobody watching.
+        if not Workplace.find(settings, home, self._workspace).backend:
+            return None
+        tokens, cost = self._teachers.check_budget()
+        flags = msgspec.structs.asdict(settings) | {"sandbox": "strict", "check_attempts": 1}
+        flags |= {"max_tokens": tokens, "max_cost": cost, "min_time": None, "min_tokens": None}
+        flags |= {"max_steps": len(episode.steps) + _SPARE_STEPS, "database_url": store.url or None}
+        flags |= {"temperature": temperature} if temperature else {}
+        venv = project_environment(settings, self._workspace)
+        flags |= {"venv": str(venv or "none"), "track_files": False}
+        with (
+            scratch() as copy,
+            TrialClient(copy, Trial(self._workspace, without), **flags) as client,
+        ):
+            if not lay_out(past, self._workspace, FileTracker(copy, home, [])):
+                return None
+            async with client.start("retry") as session:
+                result = await session.run(Prompts().say("retry", task=task.text, hint=hint))
+        return (
+            (result.session, float(result.status == "done"))
+            if result.status in ("done", "failed")
+            else None
+        )
+
+
+async def _serve() -> None:
+    """It ends with its stdin, and so with the Prime that started it."""
+    url, task = sys.stdin.readline().strip(), asyncio.current_task()
+    assert task
+    loop = asyncio.get_running_loop()
+    loop.add_reader(sys.stdin, lambda: loop.remove_reader(sys.stdin) and task.cancel())
+    with Student(database_url=url or None) as student, contextlib.suppress(asyncio.CancelledError):
+        async for problem in student.work():
+            print(problem, flush=True)
+
+
+if __name__ == "__main__":
+    os.nice(_NICENESS)
+    asyncio.run(_serve())

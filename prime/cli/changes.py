@@ -1,0 +1,91 @@
+"""`prime changes`."""
+
+import asyncio
+import sys
+import time
+
+import click
+
+from prime.cli import options
+from prime.cli.library import announce, users_editor
+from prime.cli.terminal import complain, moment, print_json, print_table, write
+from prime.core.text import spelled_out
+
+_change = click.argument("change", metavar="ID")
+
+
+@click.group()
+def changes() -> None:
+    """All that Prime has learned: see it, approve it, undo it."""
+
+
+@changes.command("list")
+@click.option(
+    "--limit", type=click.IntRange(1, 10**9), metavar="N", help="Only the latest so many."
+)
+@options.as_json
+def list_(limit: int | None, as_json: bool) -> None:
+    """List them, the latest first."""
+    from prime.learning.wording import headline
+
+    with users_editor(None) as editor:
+        found = editor.library.store.changes.latest(limit)
+    if as_json:
+        print_json(found)
+    elif found:
+        rows = [(c.id, moment(c.time), c.status, c.by, headline(c)) for c in found]
+        print_table(["ID", "TIME", "STATUS", "BY", "CHANGE"], rows)
+    else:
+        write(sys.stderr, "None.\n")
+
+
+@changes.command()
+@_change
+def show(change: str) -> None:
+    """Print where one came from, its record, and what it altered."""
+    from prime.learning.wording import diff, story
+
+    with users_editor(None) as editor:
+        found = editor.library.store.changes.find(change)
+        lines = [*story(editor.library, found), "", *diff(editor.library, found), ""]
+    write(sys.stdout, spelled_out("\n".join(lines)))
+
+
+@changes.command()
+@_change
+def approve(change: str) -> None:
+    """Apply one that is proposed."""
+    with users_editor(None) as editor:
+        editor.approve(editor.library.store.changes.find(change))
+        announce(editor.library.store.changes.find(change))
+
+
+@changes.command()
+@_change
+def undo(change: str) -> None:
+    """Take one back, or decline one that is proposed."""
+    with users_editor(None) as editor:
+        announce(editor.undo(editor.library.store.changes.find(change)))
+
+
+@changes.command()
+def learn() -> None:
+    """Finish now what earlier runs left to learn."""
+    sys.exit(0 if study() else 4)
+
+
+def study(session: str | None = None) -> bool:
+    """Returns whether nothing is left waiting."""
+    from prime.app.study import Student
+
+    async def problems() -> list[str]:
+        with Student() as student:
+            return [problem async for problem in student.work(session) if problem]
+
+    started, failed = time.time(), asyncio.run(problems())
+    with users_editor(None) as editor:
+        for change in reversed(editor.library.store.changes.latest(since=started)):
+            announce(change)
+    for problem in failed:
+        complain(problem)
+    return not failed

@@ -1,0 +1,173 @@
+"""`prime skills`, `memory`, `prompts` and `roles`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from prime.cli import options
+from prime.cli.terminal import complain, print_json, print_table, write
+from prime.core.errors import UsageError
+from prime.core.text import clip, spelled_out
+
+if TYPE_CHECKING:
+    from prime.learning.editor import Editor
+    from prime.store.changes import Change
+    from prime_skills.entry import Kind
+    from prime_skills.shelf import Stored
+
+_name = click.argument("name")
+
+
+@contextlib.contextmanager
+def users_editor(cwd: str | None) -> Iterator["Editor"]:
+    from prime.app.frontend import Frontend
+    from prime_skills.entry import SkillError
+
+    with Frontend(cwd, None) as client:
+        try:
+            yield client.editor(None, complain)
+        except SkillError as error:
+            raise UsageError(str(error)) from error
+
+
+def announce(change: "Change") -> None:
+    from prime.learning.wording import headline
+
+    write(sys.stderr, spelled_out(f"{headline(change)} (change {change.id})\n"))
+
+
+def group(command: str, kind: "Kind", about: str) -> click.Group:
+    commands = click.Group(command, help=about)
+
+    @commands.command("list", help="List those of this folder's project, and your own.")
+    @options.cwd
+    @options.as_json
+    def list_(cwd: str | None, as_json: bool) -> None:
+        with users_editor(cwd) as editor:
+            _print(editor, editor.library.all(kind), as_json)
+
+    @commands.command(help="Find them by meaning and by words.")
+    @click.argument("query", nargs=-1, required=True)
+    @click.option("--limit", type=click.IntRange(1, 1000), default=10, metavar="N")
+    @options.cwd
+    @options.as_json
+    def search(query: tuple[str, ...], limit: int, cwd: str | None, as_json: bool) -> None:
+        from prime.core.text import well_formed
+
+        with users_editor(cwd) as editor:
+            _print(
+                editor, editor.library.search(kind, well_formed(" ".join(query)), limit), as_json
+            )
+
+    @commands.command(help="Print one.")
+    @_name
+    @options.cwd
+    @options.as_json
+    def show(name: str, cwd: str | None, as_json: bool) -> None:
+        with users_editor(cwd) as editor:
+            stored = editor.library.get(kind, name)
+            entry, record = stored.entry, editor.library.record(stored.place)
+            if as_json:
+                return print_json([_fields(editor, stored) | {"text": entry.body}])
+        facts = f"{stored.shelf.scope} scope, {entry.status}, {record}\n{stored.file}"
+        write(
+            sys.stdout, spelled_out(f"{entry.name}: {entry.description}\n{facts}\n\n{entry.body}\n")
+        )
+        return None
+
+    @commands.command(help="Copy in a Markdown file, or a skill's folder. - reads stdin.")
+    @click.argument("path", type=click.Path(exists=True, allow_dash=True, path_type=Path))
+    @click.option("--name", help="By default the one that it gives, or its file's.")
+    @click.option(
+        "--scope", type=click.Choice(["user", "project"]), default="user", show_default=True
+    )
+    @options.cwd
+    def add(path: Path, name: str | None, scope: Any, cwd: str | None) -> None:
+        with users_editor(cwd) as editor:
+            content, files, fallback = _source(path, kind)
+            announce(editor.create(kind, name, content, scope, files, fallback))
+
+    @commands.command(help="Change one in $EDITOR. That pins it.")
+    @_name
+    @options.cwd
+    def edit(name: str, cwd: str | None) -> None:
+        with users_editor(cwd) as editor:
+            stored = editor.library.get(kind, name)
+            editor.check_own(stored)
+            before = stored.file.read_bytes()
+            after = click.edit(before, extension=".md", require_save=False) or b""
+            if after != before:
+                with editor.keeping(after):
+                    announce(editor.update(stored, after))
+
+    @commands.command(help="Delete one. `prime changes undo` brings it back.")
+    @_name
+    @options.cwd
+    def rm(name: str, cwd: str | None) -> None:
+        with users_editor(cwd) as editor:
+            announce(editor.delete(editor.library.get(kind, name)))
+
+    return commands
+
+
+def _source(path: Path, kind: "Kind") -> tuple[bytes, dict[str, bytes], str]:
+    """The text, the files beside it, and the name that it has if it gives none."""
+    from prime_skills.entry import MAX_BYTES
+    from prime_skills.shelf import Shelf, files_in
+
+    if str(path) == "-":
+        return sys.stdin.buffer.read(MAX_BYTES + 1), {}, "note"
+    file: Path | None = path.absolute()
+    if path.is_dir():
+        found = Shelf(path.resolve().parent, "skill", "user").file(path.resolve().name)
+        file = Path(found) if found and kind == "skill" else None
+    if not file:
+        raise UsageError(
+            f"{path} is a folder with no skill. Name a Markdown file, or a folder with a SKILL.md."
+        )
+    with file.open("rb") as opened:
+        content = opened.read(MAX_BYTES + 1)
+    if file.name.lower() != "skill.md":
+        return content, {}, file.stem
+    files = files_in(file.parent) if path.is_dir() else {}
+    return (
+        content,
+        {name: each for name, each in files.items() if name != file.name},
+        file.parent.name,
+    )
+
+
+def _fields(editor: "Editor", stored: "Stored") -> dict[str, Any]:
+    entry, record = stored.entry, editor.library.record(stored.place)
+    known = {"name": entry.name, "description": entry.description, "scope": stored.shelf.scope}
+    return known | {
+        "origin": entry.origin,
+        "status": entry.status,
+        "path": str(stored.file),
+        "record": record,
+    }
+
+
+def _print(editor: "Editor", found: list["Stored"], as_json: bool) -> None:
+    if as_json:
+        print_json(_fields(editor, stored) for stored in found)
+    elif found:
+        rows = [
+            (s.entry.name, s.shelf.scope, s.entry.status, clip(s.entry.description, 100))
+            for s in found
+        ]
+        print_table(["NAME", "SCOPE", "STATUS", "DESCRIPTION"], rows)
+    else:
+        write(sys.stderr, "None.\n")
+
+
+GROUPS = [
+    group("skills", "skill", "Skills: how to do a kind of task."),
+    group("memory", "memory", "Memories: facts that later tasks may need."),
+    group("prompts", "prompt", "Notes that join the system prompt."),
+    group("roles", "role", "Briefs for subagents."),
+]

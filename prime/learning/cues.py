@@ -1,0 +1,43 @@
+"""Tell from its words alone that a message teaches something. A capable judge does better."""
+
+import re
+
+from prime_skills.shelf import Scope
+
+_LEAD = r"(?:(?:no|and|also|but|please|actually)\W{1,3}){0,3}"
+_STANDING = re.compile(
+    _LEAD + r"(?:always|never(?! mind)|from now on|in (?:the )?future|going forward|next time"
+    r"|remember\b|i prefer|we (?:always|never|use))\b|.*\b(?:from now on|in future|next time)\W*$",
+    re.I,
+)
+_OBJECTION = re.compile(
+    r"\s*(?:no(?:pe)?\s*[,.:!-]|wrong\b|actually\b|don't\b|do not\b|stop \w+ing"
+    r"|you should(?:n't)? have|th(?:at|is)(?:'s| is| was) (?:wrong|not\b|incorrect))"
+    r"|.{0,200}\b(?:instead|, not)\b",
+    re.I,
+)
+_EVERYWHERE = re.compile(
+    r"\b(?:(?:all|every|any)(?: of)?(?: my)? (?:projects?|repos?\w*)|everywhere|globally)\b", re.I
+)
+_QUOTED = re.compile(r"```.*?(?:```|\Z)|^\s*>.*?$", re.S | re.M)
+_SPOKEN_CHARACTERS = 1500  # a longer message is mostly pasted, and not the user's own words
+
+
+def own_words(message: str) -> str:
+    if len(message) > _SPOKEN_CHARACTERS:
+        message = message[:_SPOKEN_CHARACTERS].partition("\n")[0]
+    return _QUOTED.sub("", message).strip()
+
+
+def standing_wish(message: str) -> str:
+    """Its sentences that say how things are to be done from now on."""
+    sentences = re.split(r"(?<=[.!?])\s+|\n+", own_words(message))
+    return " ".join(each for each in sentences if _STANDING.match(each) and not each.endswith("?"))
+
+
+def objects(message: str) -> bool:
+    return bool(_OBJECTION.match(own_words(message)))
+
+
+def scope_of(wish: str) -> Scope:
+    return "user" if _EVERYWHERE.search(wish) else "project"

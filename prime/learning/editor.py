@@ -1,0 +1,216 @@
+"""The one way to change the library. Each edit is a version, which can be undone."""
+
+import contextlib
+import fcntl
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from prime.core.errors import UsageError
+from prime.core.text import clip, well_formed
+from prime.learning.library import Library
+from prime.learning.redaction import redact
+from prime.store.changes import Action, Author, Change
+from prime_skills.entry import Entry, Kind, SkillError, parse, summary
+from prime_skills.shelf import (
+    MAX_FILES,
+    MAX_FOLDER_BYTES,
+    Files,
+    Scope,
+    Shelf,
+    Stored,
+    files_in,
+    slug,
+)
+
+
+@dataclass(frozen=True)
+class Editor:
+    library: Library
+    by: Author
+    session: str | None = None
+
+    def create(
+        self,
+        kind: Kind,
+        name: str | None,
+        content: bytes,
+        scope: Scope | None = None,
+        files: Mapping[str, bytes] = {},
+        fallback: str = "",
+    ) -> Change:
+        """With no `name`, it has the one that its text gives, or else `fallback`."""
+        entry = self._parsed(content, fallback)
+        entry = replace(entry, name=slug(name or entry.name))
+        shelf = self.library.own_shelf(kind, scope or self.library.usual_scope)
+        shadowed = self.by == "agent" and self.library.named(kind, entry.name)
+        if shadowed or shelf.file(shelf.key(entry.name)):
+            raise UsageError(f"The {kind} {entry.name} exists. Edit it, or choose another name.")
+        return self.save(shelf, entry, "create", files=files, verbatim=content)
+
+    def update(self, stored: Stored, content: bytes, files: Mapping[str, bytes] = {}) -> Change:
+        old, entry = stored.entry, self._parsed(content, stored.entry.name)
+        if entry.description == summary(entry.body) and old.description != summary(old.body):
+            entry = replace(entry, description=old.description, other=old.other | entry.other)
+        if self.by == "user":  # who thereby makes it their own
+            entry = replace(entry, origin="user", status="pinned")
+        elif old.status == "pinned":
+            entry = replace(entry, status="pinned")
+        entry = replace(entry, name=old.name)
+        return self.save(stored.shelf, entry, "update", "", stored, files, content)
+
+    def delete(self, stored: Stored, action: Action = "delete", why: str = "") -> Change:
+        self.check_own(stored)
+        paths = [stored.key]
+        if stored.shelf.kind == "skill":
+            paths = [f"{stored.key}/{path}" for path in files_in(stored.place)]
+        return self._commit(
+            stored.shelf, stored.key, stored.entry, action, why, dict.fromkeys(paths)
+        )
+
+    def save(
+        self,
+        shelf: Shelf,
+        entry: Entry,
+        action: Action,
+        why: str = "",
+        old: Stored | None = None,
+        files: Mapping[str, bytes] = {},
+        verbatim: bytes = b"",
+    ) -> Change:
+        """What was `verbatim` is kept so, if it says the same."""
+        if old:
+            self.check_own(old)
+        _check_files(shelf.kind, files)
+        key = old.key if old else shelf.key(entry.name)
+        own = f"{key}/{old.file.name if old else 'SKILL.md'}" if shelf.kind == "skill" else key
+        same = verbatim and parse(verbatim, entry.name) == entry
+        content = verbatim if same else entry.render().encode()
+        parse(content, entry.name)  # raises if it has grown too large
+        after = {f"{key}/{path}": each for path, each in files.items()} | {own: content}
+        return self._commit(shelf, key, entry, action, why, after)
+
+    def approve(self, change: Change) -> None:
+        if change.status != "proposed":
+            raise UsageError(f"Change {change.id} is {change.status}, and needs no approval.")
+        changes = self.library.store.changes
+        with self._locked():
+            before, after = changes.files(change.id)
+            shelf = self._unchanged(change, before, "Decline it with undo.")
+            changes.update(change.id, status="applied", generation=changes.generation() + 1)
+            self._write(shelf, change, after)
+
+    def undo(self, change: Change) -> Change:
+        """A proposal is declined. An undo is a change too, and can itself be undone."""
+        changes = self.library.store.changes
+        if change.status == "proposed":
+            changes.update(change.id, status="declined")
+            return changes.find(change.id)
+        if change.status != "applied":
+            raise UsageError(f"Change {change.id} is {change.status} already.")
+        with self._locked():
+            before, after = changes.files(change.id)
+            remedy = "Undo its later changes first, or edit or remove it."
+            shelf = self._unchanged(change, after, remedy)
+            undoing = msgspec.structs.replace(
+                change,
+                id=secrets.token_hex(4),
+                time=time.time(),
+                generation=changes.generation() + 1,
+                action="undo",
+                by=self.by,
+                why=f"It takes back {change.id}.",
+                session=self.session,
+            )
+            changes.add(undoing, after, before)
+            changes.update(change.id, status="undone")
+            self._write(shelf, undoing, before)
+        if change.action == "retire":  # or the same record would retire it again
+            self.library.store.lessons.forget_uses(change.place)
+        return undoing
+
+    @contextlib.contextmanager
+    def keeping(self, typed: bytes) -> Iterator[None]:
+        """So that a refusal loses none of the user's text."""
+        try:
+            yield
+        except (SkillError, UsageError) as error:
+            (draft := self.library.home.cache / f"draft-{secrets.token_hex(3)}.md").write_bytes(
+                typed
+            )
+            raise UsageError(f"{error} Your text is in {draft}.") from error
+
+    def check_own(self, stored: Stored) -> None:
+        if not stored.shelf.own or stored.place.is_symlink() or stored.file.is_symlink():
+            raise UsageError(f"Prime only reads {stored.file.resolve()}. Change that file itself.")
+
+    def _parsed(self, content: bytes, name: str) -> Entry:
+        if self.by == "user":
+            return parse(content, name)
+        text = redact(content.decode(), self.library.settings.api_key_env)
+        return replace(parse(text.encode(), name), origin="agent", status="probation")
+
+    def _commit(
+        self, shelf: Shelf, key: str, entry: Entry, action: Action, why: str, after: Files
+    ) -> Change:
+        changes = self.library.store.changes
+        waits = self.by != "user" and self.library.settings.learn == "ask"
+        with self._locked():
+            change = Change(
+                secrets.token_hex(4),
+                time.time(),
+                None if waits else changes.generation() + 1,
+                "proposed" if waits else "applied",
+                action,
+                shelf.kind,
+                entry.name,
+                shelf.scope,
+                str(shelf.folder / key),
+                clip(entry.description, 300),
+                self.by,
+                well_formed(why),
+                self.session,
+            )
+            changes.add(change, shelf.current(after), after)  # first, so that nothing is lost
+            if not waits:
+                self._write(shelf, change, after)
+        return change
+
+    def _write(self, shelf: Shelf, change: Change, files: Files) -> None:
+        shelf.write(files)
+        rewritten = change.action == "update" and change.by == "agent"
+        if rewritten or change.action in ("create", "replace"):  # the record was another text's
+            self.library.store.lessons.forget_uses(change.place)
+
+    def _unchanged(self, change: Change, files: Files, remedy: str) -> Shelf:
+        shelf = Shelf(Path(change.place).parent, "skill", "user")
+        if shelf.current(files) != files:
+            raise UsageError(f"{change.name} has changed since {change.id}. {remedy}")
+        return shelf
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with (self.library.home.data / "library.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+
+def _check_files(kind: Kind, files: Mapping[str, bytes]) -> None:
+    if files and kind != "skill":
+        raise UsageError("Only a skill can carry files.")
+    if len(files) > MAX_FILES or sum(map(len, files.values())) > MAX_FOLDER_BYTES:
+        raise UsageError(f"A skill has up to {MAX_FILES:,} files and {MAX_FOLDER_BYTES >> 20} MiB.")
+    paths = set(map(PurePosixPath, files))
+    for path in paths:
+        outside = path.is_absolute() or ".." in path.parts or not str(path).isprintable()
+        if (
+            outside
+            or not path.name
+            or path.parts[0].lower() == "skill.md"
+            or paths & {*path.parents}
+        ):
+            raise UsageError(f"A skill cannot carry {str(path)!r}. Name a file within its folder.")

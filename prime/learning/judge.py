@@ -1,0 +1,83 @@
+"""Score steps by what followed them, and find the hints in an episode."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from prime.core.text import clip
+from prime.learning import cues
+from prime.learning.episode import Episode, Signal, Step
+from prime.learning.redaction import redact
+from prime.learning.teachers import Teachers
+
+_BATCH = 12  # steps in one request
+_HINT_CHARACTERS = 600
+_EFFORT = 2  # mistakes before a success, from which it is worth a lesson
+
+
+@dataclass(frozen=True)
+class Finding:
+    source: Literal["user", "check", "effort"]
+    text: str
+
+
+async def vote(teachers: Teachers, episode: Episode, after: int) -> dict[int, int]:
+    """On the steps that events since `after` tell of. One that nobody can judge gets no vote."""
+    steps = [step for step in episode.steps if step.last > after]
+    votes = {step.number: step.verdict or -1 for step in steps if step.verdict or step.failed}
+    for start in range(0, len(steps), _BATCH):
+        batch = steps[start : start + _BATCH]
+        if open_ := {step.number for step in batch if step.after} - votes.keys():
+            inputs = {"task": episode.task, "steps": _transcript(batch)}
+            judged = await teachers.ask("judge", "Judge", episode.session, **inputs)
+            votes |= {n: each for n, each in (judged.votes if judged else {}).items() if n in open_}
+    return votes
+
+
+async def findings(
+    teachers: Teachers, episode: Episode, after: int, votes: dict[int, int]
+) -> list[Finding]:
+    signals = [signal for signal in episode.signals if signal.event > after]
+    wishes = [await _wish(teachers, episode, each) for each in signals if each.kind != "check"]
+    found = [Finding("user", wish) for wish in wishes if wish]
+    failures = [each for each in signals if each.kind == "check" and not each.good]
+    succeeded = episode.ended > after and episode.ending and episode.ending.status == "done"
+    mistakes = [step for step in episode.steps if votes.get(step.number) == -1]
+    if failures or (succeeded and len(mistakes) >= _EFFORT and episode.outcome != 0):
+        telling = {step.number: step for step in (*mistakes[-6:], *episode.steps[-6:])}
+        steps = _transcript([telling[number] for number in sorted(telling)])
+        written = await teachers.ask(
+            "hint", "Hint", episode.session, task=episode.task, steps=steps
+        )
+        hint = (
+            _unless_none(written.hint) if written else failures[0].text.strip() if failures else ""
+        )
+        if hint or (failures and not written):
+            found.append(
+                Finding("check" if failures else "effort", clip(redact(hint), _HINT_CHARACTERS))
+            )
+    return found
+
+
+async def _wish(teachers: Teachers, episode: Episode, signal: Signal) -> str:
+    """The user's own words. The model that picks them sees no output of any tool."""
+    words, standing = cues.own_words(signal.text), cues.standing_wish(signal.text)
+    if signal.kind == "rating":
+        return standing if signal.good else words
+    if signal.kind == "task" and not standing:
+        return ""
+    picked = await teachers.ask("judge", "Wish", episode.session, task=episode.task, message=words)
+    if picked:
+        quote = _unless_none(picked.quote).strip('"')
+        return quote if quote in words else standing or words
+    return standing or (words if cues.objects(words) else "")
+
+
+def _unless_none(text: str) -> str:
+    return "" if text.strip(' ."').upper() == "NONE" else text.strip()
+
+
+def _transcript(steps: list[Step]) -> str:
+    return "\n\n".join(
+        f"Step {step.number}:\n{step.reply}\nWhat followed:{clip(step.after, 3000)}"
+        for step in steps
+    )

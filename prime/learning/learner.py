@@ -1,0 +1,210 @@
+"""From a session's new events to rewards, hints, verified examples and skills."""
+
+import hashlib
+import itertools
+from collections.abc import Collection
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from prime.agent.history import effective
+from prime.core.text import clip
+from prime.learning import cues, judge, probation
+from prime.learning.editor import Editor
+from prime.learning.episode import Episode, read_episodes
+from prime.learning.library import Library
+from prime.learning.redaction import redact
+from prime.learning.teachers import OverBudget, Teachers
+from prime.store.lessons import Hint
+from prime_skills import words
+from prime_skills.entry import Example
+from prime_skills.shelf import Shelf, Stored
+from prime_skills.synthesis import Lesson, Placing, place_by_words, synthesise
+
+_NEIGHBOURS = 8
+_EXAMPLE_CHARACTERS = 2000
+_SMALL_RETRIES = 6  # a small model needs luck, and costs little
+_RETRY_TEMPERATURE = 0.7
+_PAIRS = 8  # of replays for one skill. If they decide nothing, it does little either way
+_REFUSALS = 500  # the latest changes, among which those that the user took back are sought
+_SOURCES = {"user": "You said", "check": "A check failed", "effort": "It took several tries"}
+
+
+class Replay(Protocol):
+    async def __call__(
+        self,
+        episode: Episode,
+        *,
+        hint: str = "",
+        without: Collection[str] = (),
+        temperature: float | None = None,
+    ) -> tuple[str, float] | None:
+        """Do the task afresh in a scratch copy. Returns the session and its score, if it can."""
+
+
+class Learner:
+    def __init__(self, library: Library, teachers: Teachers) -> None:
+        self._library, self._teachers = library, teachers
+        self._store, self._lessons = library.store, library.store.lessons
+
+    async def study(self, session: str, replay: Replay) -> None:
+        """Safe to cut off and run again: each hint is kept once, and each use counted once."""
+        lessons, after = self._lessons, self._lessons.studied(session)
+        last = self._store.read(session, limit=-1)
+        after = max(after, self._store.find(session).fork_point or 0)
+        editor = Editor(self._library, "learning", session)
+        for episode in self._episodes(session, last[0].number if last else 0):
+            if episode.last <= after:
+                continue
+            votes = lessons.votes(session, episode.number)
+            votes |= await judge.vote(self._teachers, episode, after)
+            generation = next((recall.generation for recall in episode.recalls), None)
+            lessons.reward(session, episode.number, generation, episode.outcome, votes)
+            if episode.ended > after:
+                probation.note_uses(self._library, episode)
+                await self._pair(episode, replay)
+                probation.review(editor, episode)
+            for finding in await judge.findings(self._teachers, episode, after, votes):
+                await self._learn(editor, episode, finding, replay)
+        lessons.mark(session, last[0].number if last else 0)
+
+    def _episodes(self, session: str, until: int | None = None) -> list[Episode]:
+        records, key = (
+            effective(self._store.read(session, until=until)),
+            self._library.settings.api_key_env,
+        )
+        return read_episodes(records, lambda text: redact(text, key))
+
+    async def _pair(self, episode: Episode, replay: Replay) -> None:
+        """Replay the task without each skill on probation that it began with."""
+        if not (episode.recalls and episode.checks) or episode.recalls[0].drawn:
+            return
+        for stored in probation.on_trial(self._library, episode, episode.recalls[0].used)[:2]:
+            place = str(stored.place)
+            if self._library.record(place).tried_without >= _PAIRS or not self._can_spend():
+                continue
+            if tried := await replay(episode, without=[place]):
+                self._lessons.note_use(place, episode.key, True, episode.checks[0])
+                self._lessons.note_use(place, episode.key, False, tried[1] == 1)
+
+    async def _learn(
+        self, editor: Editor, episode: Episode, finding: judge.Finding, replay: Replay
+    ) -> None:
+        wish = finding.source == "user"
+        scope = cues.scope_of(finding.text) if wish else "project"
+        shelf = self._library.own_shelf("skill", scope)
+        # A wish that comes again may undo one that came between.
+        about = [shelf.folder, episode.key if wish else episode.digest, finding.text]
+        key = hashlib.sha256(repr(about).encode()).hexdigest()[:24]
+        if self._lessons.hints(id=key):
+            return
+        hint = Hint(
+            key, episode.session, episode.number, finding.source, finding.text, episode.digest
+        )
+        example = None
+        if finding.source == "check" and episode.ending and episode.outcome != 1:
+            retry, example = await self._retry(episode, finding.text, replay)
+            hint = replace(hint, retry=retry)
+        lesson = Lesson(finding.text, episode.task, wish, example)
+        if (lesson.hint or example) and (wish or not self._was_refused(shelf, lesson)):
+            why = f"{_SOURCES[finding.source]}, on the task: {clip(episode.task, 300)}"
+            why += f"\nWith the hint, a retry passed in session {hint.retry}." * bool(hint.retry)
+            hint = replace(hint, skill=await self._write(editor, shelf, lesson, why))
+        self._lessons.keep(hint)
+
+    async def _retry(
+        self, episode: Episode, hint: str, replay: Replay
+    ) -> tuple[str | None, Example | None]:
+        tries = self._library.settings.hinted_retries
+        small = (await self._teachers.model()).profile.small
+        for attempt in range((_SMALL_RETRIES if small else 1) if tries is None else tries):
+            temperature = _RETRY_TEMPERATURE if small and (attempt or not hint) else None
+            if not (
+                self._can_spend()
+                and (tried := await replay(episode, hint=hint, temperature=temperature))
+            ):
+                break
+            if tried[1] == 1:
+                code = self._episodes(tried[0])[-1].solution
+                fits = code and len(code + episode.task) <= _EXAMPLE_CHARACTERS
+                return tried[0], Example(episode.task, code) if fits else None
+        return None, None
+
+    async def _write(self, editor: Editor, shelf: Shelf, lesson: Lesson, why: str) -> str:
+        """Returns the place of the skill that now holds the lesson."""
+        shelves = [each for each in self._library.shelves("skill") if each.own]
+        found = (
+            self._library.find(cue, shelves, _NEIGHBOURS) for cue in (lesson.hint, lesson.task)
+        )
+        near = {stored.entry.name: stored for stored in itertools.chain(*found)}
+        # A wish for one project is an exception to one for all, and no wish rewrites a whole skill.
+        near = {
+            name: stored
+            for name, stored in near.items()
+            if not lesson.wish
+            or (stored.entry.origin != "user" and shelf.scope in (stored.shelf.scope, "user"))
+        }
+        placing = await self._place(editor.session or "", lesson, near)
+        old = near[placing.beside.name] if placing.beside else None
+        if old and old.shelf != shelf and lesson.wish:  # it now holds everywhere
+            editor.delete(old, "retire", why)
+            old, placing = None, Placing()
+        entry = synthesise(
+            lesson, placing, lambda name: any(s.file(name) for s in self._library.shelves("skill"))
+        )
+        if not old:
+            return editor.save(shelf, entry, "create", why).place
+        if entry != old.entry:
+            kept = old.entry.advice in entry.advice
+            why += "" if kept else f"\nIt replaces: {old.entry.description}"
+            editor.save(old.shelf, entry, "update" if kept else "replace", why, old)
+        return str(old.place)
+
+    async def _place(self, session: str, lesson: Lesson, near: dict[str, Stored]) -> Placing:
+        guess = place_by_words(lesson, [stored.entry for stored in near.values()])
+        if not lesson.hint or (
+            guess.beside and lesson.hint in guess.beside.advice and not guess.contradicts
+        ):
+            return guess
+        skills = "\n".join(
+            f"{name}: {clip(redact(s.entry.advice), 600)}" for name, s in near.items()
+        )
+        inputs = {
+            "task": clip(lesson.task, 1000),
+            "lesson": lesson.hint,
+            "skills": skills or "none",
+        }
+        if not (said := await self._teachers.ask("skill", "Skill", session, **inputs)):
+            return guess
+        stored = near.get(said.name.strip(' "`')) if said.relation != "new" else None
+        addition = lesson.hint if said.relation == "extends" else ""
+        description = " ".join(said.description.split())[:300]
+        return Placing(
+            stored.entry if stored else None,
+            said.relation == "contradicts",
+            said.name,
+            description,
+            addition,
+        )
+
+    def _was_refused(self, shelf: Shelf, lesson: Lesson) -> bool:
+        """What was taken back, retired for harm, or waits for approval is not learned again."""
+        for change in self._store.changes.latest(_REFUSALS, kind="skill"):
+            gone = change.action == "create" and change.status != "applied"
+            gone |= (
+                change.action in ("retire", "delete")
+                and change.status == "applied"
+                and "not been used" not in change.why
+            )
+            if gone and change.place.startswith(str(shelf.folder)):
+                hints = [change.summary, *(h.text for h in self._lessons.hints(skill=change.place))]
+                if lesson.hint and any(words.likeness(lesson.hint, each) >= 0.8 for each in hints):
+                    return True
+        return False
+
+    def _can_spend(self) -> bool:
+        try:
+            self._teachers.check_budget()
+        except OverBudget:
+            return False
+        return True

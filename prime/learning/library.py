@@ -1,0 +1,110 @@
+"""The skills, memories, prompt notes and roles that one workspace sees."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from prime.core.errors import UsageError
+from prime.core.home import Home
+from prime.core.settings import Settings
+from prime.store.store import Store
+from prime_kernels.environment import repository_of
+from prime_skills.entry import Kind, SkillError
+from prime_skills.finder import Finder
+from prime_skills.index import Index
+from prime_skills.record import Record
+from prime_skills.shelf import FOLDERS, Scope, Shelf, Stored, slug
+
+_OTHER_TOOLS = ".agents", ".claude"
+
+
+class Library:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        settings: Settings,
+        workspace: Path | None,
+        tell: Callable[[str], None],
+    ) -> None:
+        """With no workspace it has the user's scope alone. `tell` hears of each problem once."""
+        self.home, self.store, self.settings = home, store, settings
+        self.project = workspace and repository_of(workspace)
+        self._workspace, self._tell = workspace, functools.cache(tell)
+        self.finder = Finder(lambda: self.index, self._tell)
+        self._shelves = {kind: self._find_shelves(kind) for kind in FOLDERS}
+
+    @property
+    def usual_scope(self) -> Scope:
+        return "project" if self.project and os.path.exists(self.project / ".git") else "user"
+
+    @functools.cached_property
+    def index(self) -> Index:
+        from prime_skills.embedder import Embedder
+
+        embedder, cache = None, self.home.cache
+        try:
+            if self.settings.embedder.lower() not in ("", "none"):
+                embedder = Embedder(self.settings.embedder, cache / "embedders", self._tell)
+        except SkillError as error:
+            self._tell(str(error))
+        return Index(cache / "index", embedder)
+
+    def shelves(self, *kinds: Kind) -> list[Shelf]:
+        """The nearest first."""
+        return [shelf for kind in kinds for shelf in self._shelves[kind]]
+
+    def own_shelf(self, kind: Kind, scope: Scope) -> Shelf:
+        own = [shelf for shelf in self.shelves(kind) if shelf.own]
+        return next((shelf for shelf in own if shelf.scope == scope), own[-1])
+
+    def all(self, kind: Kind) -> list[Stored]:
+        return self.finder.all(self.shelves(kind))
+
+    def find(self, cue: str, shelves: list[Shelf], limit: int) -> list[Stored]:
+        """As quickly as can be."""
+        return self.finder.find(cue, shelves, limit, self.store.changes.generation())
+
+    def search(self, kind: Kind, query: str, limit: int = 10) -> list[Stored]:
+        """By meaning too, however few there are."""
+        shelves = [shelf for shelf in self.shelves(kind) if shelf.keys()]
+        generation = self.store.changes.generation()
+        return self.finder.search(query, shelves, limit, generation) if shelves else []
+
+    def named(self, kind: Kind, name: str) -> Stored | None:
+        plain = slug(name)
+        direct = (self.finder.read(shelf, shelf.key(plain)) for shelf in self.shelves(kind))
+        if stored := next(filter(None, direct), None):
+            return stored
+        # A file that was written by hand may give another name than its folder has.
+        return next((s for s in self.all(kind) if name in (s.entry.name, s.key, s.file.stem)), None)
+
+    def get(self, kind: Kind, name: str) -> Stored:
+        if not (stored := self.named(kind, name)):
+            raise UsageError(f"There is no {kind} {name!r}. List or search them for its name.")
+        return stored
+
+    def at(self, place: str) -> Stored | None:
+        found = (s for s in self.shelves("skill", "memory") if s.folder == Path(place).parent)
+        return next((self.finder.read(shelf, Path(place).name) for shelf in found), None)
+
+    def record(self, place: str | Path) -> Record:
+        return Record(*self.store.lessons.tally(str(place)))
+
+    def _find_shelves(self, kind: Kind) -> list[Shelf]:
+        """Prime writes only in its home, where no cell can forge or redirect what it learns."""
+        folder, shelves = FOLDERS[kind], []
+        others = _OTHER_TOOLS if kind == "skill" else ()
+        if (project := self.project) and self._workspace:
+            name = f"{project.name[:40]}-{hashlib.sha256(bytes(project)).hexdigest()[:12]}"
+            shelves.append(Shelf(self.home.data / "projects" / name / folder, kind, "project"))
+            for top in dict.fromkeys([self._workspace, project]):
+                places = [top / tool / folder for tool in (".prime", *others) if top != Path.home()]
+                shelves += [Shelf(place, kind, "project", False, project) for place in places]
+        shelves.append(Shelf((self.home.config / folder).resolve(), kind, "user"))
+        shelves += [
+            Shelf((Path.home() / tool / folder).resolve(), kind, "user", False) for tool in others
+        ]
+        return shelves

@@ -1,0 +1,209 @@
+"""The library as a session has it: recall, the helpers in cells, and learning as it goes."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from prime.agent.journal import Journal
+from prime.agent.prompts import Prompts
+from prime.core import events as e
+from prime.core.errors import PrimeError
+from prime.core.home import Home
+from prime.core.settings import Settings
+from prime.core.text import clip
+from prime.learning import past
+from prime.learning.editor import Editor
+from prime.learning.library import Library
+from prime.learning.recall import BYTES_PER_TOKEN, Recall
+from prime.learning.redaction import redact
+from prime.learning.tutor import Tutor
+from prime.learning.wording import headline
+from prime.store.store import Store
+from prime_kernels.kernel import Power
+from prime_skills.entry import Kind
+from prime_skills.shelf import Scope
+
+_WINDOW_SHARE = 8  # recall takes at most this fraction of the context
+_SESSION_CHARACTERS = 2000
+_MAX_EDITS = 1000  # from the cells of a session, while one process has it
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A session that measures the library, and so must leave it as it is."""
+
+    project: Path | None = None  # whose lessons it sees
+    without: Collection[str] = ()
+
+
+class SessionLore:
+    def __init__(
+        self,
+        home: Home,
+        store: Store,
+        settings: Settings,
+        workspace: Path,
+        prompts: Prompts,
+        trial: Trial | None,
+    ) -> None:
+        self._settings, self._trial = settings, trial
+        self._notices: list[str] = []  # from threads, which must not write the log
+        self._library = Library(
+            home, store, settings, trial.project if trial else workspace, self._notices.append
+        )
+        self._learns = settings.learn != "off" and not trial
+        draws = self._learns and bool(settings.check)
+        self._recall = Recall(self._library, prompts, trial.without if trial else (), draws)
+        self._tutor: Tutor | None = None
+        self._edits = 0
+
+    def folders(self) -> tuple[Path, ...]:
+        shelves = self._library.shelves("skill") if self._settings.skills else []
+        for shelf in shelves:
+            if shelf.own:  # a sandbox can show only what is there at its start
+                shelf.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return tuple(shelf.folder for shelf in shelves)
+
+    def notes(self) -> list[str]:
+        notes, room = [], self._settings.recall_tokens * BYTES_PER_TOKEN
+        for stored in self._library.all("prompt") if self._settings.skills else []:
+            if (
+                size := len((text := self._recall.wrap(stored, stored.entry.body)).encode())
+            ) > room:
+                self._notices.append(
+                    f"The prompt note {stored.entry.name} is over recall_tokens, and left out."
+                )
+            else:
+                notes.append(text)
+                room -= size
+        return notes
+
+    def role(self, name: str) -> str:
+        stored = (
+            self._library.named("role", name)
+            if len(name) <= 64 and any(map(str.isalnum, name))
+            else None
+        )
+        return stored.entry.body if stored else name
+
+    def attend(self, journal: Journal) -> None:
+        self._root = journal
+        if self._learns:
+            self._tutor = Tutor(self._library, journal)
+            self._tutor.resume()
+
+    def hear(self, record: e.Record) -> None:
+        if self._tutor and record.session == self._root.session:
+            self._tutor.hear(record)
+
+    async def recall(self, journal: Journal, cue: str, window: int) -> e.Recalled:
+        settings, messages = self._settings, journal.messages
+        if self._tutor and journal is self._root:
+            await self._tutor.catch_up()
+        if not settings.skills:
+            return e.Recalled(self._library.store.changes.generation())
+        small = bool(messages.configured.acknowledgement)
+        as_examples = settings.show_skills == "examples" or (
+            settings.show_skills == "auto" and small
+        )
+        latest = next((s for s in reversed(messages.said) if not isinstance(s, e.Nudged)), None)
+        tokens = min(settings.recall_tokens, window // _WINDOW_SHARE)
+        recalled = await asyncio.to_thread(
+            self._recall,
+            cue,
+            journal.state,
+            tokens,
+            as_examples=as_examples,
+            tasked=isinstance(latest, e.UserMessage),
+        )
+        self._tell(journal)
+        return recalled
+
+    def powers(self, journal: Journal) -> dict[str, Power]:
+        async def library(
+            kind: Kind,
+            verb: str,
+            name: str,
+            text: str,
+            scope: Scope | None = None,
+            files: dict[str, str] | None = None,
+        ) -> Any:
+            if not self._settings.skills:
+                raise PrimeError("The library is turned off in this session.")
+            if kind not in get_args(Kind) or scope not in (None, *get_args(Scope)):
+                raise PrimeError('A scope is "project" or "user".')
+            try:
+                if verb in ("get", "list", "search"):
+                    return await asyncio.to_thread(self._look, kind, verb, name)
+                learned = await asyncio.to_thread(
+                    self._edit, kind, verb, name, text, scope, files or {}
+                )
+            finally:
+                self._tell(journal)
+            self._root.record(learned)
+            return learned.summary
+
+        async def sessions(query: str, limit: int) -> list[str]:
+            return [] if self._trial else await asyncio.to_thread(self._sessions, query, limit)
+
+        return {"library": library, "sessions": sessions}
+
+    async def close(self) -> None:
+        if self._tutor:
+            await self._tutor.close()
+
+    def _look(self, kind: Kind, verb: str, words: str) -> Any:
+        library, apart = self._library, self._recall.without
+        if verb == "get":
+            if str((stored := library.get(kind, words)).place) in apart:
+                raise PrimeError(f"{words} is withheld in this session.")
+            if self._learns:
+                library.store.lessons.note_use(str(stored.place), self._root.session, True)
+            return f"{stored.entry.body}\n\n{self._recall.files_note(stored)}".strip()
+        found = library.all(kind) if verb == "list" else library.search(kind, words)
+        return {s.entry.name: s.entry.description for s in found if str(s.place) not in apart}
+
+    def _edit(
+        self,
+        kind: Kind,
+        verb: str,
+        name: str,
+        text: str,
+        scope: Scope | None,
+        files: dict[str, str],
+    ) -> e.Learned:
+        if self._trial or self._root.state.mode == "plan":
+            raise PrimeError("The library is read-only in a plan or an evaluation.")
+        self._edits += 1
+        if self._edits > _MAX_EDITS:
+            raise PrimeError(f"A session makes at most {_MAX_EDITS:,} edits to the library.")
+        editor = Editor(self._library, "agent", self._root.session)
+        carried = {
+            path: redact(each, self._settings.api_key_env).encode() for path, each in files.items()
+        }
+        if verb == "create":
+            change = editor.create(kind, name, text.encode(), scope, carried)
+        elif verb == "update":
+            change = editor.update(self._library.get(kind, name), text.encode(), carried)
+        else:
+            change = editor.delete(self._library.get(kind, name))
+        return e.Learned(change.id, headline(change))
+
+    def _sessions(self, query: str, limit: int) -> list[str]:
+        library = self._library
+        found = past.search_sessions(library, query, min(limit, 100) + 1, library.project)
+        texts = {
+            s.id: past.conversation(library.store, s.id)
+            for s in found
+            if s.id != self._root.session
+        }
+        return [
+            f"[session {key}]\n{clip(redact(text), _SESSION_CHARACTERS)}"
+            for key, text in texts.items()
+        ][:limit]
+
+    def _tell(self, journal: Journal) -> None:
+        while self._notices:
+            journal.record(e.Notice(self._notices.pop(0)))

@@ -1,0 +1,34 @@
+"""Remove secrets from what is learned, or sent to a teacher."""
+
+import os
+import re
+
+from prime_kernels.environment import is_secret
+
+MASK = "[secret]"
+_SHORTEST = 8  # a shorter value would mask ordinary words
+_SHAPES = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
+    r"|\b(?:sk|rk|pk|xai|gsk|hf|npm|pypi|glpat|gh[pousr]|github_pat|xox[a-z])[-_](?=[\w-]{0,99}[A-Z\d])[\w-]{16,}"
+    r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\bAIza[\w-]{35}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+    re.S,
+)
+# What follows a label is a secret if it is quoted or has a digit, and is no expression.
+_LABELLED = re.compile(
+    r"""((?:pass(?:word|wd|phrase)|secret|token|(?:api|access|private)[ _-]?key)\w{0,20}["']?"""
+    r"""(?: ?[:=] ?| is )|\b(?:Bearer|Basic) )"""
+    r"""(?:"[^"\n]{4,200}"|'[^'\n]{4,200}'|(?=[^\s(\[]{0,99}\d)[^\s,;"'(\[]{6,}(?![^\s,;"']))""",
+    re.I,
+)
+_LOGIN = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s@]{1,200}(?=@)")
+
+
+def redact(text: str, *variables: str | None) -> str:
+    """The values of secret variables and of those named, and what has the look of a key."""
+    for name, value in os.environ.items():
+        secret = name in variables or is_secret(name.removeprefix("PRIME_"), value)
+        if secret and len(value) >= _SHORTEST:
+            text = text.replace(value, MASK)
+    for pattern in (_LABELLED, _LOGIN):
+        text = pattern.sub(rf"\1{MASK}", text)
+    return _SHAPES.sub(MASK, text)

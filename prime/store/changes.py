@@ -1,0 +1,72 @@
+"""Every version of all that Prime has learned or was taught."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from prime.core.errors import UsageError
+from prime.core.text import well_formed
+from prime.store.database import Database
+from prime.store.schema import changes
+
+Files = Mapping[str, bytes | None]
+Action = Literal["create", "update", "replace", "delete", "prove", "retire", "undo"]
+Author = Literal["user", "agent", "learning"]
+
+
+class Change(msgspec.Struct, frozen=True):
+    id: str
+    time: float
+    generation: int | None
+    status: Literal["applied", "proposed", "undone", "declined"]
+    action: Action
+    kind: str
+    name: str
+    scope: str
+    place: str  # the entry's folder or file
+    summary: str
+    by: Author
+    why: str
+    session: str | None
+
+
+_LISTING = sa.select(*(changes.c[name] for name in Change.__struct_fields__))
+_GENERATION = sa.select(sa.func.coalesce(sa.func.max(changes.c.generation), 0).label("number"))
+
+
+class Changes:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def generation(self) -> int:
+        return int(self._database.rows(_GENERATION)[0]["number"])
+
+    def add(self, change: Change, before: Files, after: Files) -> None:
+        files = msgspec.msgpack.encode([before, after])
+        with self._database.transaction() as connection:
+            connection.execute(changes.insert(), {**msgspec.structs.asdict(change), "files": files})
+
+    def update(self, change: str, **columns: object) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(changes.update().where(changes.c.id == change).values(columns))
+
+    def latest(
+        self, limit: int | None = None, *, since: float = 0, **equal: object
+    ) -> list[Change]:
+        query = _LISTING.filter_by(**equal).where(changes.c.time > since)
+        rows = self._database.rows(query.order_by(changes.c.time.desc()).limit(limit))
+        return [Change(**row) for row in rows]
+
+    def find(self, prefix: str) -> Change:
+        starts = changes.c.id.startswith(well_formed(prefix).strip().lower(), autoescape=True)
+        if not prefix.strip() or len(rows := self._database.rows(_LISTING.where(starts))) != 1:
+            raise UsageError(f"No one change starts with {prefix!r}. See `prime changes list`.")
+        return Change(**rows[0])
+
+    def files(self, change: str) -> tuple[Files, Files]:
+        """Before and after."""
+        [row] = self._database.rows(sa.select(changes.c.files).where(changes.c.id == change))
+        before, after = msgspec.msgpack.decode(row["files"])
+        return before, after

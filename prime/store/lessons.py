@@ -1,0 +1,153 @@
+"""What learning keeps beside the log: its backlog, rewards, hints, and each skill's uses."""
+
+import datetime
+import time
+from typing import Any, Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from prime.store.database import Database
+from prime.store.schema import backlog, episodes, events, hints, sessions, spending, uses
+
+_ATTEMPTS = 5
+PURPOSES = "judge", "hint", "skill"
+
+
+class Hint(msgspec.Struct, frozen=True):
+    id: str
+    session: str
+    episode: int
+    source: Literal["user", "check", "effort"]
+    text: str
+    task: str
+    retry: str | None = None
+    skill: str | None = None
+
+
+class Lessons:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def want(self, session: str, *, urgent: bool = False, waits: bool = True) -> None:
+        """Have the session studied, up to its last event. Unless it `waits`, by the caller."""
+        last = sa.select(sa.func.max(events.c.number)).where(events.c.session == session)
+        wanted = sa.func.coalesce(last.scalar_subquery(), 0) if waits else 0
+        row = {"wanted": wanted, "urgent": backlog.c.urgent | sa.literal(urgent)}
+        with self._database.transaction() as connection:
+            if not connection.execute(
+                backlog.update().filter_by(session=session).values(row)
+            ).rowcount:
+                new = {"session": session, "studied": 0, "wanted": wanted, "urgent": urgent}
+                connection.execute(backlog.insert().values(new))
+
+    def backlog(self, *, urgent: bool = False) -> list[str]:
+        """The oldest first, so that a newer wish has the last word."""
+        query = sa.select(backlog.c.session).join(sessions).order_by(sessions.c.updated)
+        query = query.where(backlog.c.studied < backlog.c.wanted, backlog.c.urgent | (not urgent))
+        return [row["session"] for row in self._database.rows(query)]
+
+    def studied(self, session: str) -> int:
+        rows = self._database.rows(backlog.select().filter_by(session=session))
+        return rows[0]["studied"] if rows else 0
+
+    def mark(self, session: str, number: int) -> None:
+        urgent = backlog.c.urgent & (backlog.c.wanted > number)
+        with self._database.transaction() as connection:
+            connection.execute(
+                backlog.update().filter_by(session=session).values(studied=number, urgent=urgent)
+            )
+
+    def fail(self, session: str) -> bool:
+        """Returns whether it has failed so often that it leaves the backlog."""
+        this = backlog.update().filter_by(session=session)
+        with self._database.transaction() as connection:
+            connection.execute(this.values(failures=backlog.c.failures + 1))
+            last = this.where(backlog.c.failures >= _ATTEMPTS)
+            return bool(connection.execute(last.values(wanted=0, failures=0)).rowcount)
+
+    def calm(self) -> None:
+        """No turn is to wait for what is in the backlog now."""
+        with self._database.transaction() as connection:
+            connection.execute(backlog.update().values(urgent=False))
+
+    def reward(
+        self,
+        session: str,
+        number: int,
+        generation: int | None,
+        outcome: float | None,
+        votes: dict[int, int],
+    ) -> None:
+        key = {"session": session, "number": number}
+        votes = self.votes(session, number) | votes
+        self._put(
+            episodes, key, generation=generation, outcome=outcome, votes=votes, time=time.time()
+        )
+
+    def votes(self, session: str, number: int) -> dict[int, int]:
+        rows = self._database.rows(episodes.select().filter_by(session=session, number=number))
+        return {int(step): vote for row in rows for step, vote in row["votes"].items()}
+
+    def episodes_since(self, moment: float, folder: str = "") -> int:
+        query = sa.select(sa.func.count().label("count")).select_from(episodes.join(sessions))
+        inside = sessions.c.workspace.startswith(folder, autoescape=True)
+        return int(self._database.rows(query.where(episodes.c.time > moment, inside))[0]["count"])
+
+    def keep(self, hint: Hint) -> None:
+        fields = msgspec.structs.asdict(hint)
+        self._put(hints, {"id": fields.pop("id")}, **fields)
+
+    def hints(self, **equal: object) -> list[Hint]:
+        return [Hint(**row) for row in self._database.rows(hints.select().filter_by(**equal))]
+
+    def note_use(self, skill: str, episode: str, shown: bool, passed: bool | None = None) -> None:
+        key = {"skill": skill, "episode": episode, "shown": shown}
+        self._put(uses, key, passed=passed, time=time.time())
+
+    def tally(self, skill: str) -> tuple[int, int, int, int, int]:
+        """Its uses, then passes and tries with it, and without it."""
+        rows = self._database.rows(uses.select().filter_by(skill=skill))
+        shown, withheld = (
+            [row["passed"] for row in rows if row["shown"] == arm and row["passed"] is not None]
+            for arm in (True, False)
+        )
+        return (
+            sum(row["shown"] for row in rows),
+            sum(shown),
+            len(shown),
+            sum(withheld),
+            len(withheld),
+        )
+
+    def last_used(self) -> dict[str, float]:
+        query = sa.select(uses.c.skill, sa.func.max(uses.c.time).label("time"))
+        return {
+            row["skill"]: row["time"] for row in self._database.rows(query.group_by(uses.c.skill))
+        }
+
+    def forget_uses(self, skill: str) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(uses.delete().filter_by(skill=skill))
+
+    def spend(self, session: str, spent: msgspec.Struct) -> None:
+        row = {**msgspec.structs.asdict(spent), "session": session, "day": _today()}
+        with self._database.transaction() as connection:
+            connection.execute(spending.insert(), row)
+
+    def spent_today(self) -> tuple[int, float]:
+        """Tokens that were not free, and USD."""
+        retries = sa.select(sessions.c.id).filter_by(purpose="retry")
+        ours = spending.c.purpose.in_(PURPOSES) | spending.c.session.in_(retries)
+        rows = self._database.rows(spending.select().where(spending.c.day == _today(), ours))
+        tokens = sum(row["input_tokens"] + row["output_tokens"] for row in rows if row["cost"] != 0)
+        return tokens, sum(row["cost"] or 0 for row in rows)
+
+    def _put(self, table: sa.Table, key: dict[str, Any], **values: Any) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(table.delete().filter_by(**key))
+            connection.execute(table.insert(), key | values)
+
+
+def _today() -> str:
+    return datetime.date.today().isoformat()

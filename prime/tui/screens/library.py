@@ -1,0 +1,130 @@
+"""What Prime knows, and each change to that."""
+
+import asyncio
+from collections.abc import Callable
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.content import Content
+
+from prime.learning import wording
+from prime.learning.editor import Editor
+from prime.store.changes import Change
+from prime.tui import formats
+from prime.tui.blocks import diff_lines
+from prime.tui.editor import edit
+from prime.tui.formats import folded, safe
+from prime.tui.screens.picker import Choice, Picker
+from prime_skills.entry import Kind
+from prime_skills.shelf import Stored, slug
+
+_TEMPLATE = "---\nname: {name}\ndescription:\n---\n\n"
+
+
+class LibraryScreen(Picker[Stored]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+n", "create", priority=True),
+        Binding("ctrl+x", "delete", priority=True),
+    ]
+    keys = "enter edits · ^n new · ^x deletes"
+    nothing = "None. Ctrl+N makes one, named as you have typed."
+    previews = True
+
+    def __init__(self, editor: Editor, kind: Kind, title: str, words: str) -> None:
+        super().__init__(title, words)
+        self._editor, self._kind = editor, kind
+
+    async def load(self) -> None:
+        found = await asyncio.to_thread(self._editor.library.all, self._kind)
+        self.offer(
+            [
+                Choice(s, s.entry.name, s.entry.status, hidden=s.entry.searchable.casefold())
+                for s in found
+            ]
+        )
+
+    def preview(self, value: Stored) -> Content:
+        entry, record = value.entry, self._editor.library.record(value.place)
+        facts = f"{value.shelf.scope} scope · from {entry.origin} · {record}"
+        about = [
+            safe(entry.description, "bold"),
+            safe(facts, "dim"),
+            safe(""),
+            safe(folded(entry.body, None)),
+        ]
+        return Content("\n").join(about)
+
+    async def pick(self, value: Stored | None) -> None:
+        if value:
+            self._editor.check_own(value)
+            await self._write(
+                value.file.read_text("utf-8-sig"), lambda text: self._editor.update(value, text)
+            )
+
+    def action_create(self) -> None:
+        name = slug(self.search.value) if any(map(str.isalnum, self.search.value)) else "new"
+        text = _TEMPLATE.format(name=name)
+        self.attempt(
+            lambda: self._write(
+                text, lambda new: self._editor.create(self._kind, None, new, fallback=name)
+            )
+        )
+
+    def action_delete(self) -> None:
+        async def delete() -> None:
+            if stored := self.highlighted():
+                await self._changed(self._editor.delete(stored))
+
+        self.attempt(delete)
+
+    async def _write(self, text: str, save: Callable[[bytes], Change]) -> None:
+        edited = await edit(self.app, text)
+        if edited.strip() != text.strip():
+            with self._editor.keeping(content := f"{edited}\n".encode()):
+                await self._changed(save(content))
+
+    async def _changed(self, change: Change) -> None:
+        await self.load()
+        self.remark(f"{wording.headline(change)} /changes can undo it.")
+
+
+class ChangeScreen(Picker[str]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+x", "undo", priority=True)]
+    keys = "enter approves · ^x undoes"
+    nothing = "No change matches. Correct the agent, and its lessons appear here."
+    previews = True
+
+    def __init__(self, editor: Editor, words: str) -> None:
+        super().__init__("Changes", words)
+        self._editor, self._changes = editor, editor.library.store.changes
+
+    async def load(self) -> None:
+        self.offer([_choice(change) for change in await asyncio.to_thread(self._changes.latest)])
+
+    def preview(self, value: str) -> Content:
+        library, change = self._editor.library, self._changes.find(value)
+        heading, *story, _ = wording.story(library, change)
+        lines = diff_lines(folded("\n".join(wording.diff(library, change)), None))
+        return Content("\n").join([safe(heading, "bold"), *map(safe, story), safe(""), lines])
+
+    async def pick(self, value: str | None) -> None:
+        if value:
+            self._editor.approve(self._changes.find(value))
+            await self.load()
+            self.remark("Approved.")
+
+    def action_undo(self) -> None:
+        async def undo() -> None:
+            if value := self.highlighted():
+                undoing = self._editor.undo(self._changes.find(value))
+                await self.load()
+                self.remark(wording.headline(undoing))
+
+        self.attempt(undo)
+
+
+def _choice(change: Change) -> Choice[str]:
+    state = "" if change.status == "applied" else change.status
+    hidden = f"{change.id} {change.summary} {change.why}".casefold()
+    lead = f"{formats.ago(change.time):<9}{state or change.action:<9}"
+    return Choice(change.id, change.name, "", lead, hidden)

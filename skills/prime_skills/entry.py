@@ -1,0 +1,153 @@
+"""A skill, memory, prompt note or role: Markdown, with the front matter of Agent Skills."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+Kind = Literal["skill", "memory", "prompt", "role"]
+# Who wrote the text. A wish is what the user said, word for word.
+Origin = Literal["user", "wish", "project", "agent", "learned"]
+Status = Literal["pinned", "probation", "proven"]
+
+MAX_BYTES = 256 * 1024
+DESCRIPTION_CHARACTERS = 1024
+_FRONT = re.compile(r"\A\s*---+[ \t]*\n(.*?)^(?:---+|\.\.\.)[ \t]*$", re.S | re.M)
+_KEY = re.compile(r"""^["']?([A-Za-z_][\w -]*?)["']?[ \t]*:""", re.M)
+_EXAMPLE = re.compile(
+    r"^#+ Example[ \t]*\n((?:(?!^#+ |^```).)+?)^(```+)(?:python|py)\n(.*?)\n\2[ \t]*$",
+    re.S | re.M | re.I,
+)
+_SEEN = re.compile(r"^## Seen in\n\n((?:- .*\n?)+)", re.M)
+
+
+class SkillError(Exception):
+    """The message names the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Example:
+    task: str
+    code: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    description: str
+    body: str
+    origin: Origin = "user"
+    status: Status = "pinned"
+    other: dict[str, str] = field(default_factory=dict)  # front matter, as it was written
+
+    @property
+    def examples(self) -> list[Example]:
+        return [Example(found[1].strip(), found[3]) for found in _EXAMPLE.finditer(self.body)]
+
+    @property
+    def seen_in(self) -> list[str]:
+        """The tasks that taught it."""
+        found = _SEEN.search(self.body)
+        return [line[2:] for line in found[1].strip().split("\n")] if found else []
+
+    @property
+    def advice(self) -> str:
+        return _SEEN.sub("", _EXAMPLE.sub("", self.body)).strip()
+
+    @property
+    def searchable(self) -> str:
+        tasks = [*self.seen_in, *(example.task for example in self.examples)]
+        parts = [self.name.replace("-", " "), self.description, *tasks, self.advice[:1000]]
+        return "\n".join(dict.fromkeys(parts))
+
+    def render(self) -> str:
+        metadata = _metadata(self.other.get("metadata", ""))
+        metadata |= {"prime-origin": self.origin, "prime-status": self.status}
+        lines = [f"name: {_quoted(self.name)}", f"description: {_quoted(self.description)}"]
+        lines += [f"{key}:{raw.rstrip()}" for key, raw in self.other.items() if key != "metadata"]
+        lines += ["metadata:", *(f"  {_quoted(k)}: {_quoted(v)}" for k, v in metadata.items())]
+        return "\n".join(["---", *lines, "---", "", self.body, ""])
+
+
+def compose(advice: str, seen_in: list[str], examples: list[Example]) -> str:
+    parts = [
+        advice,
+        "## Seen in\n\n" + "\n".join(f"- {task}" for task in seen_in) if seen_in else "",
+    ]
+    for each in examples:
+        ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", each.code))])
+        parts.append(f"## Example\n\n{each.task}\n\n{ticks}python\n{each.code}\n{ticks}")
+    return "\n\n".join(filter(None, parts))
+
+
+def parse(content: bytes, name: str) -> Entry:
+    """`name` stands in if the file gives none."""
+    if len(content) > MAX_BYTES:
+        raise SkillError(f"It is over {MAX_BYTES // 1024} KiB. Move detail to files beside it.")
+    try:
+        text = re.sub(r"\r+\n?", "\n", content.decode("utf-8-sig"))
+    except UnicodeError as error:
+        raise SkillError(f"It is not UTF-8 ({error}). Save it as that.") from error
+    if "\0" in text:
+        raise SkillError("It is not text in UTF-8. Save it as that.")
+    front = _FRONT.match(text)
+    if not front and re.match(r"\s*---+[ \t]*\n\s*(name|description)\s*:", text, re.I):
+        raise SkillError("Its front matter is never closed. End that with a line of ---.")
+    fields = _fields(front[1]) if front else {}
+    body = (text[front.end() :] if front and fields else text).strip()
+    name = _scalar(fields.pop("name", "")) or name
+    description = _scalar(fields.pop("description", "")) or summary(body)
+    if not description:
+        raise SkillError("It is empty. Write what is to be done, and when.")
+    marks = _metadata(fields.get("metadata", ""))
+    origin, status = marks.get("prime-origin", "user"), marks.get("prime-status", "pinned")
+    if origin not in get_args(Origin) or status not in get_args(Status):
+        raise SkillError("Its prime-origin or prime-status is unknown. Remove those to pin it.")
+    return Entry(name, description[:DESCRIPTION_CHARACTERS], body, origin, status, fields)
+
+
+def summary(body: str) -> str:
+    """The first paragraph, less headings if there is more than those."""
+    prose = re.sub(r"^#+ .*$", "", body, flags=re.M).strip() or body.lstrip("# ")
+    return " ".join(prose.split("\n\n")[0].split())[:300]
+
+
+def _fields(front: str) -> dict[str, str]:
+    """Key by key, as few of these files are YAML as a whole."""
+    margin = re.match(r"(?:[ \t]*\n)*([ \t]*)", front)
+    pieces = _KEY.split(re.sub(f"^{margin[1] if margin else ''}", "", front, flags=re.M))[1:]
+    fields = {key.lower(): raw for key, raw in zip(pieces[::2], pieces[1::2], strict=True)}
+    if 2 * len(fields) < len(pieces):
+        raise SkillError("Its front matter has a key twice. Remove one.")
+    return fields
+
+
+def _scalar(raw: str) -> str:
+    """Unquoted text is taken as it stands: YAML would cut it at a #, and refuse a colon."""
+    value = _yaml(raw) if re.match(r"""\s*["']|[ \t]*[|>][+-]?[ \t]*\n""", raw) else None
+    plain = value if isinstance(value, str) else re.sub(r"\n#.*", "", raw)
+    return " ".join(plain.split()).encode(errors="replace").decode()
+
+
+def _metadata(raw: str) -> dict[str, Any]:
+    value = _yaml(raw) if raw else None
+    return value if isinstance(value, dict) else {}
+
+
+def _yaml(raw: str) -> object:
+    import yaml
+
+    try:  # this loader makes strings only, so `no` and dates stay as they are
+        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(f"key: {raw}")):
+            return None  # a few lines of those can stand for gigabytes
+        return yaml.load(f"key: {raw}", yaml.BaseLoader)["key"]
+    except (yaml.YAMLError, RecursionError):
+        return None
+
+
+def _quoted(value: object) -> str:
+    plain = isinstance(value, str) and re.fullmatch(r"[a-z][a-z0-9-]{5,}", value)
+    quoted = str(value) if plain else json.dumps(value, ensure_ascii=False)
+    return re.sub(
+        r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda c: f"\\u{ord(c[0]):04x}", quoted
+    )

@@ -1,0 +1,88 @@
+"""Find entries on shelves: by their words while they are few, and else through the index."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from prime_skills import words
+from prime_skills.entry import SkillError
+from prime_skills.index import Index, Source
+from prime_skills.shelf import Shelf, Stored
+
+FEW = 50  # entries on a shelf. Reading so many is quicker than importing LanceDB
+_REST = 100  # times as long as a look at every file takes, before the next
+
+
+class Finder:
+    def __init__(self, index: Callable[[], Index], complain: Callable[[str], None]) -> None:
+        self._index, self._complain = index, complain
+        self._keys: dict[Shelf, tuple[int, list[str]]] = {}
+        self._synced: tuple[object, float] = None, 0.0  # in which state, and until when that holds
+        self._scanning = 0.0
+        self._lock = threading.Lock()
+
+    def read(self, shelf: Shelf, key: str) -> Stored | None:
+        """One bad file hides no other."""
+        try:
+            return shelf.read(key)
+        except SkillError as error:
+            self._complain(str(error))
+            return None
+
+    def all(self, shelves: Iterable[Shelf]) -> list[Stored]:
+        return _unique(self.read(shelf, key) for shelf in shelves for key in shelf.keys())  # noqa: SIM118
+
+    def is_small(self, shelf: Shelf) -> bool:
+        changed, known = _changed(shelf), self._keys.get(shelf)
+        if not known or known[0] != changed or len(known[1]) <= FEW:
+            known = self._keys[shelf] = changed, shelf.keys()
+        return len(known[1]) <= FEW
+
+    def find(
+        self, query: str, shelves: Sequence[Shelf], limit: int, generation: int
+    ) -> list[Stored]:
+        if not all(map(self.is_small, shelves)):
+            return self.search(query, shelves, limit, generation)
+        entries = self.all(shelves)
+        return [
+            entries[at]
+            for at in words.rank(query, [each.entry.searchable for each in entries])[:limit]
+        ]
+
+    def search(
+        self, query: str, shelves: Sequence[Shelf], limit: int, generation: int
+    ) -> list[Stored]:
+        """Prime's own edits count at once, as they raise the `generation`."""
+        sources = {self._source(shelf): shelf for shelf in shelves}
+        with self._lock:
+            state, until = self._synced
+            now = generation, [(shelf, _changed(shelf)) for shelf in shelves]
+            due, self._scanning = state != now or time.monotonic() >= until, 0.0
+            hits = self._index().search(query, list(sources), limit, sync=due)
+            if due:
+                self._synced = now, time.monotonic() + _REST * self._scanning
+        return _unique(self.read(sources[source], key) for source, key in hits)
+
+    def _source(self, shelf: Shelf) -> Source:
+        def stamps() -> dict[str, str]:
+            started, found = time.monotonic(), shelf.stamps()
+            self._scanning += time.monotonic() - started
+            return {key: stamp for key, stamp in found.items() if key.isprintable()}
+
+        def text(key: str) -> str:
+            return stored.entry.searchable if (stored := self.read(shelf, key)) else ""
+
+        return Source(str(shelf.folder), stamps, text)
+
+
+def _changed(shelf: Shelf) -> int:
+    return shelf.folder.stat().st_mtime_ns if os.path.exists(shelf.folder) else 0
+
+
+def _unique(found: Iterable[Stored | None]) -> list[Stored]:
+    """Of those with one name, the first counts."""
+    named: dict[tuple[str, str], Stored] = {}
+    for stored in filter(None, found):
+        named.setdefault((stored.shelf.kind, stored.entry.name), stored)
+    return list(named.values())

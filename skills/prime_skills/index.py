@@ -1,0 +1,124 @@
+"""Hybrid search in LanceDB. All in it comes from elsewhere, so it can be deleted at any time."""
+
+import datetime
+import fcntl
+import hashlib
+import itertools
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prime_skills import words
+from prime_skills.embedder import Embedder
+
+_FORMAT = 1
+_BATCH = 1000
+_TIDY_EVERY = 50  # writes
+_NEAR = 0.3  # the cosine from which texts are taken to be on one subject
+_KEPT = datetime.timedelta(hours=1)  # old versions, for those who still read them
+
+
+@dataclass(frozen=True)
+class Source:
+    """Texts that are searched together."""
+
+    name: str
+    stamps: Callable[[], Mapping[str, str]]  # by key. One changes when its text does
+    text: Callable[[str], str]
+
+
+class Index:
+    def __init__(self, folder: Path, embedder: Embedder | None) -> None:
+        """Each embedder has a table of its own."""
+        self._folder = folder / _digest(f"{_FORMAT} {embedder.name if embedder else ''}")
+        self._embed = embedder
+        self._table: Any = None
+
+    def search(
+        self, query: str, sources: Sequence[Source], limit: int, *, sync: bool = True
+    ) -> list[tuple[Source, str]]:
+        """The best matches, each as its source and key."""
+        try:
+            return self._search(query, sources, limit, sync)
+        except (OSError, RuntimeError, ValueError):  # deleted or damaged, unless it fails again
+            self._table = None
+            shutil.rmtree(self._folder, ignore_errors=True)
+            return self._search(query, sources, limit, sync)
+
+    def _search(
+        self, query: str, sources: Sequence[Source], limit: int, sync: bool
+    ) -> list[tuple[Source, str]]:
+        if sync or self._table is None:
+            self._sync(sources)
+        if not (wanted := set(words.terms(query := query[: words.QUERY_CHARACTERS]))):
+            return []
+        named = {_digest(source.name): source for source in sources}
+        plain = " ".join(query.replace('"', " ").split())  # quotes would ask for a phrase
+        if self._embed:
+            [vector] = self._embed([query])
+            found = self._table.search(query_type="hybrid").vector(vector).text(plain)
+        else:
+            found = self._table.search(plain, query_type="fts")
+        rows = found.where(_among("source", list(named))).limit(2 * limit).to_list()
+
+        def related(row: dict[str, Any]) -> bool:
+            """A search always finds something."""
+            if self._embed and vector @ row["vector"] >= _NEAR:
+                return True
+            shared = wanted & set(words.terms(row["text"]))
+            return len(shared) >= min(len(wanted), 2 if self._embed else 1)
+
+        return [(named[row["source"]], row["key"]) for row in filter(related, rows)][:limit]
+
+    def _sync(self, sources: Sequence[Source]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with self._folder.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            table = self._table = self._open()
+            before = table.version
+            changes = sum(self._update(source) for source in sources)
+            if changes >= _TIDY_EVERY or table.version // _TIDY_EVERY > before // _TIDY_EVERY:
+                table.optimize(cleanup_older_than=_KEPT)
+
+    def _open(self) -> Any:
+        import lancedb
+        import pyarrow as pa
+        from lancedb.index import FTS
+
+        fields = [(name, pa.string()) for name in ("id", "source", "key", "text")]
+        fields += [("vector", pa.list_(pa.float32(), self._embed.size))] if self._embed else []
+        database = lancedb.connect(self._folder, read_consistency_interval=datetime.timedelta(0))
+        table = database.create_table("texts", schema=pa.schema(fields), exist_ok=True)
+        if not table.list_indices():
+            table.create_index("text", config=FTS())
+        return table
+
+    def _update(self, source: Source) -> int:
+        name = _digest(source.name)
+        wanted = {_digest(repr([name, *each])): each[0] for each in source.stamps().items()}
+        rows = self._table.search().where(_among("source", [name])).select(["id"]).limit(None)
+        held = set(rows.to_arrow()["id"].to_pylist())
+        stale, new = iter(held - wanted.keys()), iter(wanted.keys() - held)
+        while ids := list(itertools.islice(stale, _BATCH)):
+            self._table.delete(_among("id", ids))
+        while ids := list(itertools.islice(new, _BATCH)):
+            added = [
+                {"id": i, "source": name, "key": wanted[i], "text": source.text(wanted[i])}
+                for i in ids
+            ]
+            if self._embed:
+                for row, vector in zip(added, self._embed([r["text"] for r in added]), strict=True):
+                    row["vector"] = vector
+            self._table.add(added)
+        return len(held ^ wanted.keys())
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+
+
+def _among(column: str, digests: list[str]) -> str:
+    """Only digests go into a filter, so no name is ever read as SQL."""
+    return f"{column} IN ({', '.join(map(repr, digests))})"

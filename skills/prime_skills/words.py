@@ -1,0 +1,62 @@
+"""Compare texts by their words. It needs no index, and nothing that takes time to import."""
+
+import functools
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from py_rust_stemmers import SnowballStemmer
+
+QUERY_CHARACTERS = 2000
+_COMMON = """a about after all also always an and any are as at be been before but by can could
+did do does for from had has have here i if in into is it its just me my need no now of on or our
+please s should so t than that the their them then there these they this those to too us want was
+we were will with would you your"""
+_IGNORED = frozenset(_COMMON.split())
+_PARTICULARS = re.compile(
+    r"\b[\w/-]{1,200}\.(?=[a-z]{1,4}\b)|\b\w*\d\w*"
+)  # file names, less endings
+_stem = functools.lru_cache(50_000)(SnowballStemmer("english").stem_word)
+_SATURATION, _LENGTH_WEIGHT = 1.2, 0.5
+
+
+def terms(text: str) -> list[str]:
+    # In scripts that have no spaces, each character stands for a word.
+    words = re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+", text.casefold())
+    return [_stem(word) for word in words if word not in _IGNORED]
+
+
+def rank(query: str, texts: Sequence[str]) -> list[int]:
+    """The places of the texts that match at least half as well as the best, by BM25."""
+    wanted, documents = set(terms(query[:QUERY_CHARACTERS])), [Counter(terms(t)) for t in texts]
+    having = Counter(term for document in documents for term in wanted & document.keys())
+    if not having:
+        return []
+    usual = sum(document.total() for document in documents) / len(documents)
+
+    def score(document: Counter[str]) -> float:
+        damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * document.total() / usual)
+        return sum(
+            math.log(1 + len(documents) / count) * document[term] / (document[term] + damping)
+            for term, count in having.items()
+        )
+
+    scores = list(map(score, documents))
+    floor = max(scores) / 2
+    return sorted(
+        (at for at, each in enumerate(scores) if each >= floor), key=lambda at: -scores[at]
+    )
+
+
+def gist(text: str) -> list[str]:
+    """Its terms, less the numbers and names of files that differ from case to case."""
+    return terms(_PARTICULARS.sub(" ", text[:QUERY_CHARACTERS]))
+
+
+def likeness(one: str, other: str) -> float:
+    """From 0 to 1: the share of their gists that they have in common."""
+    left, right = set(gist(one)), set(gist(other))
+    return (
+        2 * len(left & right) / (len(left) + len(right)) if left or right else float(one == other)
+    )
