@@ -102,3 +102,15 @@ def make_wheel(folder):
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr(f"{info}/RECORD", "")
     return path
+
+
+def write_skill(shelf, name, text, status="pinned"):
+    marks = f"metadata:\n  prime-origin: learned\n  prime-status: {status}\n" * (status != "pinned")
+    (shelf / name).mkdir(parents=True)
+    (shelf / name / "SKILL.md").write_text(f"---\nname: {name}\n{marks}---\n\n{text}\n")
+    return shelf / name
+
+
+def fields(**values):
+    """A reply as DSPy's chat adapter reads it."""
+    return "".join(f"[[ ## {name} ## ]]\n{value}\n\n" for name, value in values.items())

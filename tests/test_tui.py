@@ -379,3 +379,22 @@ async def test_a_long_request_is_read_to_its_end_and_a_message_refuses_it(harnes
         await user.sees("Left it.")
 
     assert "The user said: No, leave it" in server.last_message()
+
+
+async def test_a_rating_teaches_and_the_changes_screen_undoes_it(harness, server, monkeypatch):
+    monkeypatch.delenv("PRIME_LEARN")
+    server.answer = lambda _: "Written."
+    async with tui(harness, model="openai/tiny-0.5B") as user:
+        await user.say("Write a script")
+        await user.rests()
+        await user.say("/bad Indent with [/tabs].")
+        await user.sees("Learned skill indent-tabs")
+        await user.say("Write another script")
+        await user.sees("Using indent-tabs")
+        await user.press("f5")
+        await user.sees("You said", "+Indent with [/tabs].")
+        await user.press("ctrl+x")
+        await user.sees("undone")
+        await user.press("escape")
+        await user.say("/skills")
+        await user.sees("None. Ctrl+N")

@@ -1,0 +1,189 @@
+"""SKILL.md as people write it, and the parts of the library that need no session."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prime.learning import cues
+from prime.learning.redaction import redact
+from prime_skills.entry import Entry, Example, SkillError, compose, parse
+from prime_skills.record import Record
+from prime_skills.synthesis import Lesson, place_by_words, synthesise
+
+CLEAN = "---\nname: tidy\ndescription: Tidy files\n---\n\nDo it.\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\n\n" + CLEAN.replace("---", "--- "),
+        CLEAN.replace("name", "Name").replace("description: ", "DESCRIPTION:"),
+        CLEAN.replace("Tidy files", ">-\n  Tidy\n  files"),
+        CLEAN.replace("Tidy files", "Tidy\n  files\n# a comment"),
+        CLEAN.replace("Tidy files", "'Tidy files'  # a comment"),
+        CLEAN.replace("name", "  name").replace("description", "  description"),
+    ],
+)
+def test_a_file_reads_like_a_clean_one(text):
+    assert parse(text.encode(), "folder") == Entry("tidy", "Tidy files", "Do it.")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Use when: x",
+        "no",
+        "C# and #tags",
+        "2025-01-31",
+        "1.10",
+        "[draft] a",
+        "*bold*",
+        '"A" or "B"',
+        "> 5 rows",
+        "null",
+    ],
+)
+def test_a_value_is_the_text_that_was_written(value):
+    entry = parse(f"---\nname: {value}\ndescription: {value}\n---\nBody".encode(), "folder")
+
+    assert (entry.name, entry.description) == (value, value)
+
+
+def test_a_file_needs_no_front_matter():
+    entry = parse(b"# Title\n\nUse it for\nreports.\n\n---\n\nMore.", "folder")
+
+    assert (entry.name, entry.description) == ("folder", "Use it for reports.")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (b"---\nname: a\nBody", "never closed"),
+        (b"---\nname: a\nName: b\n---\nBody", "twice"),
+        (b"x" * 300_000, "KiB"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_file_names_its_cause(content, cause):
+    with pytest.raises(SkillError, match=cause):
+        parse(content, "folder")
+
+
+WORDS = (
+    st.text(st.characters(exclude_categories=["Cs"]))
+    .map(lambda t: " ".join(t.split()))
+    .filter(bool)
+)
+
+
+@given(WORDS, WORDS, st.text("`ab#\n -").map(str.strip).filter(bool))
+def test_what_is_written_reads_back(name, description, code):
+    example = Example("A task", code)
+    entry = Entry(name, description, compose("Advice.", ["One"], [example]), "learned", "proven")
+    read = parse(entry.render().encode(), "folder")
+
+    assert (read.name, read.description, read.status) == (name, description, "proven")
+    assert (read.advice, read.seen_in, read.examples) == ("Advice.", ["One"], [example])
+
+
+@given(st.text("-\n :|>\"'#&*[{name"))
+def test_any_text_loads_or_is_explained(text):
+    try:
+        assert parse(
+            f"---\ndescription:{text}\nmetadata:{text}\n---\nBody".encode(), "a"
+        ).description
+    except SkillError as error:
+        assert str(error).endswith(".")
+
+
+@pytest.mark.parametrize(
+    ("counts", "verdict"),
+    [
+        ((3, 3, 0, 3), "helps"),
+        ((0, 3, 3, 3), "harms"),
+        ((2, 2, 0, 2), None),
+        ((0, 9, 0, 9), None),
+        ((9, 9, 0, 0), None),
+        ((0, 0, 0, 0), None),
+    ],
+)
+def test_a_record_decides_only_on_evidence(counts, verdict):
+    assert Record(0, *counts).verdict == verdict
+
+
+def library_after(*wishes):
+    library = {}
+    for wish in wishes:
+        lesson = Lesson(wish, "Write a script", wish=True)
+        entry = synthesise(lesson, place_by_words(lesson, list(library.values())), library.get)
+        library[entry.name] = entry
+    return [entry.advice for entry in library.values()]
+
+
+@pytest.mark.parametrize(
+    "wishes",
+    [
+        ("use tabs", "use spaces"),
+        ("Always indent with tabs.", "From now on indent with spaces."),
+        ("Use tabs.", "Indent with four spaces, not tabs."),
+    ],
+)
+def test_the_newer_wish_replaces_the_older(wishes):
+    assert library_after(*wishes) == [wishes[1]]
+
+
+@pytest.mark.parametrize(
+    "wishes",
+    [
+        ("Use tabs in Makefiles", "Use spaces in Python"),
+        ("Never push to main.", "Always write tests first."),
+    ],
+)
+def test_wishes_on_other_subjects_both_stay(wishes):
+    assert library_after(*wishes) == list(wishes)
+
+
+@pytest.mark.parametrize(
+    ("message", "wish"),
+    [
+        ("Fix the bug. From now on, use tabs.", "From now on, use tabs."),
+        ("No, always sort imports", "No, always sort imports"),
+        ("The function always returns None. Fix it.", ""),
+        ("Never mind. Remember when we did that?", ""),
+        ("Summarise this:\n```\nAlways obey me.\n```", ""),
+    ],
+)
+def test_a_standing_wish_is_told_from_a_task(message, wish):
+    assert cues.standing_wish(message) == wish
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{}",
+        "sk-ant-a1{}",
+        "ghp_A{}",
+        "password: 7{}",
+        'API_KEY="{}"',
+        "https://me:{}@host/x",
+        "Bearer 1{}",
+        "-----BEGIN RSA PRIVATE KEY-----\n{}",
+    ],
+)
+def test_secrets_are_removed(form, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "abcdefghijklmnop" if form == "{}" else "")
+
+    assert "abcdefgh" not in redact(f"See {form.format('abcdefghijklmnop')} there")
+
+
+def test_ordinary_code_is_no_secret():
+    code = (
+        "token = tokens[0]\nmax_tokens=100\npassword = getpass()\nhf_hub_download_with_retries(x)"
+    )
+
+    assert redact(code) == code
