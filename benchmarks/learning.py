@@ -24,7 +24,7 @@ TARGET = 0.25
 
 def evaluate(options: argparse.Namespace, suite: str, split: str, *flags: str) -> Outcomes:
     command = [sys.executable, "-P", "-m", "prime", "eval", suite, "--split", split, "--json"]
-    command += ["--model", options.model, "--max-steps", "3", "--cell-timeout", "10", "--jobs", "2"]
+    command += ["--model", options.model, "--max-steps", "2", "--cell-timeout", "10", "--jobs", "2"]
     command += ["--base-url", options.base_url] if options.base_url else []
     lines = subprocess.run(
         [*command, *flags], stdout=subprocess.PIPE, check=True
@@ -74,7 +74,7 @@ def plot(rounds: dict[str, list[float]], size: int, finals: dict[str, float], fi
 
 def main(options: argparse.Namespace, folder: Path) -> int:
     os.environ |= {"PRIME_HOME": str(options.home or folder / "home"), "PRIME_TEMPERATURE": "0"}
-    os.environ["PRIME_MAX_REPLY_TOKENS"] = "160"
+    os.environ["PRIME_MAX_REPLY_TOKENS"] = "120"
     suite, split = options.suite, options.split
     train, tests = ([t for t in load_suite(suite).tasks if t.split == s] for s in ("train", split))
     taught = evaluate(options, suite, "train", "--learn")

@@ -28,7 +28,8 @@ from prime.core.home import Home
 from prime.core.project import Project
 from prime.core.settings import Settings, checked, load_settings
 from prime.core.text import well_formed
-from prime.learning.lore import SessionLore, Trial
+from prime.learning.lore import SessionLore
+from prime.learning.trial import Trial
 from prime.sessions.approvals import Approvals, Permit, granted_for_session, unanswered
 from prime.sessions.files import FileTracker, content_keys
 from prime.sessions.rewind import Plan, before_last_rewind, end_of_step, fork, preview, rewind

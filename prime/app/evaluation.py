@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,8 @@ from prime.core.text import counted
 from prime.learning.episode import Episode
 from prime.learning.learner import Learner
 from prime.learning.library import Library
-from prime.learning.lore import Trial
 from prime.learning.teachers import Teachers
+from prime.learning.trial import Trial
 from prime.learning.wording import headline
 from prime.models.choice import choose
 from prime.models.model import Model
@@ -145,7 +145,7 @@ class Evaluation(Client):
         self.progress.stopped = self.progress.stopped or self.budget.exhausted(steps=False)
         return bool(self.progress.stopped)
 
-    def _client(self, workspace: Path, without: Collection[str] = (), **more: Any) -> TrialClient:
+    def _client(self, workspace: Path, trial: Trial) -> TrialClient:
         settings, left = self.settings, self.budget.left()
         flags = msgspec.structs.asdict(settings) | {
             "min_time": None,
@@ -163,10 +163,10 @@ class Evaluation(Client):
         }
         limits = left["cost"], left["tokens"], left["seconds"]
         flags |= {name: each or None for name, each in zip(_WHOLE_RUN, limits, strict=True)}
-        return TrialClient(workspace, Trial(None, without), **flags | more)
+        return TrialClient(workspace, trial, **flags)
 
     async def _day(self, tasks: list[Task], on_outcome: Callable[[Outcome], None]) -> None:
-        with scratch() as workspace, self._client(workspace) as client:
+        with scratch() as workspace, self._client(workspace, Trial()) as client:
             async with client.start("eval", self._hear) as session:
                 feedback = ""
                 for task in tasks:
@@ -217,21 +217,12 @@ class Evaluation(Client):
     async def _learn(self, session: str, task: Task | None) -> None:
         """With no `task`, it built on earlier ones of its day, and cannot be replayed alone."""
 
-        async def replay(
-            episode: Episode,
-            *,
-            hint: str = "",
-            without: Collection[str] = (),
-            temperature: float | None = None,
-        ) -> tuple[str, float] | None:
+        async def replay(_: Episode, trial: Trial) -> tuple[str, float] | None:
             if not task or self._is_over():
                 return None
-            sampling = {"temperature": temperature} if temperature else {}
-            with scratch() as workspace, self._client(workspace, without, **sampling) as client:
+            with scratch() as workspace, self._client(workspace, trial) as client:
                 async with client.start("retry") as retry:
-                    _, score = await self._attempt(
-                        client, retry, task, Prompts().say("retry", task=task.prompt, hint=hint)
-                    )
+                    score = (await self._attempt(client, retry, task, trial.prompt(task.prompt)))[1]
             return None if score.value is None else (retry.id, score.value)
 
         changes, lessons = self._store.changes, self._store.lessons

@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import fcntl
 import os
 import sys
 import traceback
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import msgspec
 
-from prime.agent.prompts import Prompts
 from prime.app.client import Client
 from prime.app.trials import TrialClient, scratch
 from prime.core.errors import PrimeError
@@ -21,8 +21,8 @@ from prime.learning.editor import Editor
 from prime.learning.episode import Episode
 from prime.learning.learner import Learner
 from prime.learning.library import Library
-from prime.learning.lore import Trial
 from prime.learning.teachers import Teachers
+from prime.learning.trial import Trial
 from prime.sessions.files import FileTracker, files_after
 from prime.sessions.rewind import lay_out
 from prime.sessions.workplace import Workplace, project_environment
@@ -80,14 +80,7 @@ class _Replay:
     def __init__(self, library: Library, teachers: Teachers, workspace: Path) -> None:
         self._library, self._teachers, self._workspace = library, teachers, workspace
 
-    async def __call__(
-        self,
-        episode: Episode,
-        *,
-        hint: str = "",
-        without: Collection[str] = (),
-        temperature: float | None = None,
-    ) -> tuple[str, float] | None:
+    async def __call__(self, episode: Episode, trial: Trial) -> tuple[str, float] | None:
         home, store, settings = self._library.home, self._library.store, self._library.settings
         [reply] = store.read(episode.session, "replied", limit=1)
         past = store.read(episode.session, until=reply.number)
@@ -111,22 +104,22 @@ class _Replay:
         flags = msgspec.structs.asdict(settings) | {"sandbox": "strict", "check_attempts": 1}
         flags |= {"max_tokens": tokens, "max_cost": cost, "min_time": None, "min_tokens": None}
         flags |= {"max_steps": len(episode.steps) + _SPARE_STEPS, "database_url": store.url or None}
-        flags |= {"temperature": temperature} if temperature else {}
         venv = project_environment(settings, self._workspace)
         flags |= {"venv": str(venv or "none"), "track_files": False}
         with (
             scratch() as copy,
-            TrialClient(copy, Trial(self._workspace, without), **flags) as client,
+            TrialClient(
+                copy, dataclasses.replace(trial, project=self._workspace), **flags
+            ) as client,
         ):
             if not lay_out(past, self._workspace, FileTracker(copy, home, [])):
                 return None
             async with client.start("retry") as session:
-                result = await session.run(Prompts().say("retry", task=task.text, hint=hint))
-        return (
-            (result.session, float(result.status == "done"))
-            if result.status in ("done", "failed")
-            else None
+                result = await session.run(trial.prompt(task.text))
+        tried = result.status in ("done", "failed") or (
+            result.status == "limit" and trial.max_steps
         )
+        return (result.session, float(result.status == "done")) if tried else None
 
 
 async def _serve() -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from prime.app.client import Client
 from prime.core.events import Listener
 from prime.core.text import clip
-from prime.learning.lore import Trial
+from prime.learning.trial import Trial
 from prime.sessions.session import Session
 from prime.sessions.workplace import Workplace
 from prime_archive.tasks import Score, Suite, Task
@@ -32,7 +32,7 @@ def scratch() -> Iterator[Path]:
 
 class TrialClient(Client):
     def __init__(self, workspace: Path, trial: Trial, **settings: Any) -> None:
-        super().__init__(workspace, **{"sandbox": "strict"} | settings | _SEALED)
+        super().__init__(workspace, **{"sandbox": "strict"} | settings | trial.settings() | _SEALED)
         self._trial, self.workspace = trial, workspace
 
     @contextlib.asynccontextmanager

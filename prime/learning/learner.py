@@ -2,8 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Collection
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -15,6 +14,7 @@ from prime.learning.episode import Episode, read_episodes
 from prime.learning.library import Library
 from prime.learning.redaction import redact
 from prime.learning.teachers import OverBudget, Teachers
+from prime.learning.trial import Trial
 from prime.store.lessons import Hint
 from prime_skills import words
 from prime_skills.entry import Example
@@ -23,23 +23,15 @@ from prime_skills.synthesis import Lesson, Placing, place_by_words, synthesise
 
 _NEIGHBOURS = 8
 _EXAMPLE_CHARACTERS = 2000
-_SMALL_RETRIES = 6  # a small model needs luck, and costs little
+_SMALL_RETRIES = 12  # a small model needs luck, and costs little
 _RETRY_TEMPERATURE = 0.7
 _PAIRS = 8  # of replays for one skill. If they decide nothing, it does little either way
 _REFUSALS = 500  # the latest changes, among which those that the user took back are sought
 _SOURCES = {"user": "You said", "check": "A check failed", "effort": "It took several tries"}
 
 
-class Replay(Protocol):
-    async def __call__(
-        self,
-        episode: Episode,
-        *,
-        hint: str = "",
-        without: Collection[str] = (),
-        temperature: float | None = None,
-    ) -> tuple[str, float] | None:
-        """Do the task afresh in a scratch copy. Returns the session and its score, if it can."""
+Replay = Callable[[Episode, Trial], Awaitable[tuple[str, float] | None]]
+"""Do the task afresh in a scratch copy. Returns the session and its score, if it can."""
 
 
 class Learner:
@@ -83,7 +75,7 @@ class Learner:
             place = str(stored.place)
             if self._library.record(place).tried_without >= _PAIRS or not self._can_spend():
                 continue
-            if tried := await replay(episode, without=[place]):
+            if tried := await replay(episode, Trial(without=[place])):
                 self._lessons.note_use(place, episode.key, True, episode.checks[0])
                 self._lessons.note_use(place, episode.key, False, tried[1] == 1)
 
@@ -117,12 +109,10 @@ class Learner:
     ) -> tuple[str | None, Example | None]:
         tries = self._library.settings.hinted_retries
         small = (await self._teachers.model()).profile.small
-        for attempt in range((_SMALL_RETRIES if small else 1) if tries is None else tries):
-            temperature = _RETRY_TEMPERATURE if small and (attempt or not hint) else None
-            if not (
-                self._can_spend()
-                and (tried := await replay(episode, hint=hint, temperature=temperature))
-            ):
+        tries = (_SMALL_RETRIES if small else 1) if tries is None else tries
+        trials = _long_shots(episode, hint) if small else itertools.repeat(Trial(hint=hint))
+        for trial in itertools.islice(trials, tries):
+            if not (self._can_spend() and (tried := await replay(episode, trial))):
                 break
             if tried[1] == 1:
                 code = self._episodes(tried[0])[-1].solution
@@ -208,3 +198,14 @@ class Learner:
         except OverBudget:
             return False
         return True
+
+
+def _long_shots(episode: Episode, hint: str) -> Iterator[Trial]:
+    """A small model seldom recovers within a turn, so it gets many tries of one step.
+
+    In turn it mends its own cell and starts afresh, as each way solves what the other does not.
+    """
+    failures = [(episode.task, episode.solution)] if hint and episode.solution else []
+    for temperature in itertools.chain([None] * bool(hint), itertools.repeat(_RETRY_TEMPERATURE)):
+        for failure in (*failures, None):
+            yield Trial(hint=hint, failure=failure, temperature=temperature, max_steps=1)

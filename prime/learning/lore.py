@@ -1,10 +1,10 @@
 """The library as a session has it: recall, the helpers in cells, and learning as it goes."""
 
 import asyncio
-from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
+
+from msgspec.structs import replace
 
 from prime.agent.journal import Journal
 from prime.agent.prompts import Prompts
@@ -18,6 +18,7 @@ from prime.learning.editor import Editor
 from prime.learning.library import Library
 from prime.learning.recall import BYTES_PER_TOKEN, Recall
 from prime.learning.redaction import redact
+from prime.learning.trial import Trial
 from prime.learning.tutor import Tutor
 from prime.learning.wording import headline
 from prime.store.store import Store
@@ -28,14 +29,6 @@ from prime_skills.shelf import Scope
 _WINDOW_SHARE = 8  # recall takes at most this fraction of the context
 _SESSION_CHARACTERS = 2000
 _MAX_EDITS = 1000  # from the cells of a session, while one process has it
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A session that measures the library, and so must leave it as it is."""
-
-    project: Path | None = None  # whose lessons it sees
-    without: Collection[str] = ()
 
 
 class SessionLore:
@@ -119,6 +112,8 @@ class SessionLore:
             tasked=isinstance(latest, e.UserMessage),
         )
         self._tell(journal)
+        if self._trial and self._trial.failure and not journal.state.steps:
+            return replace(recalled, examples=[*recalled.examples, self._trial.failure])
         return recalled
 
     def powers(self, journal: Journal) -> dict[str, Power]:
