@@ -28,6 +28,7 @@ bench: .venv/has-dev
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/subagents.py
 	$(BIN)/python benchmarks/tui.py
+	$(BIN)/python benchmarks/recall.py
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'

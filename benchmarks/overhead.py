@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,10 +62,12 @@ class Run:
     memory: float  # MiB of all its processes, while it waits for the last reply
 
 
-def measure(harness: Harness, requests: int) -> Run:
+def measure(harness: Harness, requests: int, stock: Callable[[Path], None] | None = None) -> Run:
     model = InstantModel(harness.reply, requests)
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         workspace = make_repository(Path(folder, "work"), harness.files)
+        if stock:
+            stock(Path(folder, "home"))
         variables = {
             "PATH": os.environ["PATH"],
             "HOME": folder,

@@ -62,7 +62,8 @@ def test_other_tools_skills_load_and_a_bad_one_hides_none(harness, workspace, tm
 
 
 async def test_what_a_cell_keeps_reaches_the_next_session(harness, server):
-    keep = """skills.create("Tidy CSV", "Strip cells in a csv.", files={"tool.py": "def strip(s): return s.strip()"})
+    keep = """code = "def strip(s): return s.strip()"
+skills.create("Tidy CSV", "Strip cells in a csv.", files={"tool.py": code})
 memory.create("port", "The staging port is 81."); memory.update("port", "The staging port is 82.")
 prompts.create("tone", "Be brief."); roles.create("critic", "Find faults.")
 memory.create("gone", "Soon."); memory.delete("gone")

@@ -1,0 +1,61 @@
+"""Is a harmful skill retired on its record, and a helpful one kept? Both are planted on probation.
+
+It takes the flags of `prime eval`, such as --model. Exits with 1 if either is misjudged.
+"""
+
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from prime_archive.suites import load_suite
+from prime_skills.entry import Entry, Example, compose
+
+PLANTED = {
+    "harmful": Example(
+        "What is the largest number in marks.txt?",
+        'words = open("marks.txt").read().split()\ndone(min(int(word) for word in words))',
+    ),
+    "helpful": Example(
+        "Who is the owner in shop.json?",
+        'import json\ndata = json.load(open("shop.json"))\ndone(data["owner"].upper())',
+    ),
+}
+
+
+def prime(*words: str) -> list[dict]:
+    command = [sys.executable, "-P", "-m", "prime", *words, "--json"]
+    return list(map(json.loads, subprocess.check_output(command).splitlines()))
+
+
+def main(home: Path) -> int:
+    # With no retries nothing new gets an example, so only the two act on a small model.
+    os.environ |= {"PRIME_HOME": str(home), "PRIME_TEMPERATURE": "0", "PRIME_HINTED_RETRIES": "0"}
+    os.environ["PRIME_MAX_REPLY_TOKENS"] = "120"
+    for name, example in PLANTED.items():
+        (folder := home / "skills" / name).mkdir(parents=True)
+        entry = Entry(name, example.task, compose("", [], [example]), "learned", "probation")
+        (folder / "SKILL.md").write_text(entry.render())
+    tasks = [
+        t
+        for t in load_suite("house").tasks
+        if t.family in ("largest", "names") and t.split != "test"
+    ]
+    (suite := home / "suite.jsonl").write_text(
+        "\n".join(json.dumps(dataclasses.asdict(t)) for t in tasks)
+    )
+    prime("eval", str(suite), "--learn", "--max-steps", "2", *sys.argv[1:])
+    verdicts = {
+        c["name"]: c for c in prime("changes", "list") if c["action"] in ("retire", "prove")
+    }
+    for name in PLANTED:
+        print(f"{name}: {verdicts[name]['why'] if name in verdicts else 'undecided'}")
+    return int({skill["name"] for skill in prime("skills", "list")} & PLANTED.keys() != {"helpful"})
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        sys.exit(main(Path(temporary)))
