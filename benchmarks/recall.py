@@ -97,10 +97,8 @@ def row(home: Path, size: int) -> tuple[float, int]:
     mine, theirs = (1000 * statistics.fmean(each) for each in zip(*times, strict=True))
     hits = sum(str(home / "skills" / f"s{n}") in each.used for n, each in enumerate(found))
     shown = max(len(each.text.encode()) for each in found)
-    print(
-        f"| {size:,} | {hits / QUERIES:.0%} | {mine:.0f} | {theirs:.0f} | {shown} | {indexing:.0f} |",
-        flush=True,
-    )
+    timings = f"{mine:.0f} | {theirs:.0f}"
+    print(f"| {size:,} | {hits / QUERIES:.0%} | {timings} | {shown} | {indexing:.0f} |", flush=True)
     return mine / theirs, shown
 
 

@@ -9,6 +9,8 @@ from model_server import Code, call, deltas
 from pytest_textual_snapshot import SVGImageExtension
 from screen import User, make_app
 
+from prime.app.frontend import Frontend
+from prime.learning import editor
 from prime.models import choice
 from prime.store import store
 from prime.tui import formats
@@ -43,6 +45,8 @@ SCREENS = {
     "light": ([*"/theme light", "enter"], "222."),
     "request": ([*">>> outside('git push', 'To publish the fix')", "enter"], "Its reason"),
     "modes": ([*"/mode", "enter"], "plan"),
+    "skills": ([*"/skills", "enter"], "used 0 times"),
+    "changes": (["f5"], "+Dates"),
     "error": ([*"/oops", "enter"], "There is no command"),
 }
 
@@ -66,6 +70,10 @@ def session(harness, server, workspace, monkeypatch):
     first = deltas(thought, {"content": "I'll look at both."}, call(json.dumps({"code": LOOK})))
     server.script_by_task(Why=[first, Code(FIX), ANSWER], Check=[Code("done(666 / 3)")])
     session = asyncio.run(harness.run(task="Why is the mean in @report.py too high?")).session
+    monkeypatch.setattr(editor, "secrets", store.secrets)
+    with Frontend(str(workspace), None) as client:
+        text = b"Dates in reports are written as 2025-01-31.\n\nUse `date.isoformat()`."
+        client.editor(None, print).create("skill", "dates", text)
     server.pages.clear()  # its port would be in the list of models
     return session
 

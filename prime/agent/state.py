@@ -67,6 +67,9 @@ class State:
                 self.cue = None
                 self.in_view.update(event.used)
                 self.listed.update(event.listed)
+            case e.Learned():  # what the context has of it is outdated
+                self.in_view.discard(event.place)
+                self.listed.discard(event.place)
             case e.Saved() if event.variables:
                 self.snapshot = event.variables
                 if event.exact:

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import hashlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from prime.agent.budget import Budget
 from prime.agent.prompts import Prompts
@@ -28,11 +29,11 @@ from prime.models.choice import choose
 from prime.models.model import Model
 from prime.sessions.session import Session, options_for
 from prime.sessions.workplace import Workplace
-from prime_archive.tasks import Score, Suite, Task, days
+from prime_archive.tasks import Suite, Task, days
 
 TASK_STEPS = 30
 _FORMAT = 1
-_OUTAGES = 5  # tasks in a row that could not be tried, after which the rest would be none better
+OUTAGES = 5  # tasks in a row that could not be tried, after which the rest would be none better
 _GUESS = 6, 2500, 250  # steps a task, and tokens in and out a step
 _WHOLE_RUN = "max_cost", "max_tokens", "max_time"
 
@@ -40,13 +41,13 @@ _WHOLE_RUN = "max_cost", "max_tokens", "max_time"
 class Outcome(msgspec.Struct, frozen=True, tag="task", tag_field="kind"):
     id: str
     family: str
-    score: float | None
     session: str
-    answer: str | None
-    feedback: str  # or why it is unscored
-    steps: int
-    tokens: int
-    cost: float | None
+    score: float | None = None
+    answer: str | None = None
+    feedback: str = ""  # or why it is unscored
+    steps: int = 0
+    tokens: int = 0
+    cost: float | None = None
 
 
 @dataclass
@@ -61,9 +62,7 @@ class Evaluation(Client):
         super().__init__(None, **flags)
         self._suite, self._tell, self._learns = suite, tell, learns
         self.settings = self._settings(self._workspace(None), None)
-        self.budget = Budget(
-            msgspec.structs.replace(self.settings, max_steps=None), self._store.spent_today
-        )
+        self.budget = Budget(replace(self.settings, max_steps=None), self._store.spent_today)
         self.progress = Progress()
         self._began = self._store.lessons.spent_today()[1]
 
@@ -72,10 +71,8 @@ class Evaluation(Client):
     ) -> None:
         address, _ = await choose(self.settings)
         self._place = options_for(address, self.settings)
-        self.settings = msgspec.structs.replace(self.settings, **self._place)
-        strict = msgspec.structs.replace(
-            self.settings, sandbox=self._flags.get("sandbox", "strict")
-        )
+        self.settings = replace(self.settings, **self._place)
+        strict = replace(self.settings, sandbox=self._flags.get("sandbox", "strict"))
         Workplace.find(strict, self._home, self._workspace(None)).check("auto")
         self._library = Library(self._home, self._store, self.settings, None, self._notify)
         async with contextlib.aclosing(Teachers(self._library, self._tell)) as self._teachers:
@@ -147,7 +144,7 @@ class Evaluation(Client):
 
     def _client(self, workspace: Path, trial: Trial) -> TrialClient:
         settings, left = self.settings, self.budget.left()
-        flags = msgspec.structs.asdict(settings) | {
+        flags = asdict(settings) | {
             "min_time": None,
             "min_tokens": None,
             "check": "",
@@ -166,53 +163,49 @@ class Evaluation(Client):
         return TrialClient(workspace, trial, **flags)
 
     async def _day(self, tasks: list[Task], on_outcome: Callable[[Outcome], None]) -> None:
-        with scratch() as workspace, self._client(workspace, Trial()) as client:
-            async with client.start("eval", self._hear) as session:
-                feedback = ""
-                for task in tasks:
-                    if self._is_over():
-                        return
-                    prompt = (
-                        Prompts().say("last_feedback", feedback=feedback, task=task.prompt)
-                        if feedback
-                        else task.prompt
-                    )
-                    result, score = await self._attempt(client, session, task, prompt)
-                    if score.value is not None:
-                        session.record(e.Scored(task.id, score.value, score.feedback))
-                        if self._learns:
-                            feedback = score.feedback
-                            await self._learn(session.id, task if task is tasks[0] else None)
-                    self._keep(
-                        outcome := Outcome(
-                            task.id,
-                            task.family,
-                            score.value,
-                            session.id,
-                            result.answer,
-                            score.feedback,
-                            result.steps,
-                            result.tokens,
-                            result.cost,
-                        )
-                    )
-                    on_outcome(outcome)
+        async with self._session(tasks[0], Trial(), self._hear) as (client, session):
+            feedback = ""
+            for task in tasks:
+                if self._is_over():
+                    return
+                opened = Prompts().say("last_feedback", feedback=feedback, task=task.prompt)
+                outcome = await self._attempt(
+                    client, session, task, opened if feedback else task.prompt
+                )
+                if outcome.score is not None:
+                    session.record(e.Scored(task.id, outcome.score, outcome.feedback))
+                    if self._learns:
+                        feedback = outcome.feedback
+                        await self._learn(session.id, task if task is tasks[0] else None)
+                self._keep(outcome)
+                on_outcome(outcome)
+
+    @contextlib.asynccontextmanager
+    async def _session(
+        self, first: Task, trial: Trial, hear: e.Listener | None = None
+    ) -> AsyncIterator[tuple[TrialClient, Session]]:
+        """One that nobody hears is a retry, which learning pays for."""
+        with scratch() as workspace, self._client(workspace, trial) as client:
+            with contextlib.suppress(OSError):  # the attempt reports it
+                client.lay(first)  # now, as it may bring an AGENTS.md
+            async with client.start("eval" if hear else "retry", hear) as session:
+                yield client, session
 
     async def _attempt(
         self, client: TrialClient, session: Session, task: Task, prompt: str
-    ) -> tuple[e.Result, Score]:
+    ) -> Outcome:
+        unscored = Outcome(task.id, task.family, session.id)
         try:
             client.lay(task)
         except OSError as error:
-            return e.Result(session.id, "error", None, 0, 0, 0), Score(
-                None, f"Its files cannot be laid out: {error}"
-            )
+            return replace(unscored, feedback=f"Its files cannot be laid out: {error}")
         result = await session.run(prompt)
-        if result.status in ("error", "interrupted") or (
-            result.status == "limit" and self._is_over()
-        ):
-            return result, Score(None, result.reason or "")
-        return result, await client.score(self._suite, task, result.answer)
+        unscored = replace(unscored, steps=result.steps, tokens=result.tokens, cost=result.cost)
+        cut_short = result.status == "limit" and self._is_over()
+        if cut_short or result.status in ("error", "interrupted"):
+            return replace(unscored, feedback=result.reason or "")
+        score = await client.score(self._suite, task, result.answer)
+        return replace(unscored, score=score.value, answer=result.answer, feedback=score.feedback)
 
     async def _learn(self, session: str, task: Task | None) -> None:
         """With no `task`, it built on earlier ones of its day, and cannot be replayed alone."""
@@ -220,10 +213,9 @@ class Evaluation(Client):
         async def replay(_: Episode, trial: Trial) -> tuple[str, float] | None:
             if not task or self._is_over():
                 return None
-            with scratch() as workspace, self._client(workspace, trial) as client:
-                async with client.start("retry") as retry:
-                    score = (await self._attempt(client, retry, task, trial.prompt(task.prompt)))[1]
-            return None if score.value is None else (retry.id, score.value)
+            async with self._session(task, trial) as (client, retry):
+                outcome = await self._attempt(client, retry, task, trial.prompt(task.prompt))
+            return None if outcome.score is None else (retry.id, outcome.score)
 
         changes, lessons = self._store.changes, self._store.lessons
         since = next((change.time for change in changes.latest(1)), 0)
@@ -241,8 +233,8 @@ class Evaluation(Client):
         with self._file.open("ab") as file:
             file.write(msgspec.json.encode(outcome) + b"\n")
         progress.outages = progress.outages + 1 if outcome.score is None else 0
-        if progress.outages >= _OUTAGES:
-            progress.stopped = progress.stopped or f"{_OUTAGES} tasks in a row could not be tried."
+        if progress.outages >= OUTAGES:
+            progress.stopped = progress.stopped or f"{OUTAGES} tasks in a row could not be tried."
 
     def _hear(self, news: e.Record | e.Live) -> None:
         if isinstance(news, e.Record):

@@ -67,7 +67,7 @@ def evaluate(
     """
     from tqdm import tqdm
 
-    from prime.app.evaluation import Evaluation
+    from prime.app.evaluation import OUTAGES, Evaluation
     from prime.cli.transcript import Transcript
 
     suite, transcript = _suite(name, split, limit), Transcript(sys.stderr)
@@ -90,9 +90,7 @@ def evaluate(
         bar.update()
 
     with Evaluation(suite, tell, learns=learns, **flags) as evaluation:
-        if (learns and evaluation.settings.learn == "off") or (
-            learns and not evaluation.settings.skills
-        ):
+        if learns and (evaluation.settings.learn == "off" or not evaluation.settings.skills):
             raise UsageError("--learn needs the library, and a `learn` setting that is not off.")
         with tqdm(total=len(suite.tasks), unit="task", disable=None, leave=False) as bar:
             ending = asyncio.run(_until_signal(evaluation.run(show, jobs, resume=resume)))
@@ -104,14 +102,11 @@ def evaluate(
     progress = evaluation.progress
     if ending or progress.stopped:
         complain(f"{progress.stopped or 'Interrupted.'} Go on with --resume.")
-    unscorable = summary["unscored"] == len(suite.tasks) or progress.outages >= 5
-    sys.exit(
-        128 + ending
-        if ending
-        else 3
-        if evaluation.budget.exhausted(steps=False) and progress.stopped
-        else 4 * unscorable
-    )
+    if ending:
+        sys.exit(128 + ending)
+    if progress.stopped and progress.outages < OUTAGES:
+        sys.exit(3)
+    sys.exit(4 if progress.stopped or summary["score"] is None else 0)
 
 
 def _suite(name: str, split: str | None, limit: int | None) -> "Suite":

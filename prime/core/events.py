@@ -206,6 +206,7 @@ class Recalled(_Tagged, frozen=True, tag="recalled"):
 class Learned(_Tagged, frozen=True, tag="learned"):
     change: str
     summary: str
+    place: str
 
 
 class Scored(_Tagged, frozen=True, tag="scored"):

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
-from prime.agent.history import effective
+from prime.agent.history import kept_spans
 from prime.core.text import clip
 from prime.learning import cues, judge, probation
 from prime.learning.editor import Editor
@@ -26,6 +26,7 @@ _EXAMPLE_CHARACTERS = 2000
 _SMALL_RETRIES = 12  # a small model needs luck, and costs little
 _RETRY_TEMPERATURE = 0.7
 _PAIRS = 8  # of replays for one skill. If they decide nothing, it does little either way
+_TURNS_BACK = 10  # endings, of which a turn that was resumed has several
 _REFUSALS = 500  # the latest changes, among which those that the user took back are sought
 _SOURCES = {"user": "You said", "check": "A check failed", "effort": "It took several tries"}
 
@@ -42,10 +43,10 @@ class Learner:
     async def study(self, session: str, replay: Replay) -> None:
         """Safe to cut off and run again: each hint is kept once, and each use counted once."""
         lessons, after = self._lessons, self._lessons.studied(session)
-        last = self._store.read(session, limit=-1)
+        last = next((record.number for record in self._store.read(session, limit=-1)), 0)
         after = max(after, self._store.find(session).fork_point or 0)
         editor = Editor(self._library, "learning", session)
-        for episode in self._episodes(session, last[0].number if last else 0):
+        for episode in self._episodes(session, after, last):
             if episode.last <= after:
                 continue
             votes = lessons.votes(session, episode.number)
@@ -58,13 +59,17 @@ class Learner:
                 probation.review(editor, episode)
             for finding in await judge.findings(self._teachers, episode, after, votes):
                 await self._learn(editor, episode, finding, replay)
-        lessons.mark(session, last[0].number if last else 0)
+        lessons.mark(session, last)
 
-    def _episodes(self, session: str, until: int | None = None) -> list[Episode]:
-        records, key = (
-            effective(self._store.read(session, until=until)),
-            self._library.settings.api_key_env,
-        )
+    def _episodes(self, session: str, after: int = 0, until: int = 2**31 - 1) -> list[Episode]:
+        """From a little before `after`, as a new message judges the turn that came before it."""
+        read, key = self._store.read, self._library.settings.api_key_env
+        endings = read(session, "turn_ended", until=after, limit=-_TURNS_BACK)
+        start = endings[0].number if len(endings) == _TURNS_BACK else 0
+        spans = kept_spans(read(session, "rewound"), until)
+        records = [
+            r for since, to in spans for r in read(session, after=max(since, start), until=to)
+        ]
         return read_episodes(records, lambda text: redact(text, key))
 
     async def _pair(self, episode: Episode, replay: Replay) -> None:

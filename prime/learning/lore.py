@@ -184,7 +184,7 @@ class SessionLore:
             change = editor.update(self._library.get(kind, name), text.encode(), carried)
         else:
             change = editor.delete(self._library.get(kind, name))
-        return e.Learned(change.id, headline(change))
+        return e.Learned(change.id, headline(change), change.place)
 
     def _sessions(self, query: str, limit: int) -> list[str]:
         library = self._library

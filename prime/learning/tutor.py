@@ -22,6 +22,7 @@ class Tutor:
         self._log = library.home.cache / "learning.log"
         self._work: asyncio.Task[None] | None = None
         self._due = False
+        self._unheard = False  # whether this session has a correction that its model has not read
         self._told = time.time()
         self._complaint = ""
 
@@ -35,7 +36,7 @@ class Tutor:
                 if not (urgent or self._journal.state.steps):
                     return
             case e.Rated(comment=comment):
-                urgent = bool(comment)
+                urgent = self._unheard = bool(comment)
             case e.TurnEnded() | e.Checked(passed=False) | e.Compacted():
                 pass
             case _:
@@ -45,7 +46,8 @@ class Tutor:
 
     async def catch_up(self) -> None:
         """Take up what earlier runs left. A correction there is worth waiting for."""
-        lessons, own = self._store.lessons, {self._journal.session}
+        lessons, own = self._store.lessons, set() if self._unheard else {self._journal.session}
+        self._unheard = False
         if set(lessons.backlog()) - own and not self._complaint:
             self._wake(0)
             deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -58,6 +60,7 @@ class Tutor:
     def resume(self) -> None:
         """A rating may have come while the session was closed."""
         if self._journal.session in self._store.lessons.backlog():
+            self._unheard = self._journal.session in self._store.lessons.backlog(urgent=True)
             self._wake(0)
 
     async def close(self) -> None:
@@ -99,7 +102,7 @@ class Tutor:
     def _tell_changes(self) -> None:
         for change in reversed(self._store.changes.latest(since=self._told, by="learning")):
             self._told = change.time
-            self._journal.record(e.Learned(change.id, headline(change)))
+            self._journal.record(e.Learned(change.id, headline(change), change.place))
 
     def _complain(self, problem: str) -> None:
         if problem and problem != self._complaint:
