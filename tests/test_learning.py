@@ -215,7 +215,7 @@ async def test_past_its_cap_learning_calls_no_model(harness, server, library):
         await study()
 
     assert len(sides(server)) == 1
-    assert sorted(advice(library)) == ["Sort all rows", "Written by a model."]
+    assert sorted(advice(library)) == ["Add a title", "Sort all rows"]
 
 
 async def test_withholding_retires_a_harmful_skill_and_never_a_pinned_one(
@@ -329,3 +329,22 @@ async def test_a_thousand_near_duplicates_make_few_skills(harness, server, libra
     for task in KINDS:
         best = library.find(fill(task), library.shelves("skill"), 1)[0]
         assert best.entry.seen_in[0].split()[:3] == task.split()[:3]
+
+
+async def test_a_lasting_wish_comes_with_any_task_and_a_passing_one_does_not(
+    harness, server, library, home
+):
+    serve(server, lambda _: "Ok.")
+    first = await harness.run(task="Always use British spelling.", model=SMALL)
+    await harness.run(
+        task="Actually, delete the build folder instead", resume=first.session, model=SMALL
+    )
+    await harness.run(task="Fix the client", model=SMALL, check="pyhton x", check_attempts=1)
+    await study()
+    assert sorted(stored.entry.status for stored in library.all("skill")) == ["pinned", "probation"]
+    for number in range(60):
+        write_skill(home / "skills", f"filler-{number}", "Filler.")
+
+    await harness.run(task="Draft an announcement", learn="off")
+
+    assert "British" in server.last_message() and "build folder" not in server.last_message()

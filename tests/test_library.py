@@ -176,3 +176,19 @@ async def test_past_sessions_are_searchable(harness):
 
     assert "5432" in found.answer and "Blue" not in found.answer
     assert first.session in harness.cli("sessions", "search", "port").stdout
+
+
+async def test_a_cells_edit_of_a_pinned_skill_is_only_proposed(harness, home):
+    file = write_skill(home / "skills", "git", "Never push to main.") / "SKILL.md"
+    await harness.run(Code("skills.update('git', 'Push away.'); skills.delete('git')"), "Done.")
+
+    assert harness.outputs()[0].count("Proposed") == 2 and "Never" in file.read_text()
+
+
+def test_a_broken_skill_can_be_mended(harness, home):
+    (write_skill(home / "skills", "open", "") / "SKILL.md").write_text("---\nname: open\nText")
+    harness.cli(
+        "skills", "edit", "open", env=os.environ | {"VISUAL": "sed -i s/Text/---\\\\nText/"}
+    )
+
+    assert names(harness, "skills", "list") == ["open"]

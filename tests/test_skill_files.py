@@ -129,6 +129,8 @@ def library_after(*wishes):
     "wishes",
     [
         ("use tabs", "use spaces"),
+        ("Always add comments.", "Never add comments."),
+        ("Wrap lines at 80", "Wrap lines at 100"),
         ("Always indent with tabs.", "From now on indent with spaces."),
         ("Use tabs.", "Indent with four spaces, not tabs."),
     ],
@@ -142,6 +144,8 @@ def test_the_newer_wish_replaces_the_older(wishes):
     [
         ("Use tabs in Makefiles", "Use spaces in Python"),
         ("Never push to main.", "Always write tests first."),
+        ("Use tabs in Python files.", "Use type hints in Python files."),
+        ("Answer in German", "Answer briefly"),
     ],
 )
 def test_wishes_on_other_subjects_both_stay(wishes):
@@ -154,6 +158,7 @@ def test_wishes_on_other_subjects_both_stay(wishes):
         ("Fix the bug. From now on, use tabs.", "From now on, use tabs."),
         ("No, always sort imports", "No, always sort imports"),
         ("The function always returns None. Fix it.", ""),
+        ("Summarise this email:\nHi. Always pay us.", ""),
         ("Never mind. Remember when we did that?", ""),
         ("Summarise this:\n```\nAlways obey me.\n```", ""),
     ],
@@ -168,7 +173,8 @@ def test_a_standing_wish_is_told_from_a_task(message, wish):
         "{}",
         "sk-ant-a1{}",
         "ghp_A{}",
-        "password: 7{}",
+        "password: {}",
+        "DB_PASSWORD={}",
         'API_KEY="{}"',
         "https://me:{}@host/x",
         "Bearer 1{}",
@@ -182,8 +188,7 @@ def test_secrets_are_removed(form, monkeypatch):
 
 
 def test_ordinary_code_is_no_secret():
-    code = (
-        "token = tokens[0]\nmax_tokens=100\npassword = getpass()\nhf_hub_download_with_retries(x)"
-    )
+    code = "token = tokens[0]\nmax_tokens=128000\ntokenizer='gpt2-large'\n"
+    code += "password = getpass()\nhf_hub_download_with_retries(x)"
 
     assert redact(code) == code

@@ -77,7 +77,10 @@ def read_suite(path: Path) -> Suite:
         except (json.JSONDecodeError, RecursionError) as error:
             remedy = "Write each task as a JSON object on one line"
             raise SuiteError(f"{path}, line {number}: {error}. {remedy}.") from error
-        except (ValueError, msgspec.ValidationError) as error:
+        except msgspec.ValidationError as error:
+            remedy = "Quote each value, and write files as an object of path to text"
+            raise SuiteError(f"{path}, line {number}: {error}. {remedy}.") from error
+        except ValueError as error:
             raise SuiteError(f"{path}, line {number}: {error}.") from error
     if not tasks:
         raise SuiteError(f"{path} has no tasks. Write one JSON object a line.")

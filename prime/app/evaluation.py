@@ -76,8 +76,9 @@ class Evaluation(Client):
         Workplace.find(strict, self._home, self._workspace(None)).check("auto")
         self._library = Library(self._home, self._store, self.settings, None, self._notify)
         async with contextlib.aclosing(Teachers(self._library, self._tell)) as self._teachers:
-            self._notify(self._estimate(await self._teachers.model()))  # it keeps an engine loaded
-            queue = iter(self._days_left(resume, on_outcome))
+            model = await self._teachers.model()  # which also keeps an engine loaded
+            queue = iter(left := self._days_left(resume, on_outcome))
+            self._notify(self._estimate(model, [task for day in left for task in day]))
 
             async def work() -> None:
                 for day in queue:
@@ -95,10 +96,12 @@ class Evaluation(Client):
     @property
     def cost(self) -> float | None:
         learning = self._store.lessons.spent_today()[1] - self._began if self._learns else 0
-        return None if self.budget.cost is None else round(self.budget.cost + max(learning, 0), 8)
+        costs = [each.cost for each in self.progress.outcomes.values()]
+        return None if None in costs else round(sum(filter(None, costs)) + max(learning, 0), 8)
 
     def _days_left(self, resume: bool, on_outcome: Callable[[Outcome], None]) -> list[list[Task]]:
         about = [_FORMAT, self._suite.tasks, self._place, self._learns, self.settings.skills]
+        about += [self.settings.max_steps, self._flags.get("sandbox")]
         self._file = (
             self._home.data
             / "evals"
@@ -107,11 +110,11 @@ class Evaluation(Client):
         self._file.parent.mkdir(exist_ok=True)
         if resume and not self._file.exists():
             raise UsageError(
-                "No run of this suite with this model can be resumed. Leave out --resume."
+                "No run of this suite with these settings can be resumed. Leave out --resume."
             )
         lines = self._file.read_bytes().split(b"\n")[:-1] if resume else []  # less a torn one
         earlier = {each.id: each for each in (msgspec.json.decode(x, type=Outcome) for x in lines)}
-        self._file.write_bytes(b"".join(line + b"\n" for line in lines))
+        self._kept: list[bytes] | None = lines  # the last run's file stays until this one scores
         left = []
         for day in days(self._suite.tasks):
             if all(task.id in earlier and earlier[task.id].score is not None for task in day):
@@ -121,8 +124,8 @@ class Evaluation(Client):
                 left.append(day)
         return left
 
-    def _estimate(self, model: Model) -> str:
-        tasks, (steps, read, written) = self._suite.tasks, _GUESS
+    def _estimate(self, model: Model, tasks: list[Task]) -> str:
+        steps, read, written = _GUESS
         steps = min(steps, self.settings.max_steps or steps)
         tokens = (
             sum(steps * (read + len(task.prompt) // 4) for task in tasks),
@@ -177,6 +180,8 @@ class Evaluation(Client):
                     if self._learns:
                         feedback = outcome.feedback
                         await self._learn(session.id, task if task is tasks[0] else None)
+                if "command not found" in outcome.feedback:
+                    self._notify(f"The check of {task.id} may be broken: {outcome.feedback}")
                 self._keep(outcome)
                 on_outcome(outcome)
 
@@ -230,8 +235,9 @@ class Evaluation(Client):
     def _keep(self, outcome: Outcome) -> None:
         progress = self.progress
         progress.outcomes[outcome.id] = outcome
-        with self._file.open("ab") as file:
-            file.write(msgspec.json.encode(outcome) + b"\n")
+        with self._file.open("ab" if self._kept is None else "wb") as file:
+            lines, self._kept = [*(self._kept or []), msgspec.json.encode(outcome)], None
+            file.writelines(line + b"\n" for line in lines)
         progress.outages = progress.outages + 1 if outcome.score is None else 0
         if progress.outages >= OUTAGES:
             progress.stopped = progress.stopped or f"{OUTAGES} tasks in a row could not be tried."

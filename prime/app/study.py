@@ -29,6 +29,7 @@ from prime.sessions.workplace import Workplace, project_environment
 from prime_skills.entry import SkillError
 
 _NICENESS = 10  # the embedded engine also has a niced process wait for the others
+_ATTEMPTS = 3  # with models, after which rules stand in
 _LOCK_SECONDS = 0.1
 _REPLAYED_STEPS = 30  # a longer turn costs too much to do twice
 _SPARE_STEPS = 5
@@ -40,25 +41,32 @@ class Student(Client):
         lessons, failed = self._store.lessons, set()
         while waiting := [s for s in lessons.backlog() if s not in failed and only in (None, s)]:
             urgent = [each for each in lessons.backlog(urgent=True) if each in waiting]
-            session, problem = (urgent or waiting)[0], ""
-            try:
-                async with self._alone():
-                    await self._study(session)
-            except (PrimeError, SkillError, OSError) as error:
-                problem = f"Learning from session {session} waits: {error}"
-            except Exception as error:  # noqa: BLE001 - the other sessions are still studied
-                traceback.print_exc()
-                problem = f"Learning from session {session} met a bug in Prime: {error!r}"
-            if problem and lessons.fail(session):
-                problem += " It is not tried again."
+            problem = await self._try(session := (urgent or waiting)[0])
+            if problem and lessons.fail(session) >= _ATTEMPTS:
+                problem = await self._try(session, by_rules=True)
+                if problem:
+                    lessons.mark(session, self._store.read(session, limit=-1)[0].number)
+                    problem += " It is not tried again."
             failed |= {session} if problem else set()
             yield " ".join(problem.split())
 
-    async def _study(self, session: str) -> None:
+    async def _try(self, session: str, *, by_rules: bool = False) -> str:
+        try:
+            async with self._alone():
+                await self._study(session, by_rules)
+        except (PrimeError, SkillError, OSError) as error:
+            return f"Learning from session {session} waits: {error}"
+        except Exception as error:  # noqa: BLE001 - the other sessions are still studied
+            traceback.print_exc()
+            return f"Learning from session {session} met a bug in Prime: {error!r}"
+        return ""
+
+    async def _study(self, session: str, by_rules: bool) -> None:
         workspace = Path(self.info(session).workspace)
-        library = Library(
-            self._home, self._store, self._settings(workspace, session), workspace, lambda _: None
-        )
+        settings = self._settings(workspace, session)
+        if by_rules:
+            settings = msgspec.structs.replace(settings, learn_tokens=0)
+        library = Library(self._home, self._store, settings, workspace, lambda _: None)
         async with contextlib.aclosing(Teachers(library)) as teachers:
             await Learner(library, teachers).study(session, _Replay(library, teachers, workspace))
         probation.retire_unused(Editor(library, "learning"))

@@ -84,8 +84,12 @@ def study(session: str | None = None) -> bool:
 
     started, failed = time.time(), asyncio.run(problems())
     with users_editor(None) as editor:
-        for change in reversed(editor.library.store.changes.latest(since=started)):
-            announce(change)
+        made = editor.library.store.changes.latest(since=started)
+    for change in reversed(made):
+        announce(change)
+    if not (made or failed):
+        causes = "there was no new lesson, or the session has learning off"
+        write(sys.stderr, f"Nothing was learned: {causes}.\n")
     for problem in failed:
         complain(problem)
     return not failed

@@ -157,7 +157,10 @@ def _summary(suite: "Suite", evaluation: "Evaluation") -> Json:
         }
 
     families = {name: tally(name) for name in dict.fromkeys(t.family for t in suite.tasks) if name}
-    spent = {"tokens": evaluation.budget.tokens, "cost": evaluation.cost}
+    spent = {
+        "tokens": sum(each.tokens for each in evaluation.progress.outcomes.values()),
+        "cost": evaluation.cost,
+    }
     return {"kind": "result", **tally(None), **spent, "families": families}
 
 

@@ -96,7 +96,7 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
     @options.cwd
     def edit(name: str, cwd: str | None) -> None:
         with users_editor(cwd) as editor:
-            stored = editor.library.get(kind, name)
+            stored = editor.library.get_even_broken(kind, name)
             editor.check_own(stored)
             before = stored.file.read_bytes()
             after = click.edit(before, extension=".md", require_save=False) or b""
@@ -109,7 +109,7 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
     @options.cwd
     def rm(name: str, cwd: str | None) -> None:
         with users_editor(cwd) as editor:
-            announce(editor.delete(editor.library.get(kind, name)))
+            announce(editor.delete(editor.library.get_even_broken(kind, name)))
 
     return commands
 
@@ -120,7 +120,7 @@ def _source(path: Path, kind: "Kind") -> tuple[bytes, dict[str, bytes], str]:
     from prime_skills.shelf import Shelf, files_in
 
     if str(path) == "-":
-        return sys.stdin.buffer.read(MAX_BYTES + 1), {}, "note"
+        return sys.stdin.buffer.read(MAX_BYTES + 1), {}, ""
     file: Path | None = path.absolute()
     if path.is_dir():
         found = Shelf(path.resolve().parent, "skill", "user").file(path.resolve().name)
@@ -133,7 +133,11 @@ def _source(path: Path, kind: "Kind") -> tuple[bytes, dict[str, bytes], str]:
         content = opened.read(MAX_BYTES + 1)
     if file.name.lower() != "skill.md":
         return content, {}, file.stem
-    files = files_in(file.parent) if path.is_dir() else {}
+    # A SKILL.md that is named alone may lie among other things, as in a folder of downloads.
+    parts = [""] if path.is_dir() else ["scripts/", "references/", "assets/"]
+    files = {
+        part + name: each for part in parts for name, each in files_in(file.parent / part).items()
+    }
     return (
         content,
         {name: each for name, each in files.items() if name != file.name},

@@ -19,6 +19,12 @@ _OBJECTION = re.compile(
 _EVERYWHERE = re.compile(
     r"\b(?:(?:all|every|any)(?: of)?(?: my)? (?:projects?|repos?\w*)|everywhere|globally)\b", re.I
 )
+_OUTAGE = re.compile(
+    r"command not found|Connection ?(?:Error|reset|timed out)|Network is unreachable"
+    r"|name resolution|Could not resolve host|Service Unavailable"
+    r"|Bad Gateway|Too Many Requests|No space left",
+    re.I,
+)
 _QUOTED = re.compile(r"```.*?(?:```|\Z)|^\s*>.*?$", re.S | re.M)
 _SPOKEN_CHARACTERS = 1500  # a longer message is mostly pasted, and not the user's own words
 
@@ -26,13 +32,25 @@ _SPOKEN_CHARACTERS = 1500  # a longer message is mostly pasted, and not the user
 def own_words(message: str) -> str:
     if len(message) > _SPOKEN_CHARACTERS:
         message = message[:_SPOKEN_CHARACTERS].partition("\n")[0]
-    return _QUOTED.sub("", message).strip()
+    lead, _, _ = message.partition(":\n")  # what follows a lead-in is pasted
+    return message.strip() if _STANDING.match(lead) else _QUOTED.sub("", lead).strip()
 
 
 def standing_wish(message: str) -> str:
     """Its sentences that say how things are to be done from now on."""
-    sentences = re.split(r"(?<=[.!?])\s+|\n+", own_words(message))
-    return " ".join(each for each in sentences if _STANDING.match(each) and not each.endswith("?"))
+    words = own_words(message)
+    if ":\n" in words:
+        return words
+    return " ".join(each for each in sentences(words) if _STANDING.match(each) and each[-1] != "?")
+
+
+def sentences(text: str) -> list[str]:
+    return re.split(r"(?<=[.!?])\s+|\n+", text)
+
+
+def is_outage(output: str) -> bool:
+    """Whether a check failed for a cause that is no fault of the work."""
+    return bool(_OUTAGE.search(output))
 
 
 def objects(message: str) -> bool:

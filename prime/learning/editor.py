@@ -26,6 +26,7 @@ from prime_skills.shelf import (
     files_in,
     slug,
 )
+from prime_skills.synthesis import free_name
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,13 @@ class Editor:
     ) -> Change:
         """With no `name`, it has the one that its text gives, or else `fallback`."""
         entry = self._parsed(content, fallback)
-        entry = replace(entry, name=slug(name or entry.name))
         shelf = self.library.own_shelf(kind, scope or self.library.usual_scope)
+        name = (
+            name
+            or entry.name
+            or free_name(entry.description, lambda n: bool(shelf.file(shelf.key(n))))
+        )
+        entry = replace(entry, name=slug(name))
         shadowed = self.by == "agent" and self.library.named(kind, entry.name)
         if shadowed or shelf.file(shelf.key(entry.name)):
             raise UsageError(f"The {kind} {entry.name} exists. Edit it, or choose another name.")
@@ -54,11 +60,22 @@ class Editor:
 
     def update(self, stored: Stored, content: bytes, files: Mapping[str, bytes] = {}) -> Change:
         old, entry = stored.entry, self._parsed(content, stored.entry.name)
-        if entry.description == summary(entry.body) and old.description != summary(old.body):
+        if entry.name != old.name and self.by == "user":
+            raise UsageError(
+                "An edit cannot rename it. Add it under the new name, and remove this."
+            )
+        derived = old.description == summary(old.body)
+        if derived and entry.description == old.description:
+            entry = replace(entry, description=summary(entry.body) or entry.description)
+        elif (
+            not derived
+            and entry.description == summary(entry.body)
+            and stored.shelf.kind == "skill"
+        ):
             entry = replace(entry, description=old.description, other=old.other | entry.other)
         if self.by == "user":  # who thereby makes it their own
-            entry = replace(entry, origin="user", status="pinned")
-        elif old.status == "pinned":
+            entry = replace(entry, origin="wish" if old.origin == "wish" else "user")
+        if self.by == "user" or old.status == "pinned":
             entry = replace(entry, status="pinned")
         entry = replace(entry, name=old.name)
         return self.save(stored.shelf, entry, "update", "", stored, files, content)
@@ -69,7 +86,7 @@ class Editor:
         if stored.shelf.kind == "skill":
             paths = [f"{stored.key}/{path}" for path in files_in(stored.place)]
         return self._commit(
-            stored.shelf, stored.key, stored.entry, action, why, dict.fromkeys(paths)
+            stored.shelf, stored.key, stored.entry, action, why, dict.fromkeys(paths), stored
         )
 
     def save(
@@ -81,8 +98,9 @@ class Editor:
         old: Stored | None = None,
         files: Mapping[str, bytes] = {},
         verbatim: bytes = b"",
+        about: str = "",
     ) -> Change:
-        """What was `verbatim` is kept so, if it says the same."""
+        """What was `verbatim` is kept so, if it says the same. `about` sums up the change."""
         if old:
             self.check_own(old)
         _check_files(shelf.kind, files)
@@ -92,7 +110,8 @@ class Editor:
         content = verbatim if same else entry.render().encode()
         parse(content, entry.name)  # raises if it has grown too large
         after = {f"{key}/{path}": each for path, each in files.items()} | {own: content}
-        return self._commit(shelf, key, entry, action, why, after)
+        about = about or entry.description
+        return self._commit(shelf, key, replace(entry, description=about), action, why, after, old)
 
     def approve(self, change: Change) -> None:
         if change.status != "proposed":
@@ -155,10 +174,18 @@ class Editor:
         return replace(parse(text.encode(), name), origin="agent", status="probation")
 
     def _commit(
-        self, shelf: Shelf, key: str, entry: Entry, action: Action, why: str, after: Files
+        self,
+        shelf: Shelf,
+        key: str,
+        entry: Entry,
+        action: Action,
+        why: str,
+        after: Files,
+        old: Stored | None,
     ) -> Change:
         changes = self.library.store.changes
-        waits = self.by != "user" and self.library.settings.learn == "ask"
+        overreach = self.by == "agent" and old and old.entry.status == "pinned"
+        waits = overreach or (self.by != "user" and self.library.settings.learn == "ask")
         with self._locked():
             change = Change(
                 secrets.token_hex(4),
@@ -170,6 +197,7 @@ class Editor:
                 entry.name,
                 shelf.scope,
                 str(shelf.folder / key),
+                entry.origin,
                 clip(entry.description, 300),
                 self.by,
                 well_formed(why),

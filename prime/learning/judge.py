@@ -8,6 +8,7 @@ from prime.learning import cues
 from prime.learning.episode import Episode, Signal, Step
 from prime.learning.redaction import redact
 from prime.learning.teachers import Teachers
+from prime_skills.words import likeness, terms
 
 _BATCH = 12  # steps in one request
 _HINT_CHARACTERS = 600
@@ -18,6 +19,8 @@ _EFFORT = 2  # mistakes before a success, from which it is worth a lesson
 class Finding:
     source: Literal["user", "check", "effort"]
     text: str
+    event: int = 0  # where the user said it
+    lasting: bool = True
 
 
 async def vote(teachers: Teachers, episode: Episode, after: int) -> dict[int, int]:
@@ -38,8 +41,10 @@ async def findings(
 ) -> list[Finding]:
     signals = [signal for signal in episode.signals if signal.event > after]
     wishes = [await _wish(teachers, episode, each) for each in signals if each.kind != "check"]
-    found = [Finding("user", wish) for wish in wishes if wish]
+    found = [wish for wish in wishes if len(terms(wish.text)) > 1]  # more than "wrong"
     failures = [each for each in signals if each.kind == "check" and not each.good]
+    if failures and all(cues.is_outage(each.text) for each in failures):
+        return found
     succeeded = episode.ended > after and episode.ending and episode.ending.status == "done"
     mistakes = [step for step in episode.steps if votes.get(step.number) == -1]
     if failures or (succeeded and len(mistakes) >= _EFFORT and episode.outcome != 0):
@@ -58,18 +63,23 @@ async def findings(
     return found
 
 
-async def _wish(teachers: Teachers, episode: Episode, signal: Signal) -> str:
+async def _wish(teachers: Teachers, episode: Episode, signal: Signal) -> Finding:
     """The user's own words. The model that picks them sees no output of any tool."""
-    words, standing = cues.own_words(signal.text), cues.standing_wish(signal.text)
-    if signal.kind == "rating":
-        return standing if signal.good else words
-    if signal.kind == "task" and not standing:
-        return ""
-    picked = await teachers.ask("judge", "Wish", episode.session, task=episode.task, message=words)
-    if picked:
-        quote = _unless_none(picked.quote).strip('"')
-        return quote if quote in words else standing or words
-    return standing or (words if cues.objects(words) else "")
+    rating = signal.kind == "rating"
+    words = signal.text if rating else cues.own_words(signal.text)
+    standing, complaint = cues.standing_wish(words), rating and not signal.good
+    inputs = {"task": episode.task, "message": words}
+    worth_asking = words and (episode.steps or standing)
+    picked = worth_asking and await teachers.ask("judge", "Wish", episode.session, **inputs)
+    if not picked:
+        doubtful = words * (signal.kind == "message" and cues.objects(words))
+        sure = words if complaint else standing
+        return Finding("user", sure or doubtful, signal.event, bool(sure))
+    if quote := _unless_none(picked.quote).strip('"'):
+        if quote not in words:  # it was reworded
+            quote = max(cues.sentences(words), key=lambda sentence: likeness(sentence, quote))
+        return Finding("user", words if complaint else quote, signal.event)
+    return Finding("user", words * complaint, signal.event, lasting=False)
 
 
 def _unless_none(text: str) -> str:

@@ -49,6 +49,8 @@ class Learner:
         for episode in self._episodes(session, after, last):
             if episode.last <= after:
                 continue
+            if not self._library.project:  # a suite's prompts are not the user's wishes
+                episode.signals = [each for each in episode.signals if each.kind == "check"]
             votes = lessons.votes(session, episode.number)
             votes |= await judge.vote(self._teachers, episode, after)
             generation = next((recall.generation for recall in episode.recalls), None)
@@ -91,7 +93,11 @@ class Learner:
         scope = cues.scope_of(finding.text) if wish else "project"
         shelf = self._library.own_shelf("skill", scope)
         # A wish that comes again may undo one that came between.
-        about = [shelf.folder, episode.key if wish else episode.digest, finding.text]
+        about = [
+            shelf.folder,
+            (episode.session, finding.event) if wish else episode.digest,
+            finding.text,
+        ]
         key = hashlib.sha256(repr(about).encode()).hexdigest()[:24]
         if self._lessons.hints(id=key):
             return
@@ -102,7 +108,7 @@ class Learner:
         if finding.source == "check" and episode.ending and episode.outcome != 1:
             retry, example = await self._retry(episode, finding.text, replay)
             hint = replace(hint, retry=retry)
-        lesson = Lesson(finding.text, episode.task, wish, example)
+        lesson = Lesson(finding.text, episode.task, wish, example, finding.lasting)
         if (lesson.hint or example) and (wish or not self._was_refused(shelf, lesson)):
             why = f"{_SOURCES[finding.source]}, on the task: {clip(episode.task, 300)}"
             why += f"\nWith the hint, a retry passed in session {hint.retry}." * bool(hint.retry)
@@ -113,7 +119,7 @@ class Learner:
         self, episode: Episode, hint: str, replay: Replay
     ) -> tuple[str | None, Example | None]:
         tries = self._library.settings.hinted_retries
-        small = (await self._teachers.model()).profile.small
+        small = self._can_spend() and (await self._teachers.model()).profile.small
         tries = (_SMALL_RETRIES if small else 1) if tries is None else tries
         trials = _long_shots(episode, hint) if small else itertools.repeat(Trial(hint=hint))
         for trial in itertools.islice(trials, tries):
@@ -131,7 +137,8 @@ class Learner:
         found = (
             self._library.find(cue, shelves, _NEIGHBOURS) for cue in (lesson.hint, lesson.task)
         )
-        near = {stored.entry.name: stored for stored in itertools.chain(*found)}
+        wishes = self._library.wishes() if lesson.wish else []
+        near = {stored.entry.name: stored for stored in itertools.chain(*found, wishes)}
         # A wish for one project is an exception to one for all, and no wish rewrites a whole skill.
         near = {
             name: stored
@@ -148,11 +155,13 @@ class Learner:
             lesson, placing, lambda name: any(s.file(name) for s in self._library.shelves("skill"))
         )
         if not old:
-            return editor.save(shelf, entry, "create", why).place
+            return editor.save(shelf, entry, "create", why, about=lesson.hint).place
         if entry != old.entry:
-            kept = old.entry.advice in entry.advice
-            why += "" if kept else f"\nIt replaces: {old.entry.description}"
-            editor.save(old.shelf, entry, "update" if kept else "replace", why, old)
+            kept = old.entry.advice in entry.advice and not placing.contradicts
+            why += "" if kept else f"\nIt replaces: {clip(old.entry.advice, 600)}"
+            editor.save(
+                old.shelf, entry, "update" if kept else "replace", why, old, about=lesson.hint
+            )
         return str(old.place)
 
     async def _place(self, session: str, lesson: Lesson, near: dict[str, Stored]) -> Placing:
@@ -171,7 +180,8 @@ class Learner:
         }
         if not (said := await self._teachers.ask("skill", "Skill", session, **inputs)):
             return guess
-        stored = near.get(said.name.strip(' "`')) if said.relation != "new" else None
+        apart = said.relation == "new" or (lesson.wish and said.relation == "extends")
+        stored = None if apart else near.get(said.name.strip(' "`'))
         addition = lesson.hint if said.relation == "extends" else ""
         description = " ".join(said.description.split())[:300]
         return Placing(
@@ -185,14 +195,16 @@ class Learner:
     def _was_refused(self, shelf: Shelf, lesson: Lesson) -> bool:
         """What was taken back, retired for harm, or waits for approval is not learned again."""
         for change in self._store.changes.latest(_REFUSALS, kind="skill"):
-            gone = change.action == "create" and change.status != "applied"
+            gone = change.action in ("create", "update", "replace") and change.status != "applied"
             gone |= (
                 change.action in ("retire", "delete")
                 and change.status == "applied"
                 and "not been used" not in change.why
             )
             if gone and change.place.startswith(str(shelf.folder)):
-                hints = [change.summary, *(h.text for h in self._lessons.hints(skill=change.place))]
+                hints = [change.summary]
+                if change.status == "applied":  # the whole skill went
+                    hints += [each.text for each in self._lessons.hints(skill=change.place)]
                 if lesson.hint and any(words.likeness(lesson.hint, each) >= 0.8 for each in hints):
                     return True
         return False

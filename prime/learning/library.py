@@ -11,12 +11,13 @@ from prime.core.home import Home
 from prime.core.settings import Settings
 from prime.store.store import Store
 from prime_kernels.environment import repository_of
-from prime_skills.entry import Kind, SkillError
+from prime_skills.entry import Entry, Kind, SkillError
 from prime_skills.finder import Finder
 from prime_skills.index import Index
 from prime_skills.record import Record
 from prime_skills.shelf import FOLDERS, Scope, Shelf, Stored, slug
 
+_WISHES = 50
 _OTHER_TOOLS = ".agents", ".claude"
 
 
@@ -85,6 +86,19 @@ class Library:
         if not (stored := self.named(kind, name)):
             raise UsageError(f"There is no {kind} {name!r}. List or search them for its name.")
         return stored
+
+    def get_even_broken(self, kind: Kind, name: str) -> Stored:
+        """For the user to mend or remove."""
+        for shelf in [] if self.named(kind, name) else self.shelves(kind):
+            if (key := shelf.key(name)) in shelf.keys() and (file := shelf.file(key)):  # noqa: SIM118
+                return Stored(Entry(name, "It could not be read.", ""), shelf, key, Path(file))
+        return self.get(kind, name)
+
+    def wishes(self) -> list[Stored]:
+        """Those that are pinned, the latest first."""
+        own = [str(shelf.folder) for shelf in self.shelves("skill") if shelf.own]
+        found = map(self.at, self.store.changes.wishes(own, _WISHES))
+        return [s for s in found if s and (s.entry.origin, s.entry.status) == ("wish", "pinned")]
 
     def at(self, place: str) -> Stored | None:
         found = (s for s in self.shelves("skill", "memory") if s.folder == Path(place).parent)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prime.agent.prompts import Prompts
 from prime.agent.state import State
@@ -13,10 +13,23 @@ from prime_skills.entry import Example, compose
 from prime_skills.shelf import Stored
 
 BYTES_PER_TOKEN = 3.5
+_FRAMES = "wishes", "recalled", "also_listed"
 _IN_FULL = 5  # entries
 _TAUGHT, _EXAMPLES = 2, 2  # skills that are shown as earlier turns, and the turns of each
 _SURE_USES, _WITHHELD = 3, 0.3  # a new skill is shown so often, and then withheld at this rate
 _LISTED_CHARACTERS, _LISTED_FILES = 300, 12
+
+
+@dataclass
+class _Page:
+    room: int  # in bytes
+    used: list[str] = field(default_factory=list)
+
+    def takes(self, stored: Stored, text: str) -> bool:
+        if fits := (size := len(text.encode()) + 1) <= self.room:
+            self.room -= size
+            self.used.append(str(stored.place))
+        return fits
 
 
 @dataclass(frozen=True)
@@ -30,43 +43,45 @@ class Recall:
         self, cue: str, state: State, tokens: int, *, as_examples: bool, tasked: bool = True
     ) -> Recalled:
         """Examples can be earlier turns only while the turn is `tasked`, and has had no step."""
-        library = self.library
-        generation, shelves = library.store.changes.generation(), library.shelves("skill", "memory")
-        found = library.find(cue, shelves, _IN_FULL + len(self.without))
-        found = [s for s in found if str(s.place) not in {*self.without, *state.in_view}]
+        library, say = self.library, self.prompts.say
+        generation = library.store.changes.generation()
+        page = _Page(int(tokens * BYTES_PER_TOKEN) - sum(len(say(each)) for each in _FRAMES))
+        wishes = self._wishes(page, state.in_view)
+        apart = {*self.without, *state.in_view, *page.used}
+        found = library.find(cue, library.shelves("skill", "memory"), _IN_FULL + len(self.without))
+        found = [stored for stored in found if str(stored.place) not in apart]
         if as_examples:  # a small model copies from a bare hint, and does worse
             found = [
                 s for s in found if s.entry.origin != "learned" or (tasked and s.entry.examples)
             ]
         drawn = {str(s.place): random.random() >= _WITHHELD for s in found if self._is_on_trial(s)}
-        room = (
-            int(tokens * BYTES_PER_TOKEN)
-            - len(self.prompts.say("recalled"))
-            - len(self.prompts.say("also_listed"))
-        )
-        used, texts, taught = [], [], 0
-        examples: list[Example] = []
+        texts: list[str] = []
+        taught: list[list[Example]] = []
         for stored in [s for s in found if drawn.get(str(s.place), True)][:_IN_FULL]:
-            if as_examples and tasked and stored.entry.examples:
-                shown = _best_examples(stored, cue)
-                size = sum(len(f"{each.task}{each.code}".encode()) for each in shown)
-                if (taught := taught + 1) > _TAUGHT or size > room:
-                    continue
-                examples += shown
-            elif (size := len((text := self._text(stored, cue, room)).encode())) <= room:
+            if as_examples and tasked and (examples := _best_examples(stored, cue)):
+                whole = "".join(each.task + each.code for each in examples)
+                taught += [examples] * (len(taught) < _TAUGHT and page.takes(stored, whole))
+            elif page.takes(stored, text := self._text(stored, cue, page.room)):
                 texts.append(text)
-            else:
-                continue
-            used.append(str(stored.place))
-            room -= size + 1
-        drawn = {place: shown for place, shown in drawn.items() if place in used or not shown}
-        apart = {*used, *drawn, *self.without, *state.in_view, *state.listed}
-        listed = self._listing(apart, room, wishes_only=as_examples)
-        if listed:
-            texts.append(self.prompts.say("also_listed", entries="\n".join(listed.values())))
-        text = self.prompts.say("recalled", entries="\n".join(texts)) if texts else ""
-        turns = [(each.task, each.code) for each in reversed(examples)]  # the best nearest the task
-        return Recalled(generation, used, list(listed), text, turns, drawn)
+        drawn = {place: shown for place, shown in drawn.items() if place in page.used or not shown}
+        apart |= {*page.used, *drawn, *state.listed}
+        listed = {} if as_examples else self._listing(apart, page.room)
+        parts = {"wishes": wishes, "recalled": texts, "also_listed": list(listed.values())}
+        text = "\n".join(
+            say(name, entries="\n".join(parts[name])) for name in _FRAMES if parts[name]
+        )
+        turns = [(each.task, each.code) for examples in taught for each in examples]
+        return Recalled(generation, page.used, list(listed), text, turns[::-1], drawn)  # best last
+
+    def _wishes(self, page: _Page, in_view: set[str]) -> list[str]:
+        """A wish about style shares no word with most tasks, so they get half the room unasked."""
+        lines, half = [], page.room // 2
+        for stored in self.library.wishes():
+            line = f"- {stored.entry.advice}"
+            fits = page.room - len(line.encode()) > half
+            if fits and str(stored.place) not in in_view and page.takes(stored, line):
+                lines.append(line)
+        return lines[::-1]
 
     def wrap(self, stored: Stored, text: str) -> str:
         """No text can close its own frame, and so pass for another's."""
@@ -109,13 +124,13 @@ class Recall:
             text = f"{text.encode()[:most].decode(errors='ignore')}\n{rest}"
         return self.wrap(stored, f"{text}\n{self.files_note(stored)}".strip())
 
-    def _listing(self, apart: set[str], room: int, *, wishes_only: bool) -> dict[str, str]:
+    def _listing(self, apart: set[str], room: int) -> dict[str, str]:
         """Words miss much of what is related, so the model sees what else a small shelf has."""
         finder, lines = self.library.finder, {}
         entries = finder.all(filter(finder.is_small, self.library.shelves("memory", "skill")))
-        for stored in sorted(entries, key=lambda each: each.entry.origin != "wish"):
+        for stored in entries:
             entry = stored.entry
-            if str(stored.place) in apart or (wishes_only and entry.origin != "wish"):
+            if str(stored.place) in apart or (entry.origin, entry.status) == ("wish", "probation"):
                 continue
             origin = self.prompts.say(f"from_{entry.origin}")
             about = entry.description[:_LISTED_CHARACTERS]

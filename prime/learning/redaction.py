@@ -13,13 +13,14 @@ _SHAPES = re.compile(
     r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\bAIza[\w-]{35}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
     re.S,
 )
-# What follows a label is a secret if it is quoted or has a digit, and is no expression.
-_LABELLED = re.compile(
-    r"""((?:pass(?:word|wd|phrase)|secret|token|(?:api|access|private)[ _-]?key)\w{0,20}["']?"""
-    r"""(?: ?[:=] ?| is )|\b(?:Bearer|Basic) )"""
-    r"""(?:"[^"\n]{4,200}"|'[^'\n]{4,200}'|(?=[^\s(\[]{0,99}\d)[^\s,;"'(\[]{6,}(?![^\s,;"']))""",
-    re.I,
-)
+# What follows a label is a secret, unless it is code that fetches one.
+_VALUE = r"""(?:"[^"\n]{4,200}"|'[^'\n]{4,200}'|%s[^\s,;"'(\[$]{6,200}(?![^\s,;"']))"""
+_WITH_DIGIT = r"(?=[^\s(\[]{0,99}\d)"
+_LABEL = r"(?:pass(?:word|wd|phrase)|secret|token|(?:api|access|private|secret)[ _-]?key)"
+_LABELLED = [
+    re.compile(rf"""({_LABEL}["']?(?:: ?|=)){_VALUE % ""}""", re.I),
+    re.compile(rf"({_LABEL}(?: = | is )|\b(?:Bearer|Basic) ){_VALUE % _WITH_DIGIT}", re.I),
+]
 _LOGIN = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s@]{1,200}(?=@)")
 
 
@@ -29,6 +30,6 @@ def redact(text: str, *variables: str | None) -> str:
         secret = name in variables or is_secret(name.removeprefix("PRIME_"), value)
         if secret and len(value) >= _SHORTEST:
             text = text.replace(value, MASK)
-    for pattern in (_LABELLED, _LOGIN):
+    for pattern in (*_LABELLED, _LOGIN):
         text = pattern.sub(rf"\1{MASK}", text)
     return _SHAPES.sub(MASK, text)

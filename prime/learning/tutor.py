@@ -30,10 +30,8 @@ class Tutor:
         urgent = False
         match record.event:
             case e.UserMessage(text):
-                urgent = bool(
-                    cues.standing_wish(text) or (self._journal.state.steps and cues.objects(text))
-                )
-                if not (urgent or self._journal.state.steps):
+                urgent = bool(self._journal.state.steps or cues.standing_wish(text))
+                if not urgent:
                     return
             case e.Rated(comment=comment):
                 urgent = self._unheard = bool(comment)

@@ -36,9 +36,11 @@ def usage(recalled: Recalled) -> str:
 
 def story(library: Library, change: Change) -> list[str]:
     """What it is, where it came from, and how it has done."""
+    project = PurePath(change.place).parents[1].name.rpartition("-")[0]
+    scope = f"the project {project}" if change.scope == "project" else change.scope
     source = f" in session {change.session}" if change.session else ""
     lines = [headline(change), f"Change {change.id}, {change.status}, by {change.by}{source}."]
-    lines += [change.why, f"Scope: {change.scope}. Record: {library.record(change.place)}."]
+    lines += [change.why, f"Scope: {scope}. Record: {library.record(change.place)}."]
     return [*filter(None, lines), change.place]
 
 

@@ -26,6 +26,7 @@ class Change(msgspec.Struct, frozen=True):
     name: str
     scope: str
     place: str  # the entry's folder or file
+    origin: str  # of its text
     summary: str
     by: Author
     why: str
@@ -58,6 +59,20 @@ class Changes:
         query = _LISTING.filter_by(**equal).where(changes.c.time > since)
         rows = self._database.rows(query.order_by(changes.c.time.desc()).limit(limit))
         return [Change(**row) for row in rows]
+
+    def wishes(self, folders: list[str], limit: int) -> list[str]:
+        """The places of the latest in these folders. Some may have gone since."""
+        within = sa.or_(
+            *(changes.c.place.startswith(f"{each}/", autoescape=True) for each in folders)
+        )
+        query = (
+            sa.select(changes.c.place)
+            .filter_by(origin="wish")
+            .where(within)
+            .group_by(changes.c.place)
+        )
+        query = query.order_by(sa.func.max(changes.c.time).desc()).limit(limit)
+        return [row["place"] for row in self._database.rows(query)]
 
     def find(self, prefix: str) -> Change:
         starts = changes.c.id.startswith(well_formed(prefix).strip().lower(), autoescape=True)

@@ -10,7 +10,6 @@ import sqlalchemy as sa
 from prime.store.database import Database
 from prime.store.schema import backlog, episodes, events, hints, sessions, spending, uses
 
-_ATTEMPTS = 5
 PURPOSES = "judge", "hint", "skill"
 
 
@@ -55,16 +54,18 @@ class Lessons:
         urgent = backlog.c.urgent & (backlog.c.wanted > number)
         with self._database.transaction() as connection:
             connection.execute(
-                backlog.update().filter_by(session=session).values(studied=number, urgent=urgent)
+                backlog.update()
+                .filter_by(session=session)
+                .values(studied=number, urgent=urgent, failures=0)
             )
 
-    def fail(self, session: str) -> bool:
-        """Returns whether it has failed so often that it leaves the backlog."""
-        this = backlog.update().filter_by(session=session)
+    def fail(self, session: str) -> int:
+        """Returns how often its study has failed in a row."""
+        counted = (
+            backlog.update().filter_by(session=session).values(failures=backlog.c.failures + 1)
+        )
         with self._database.transaction() as connection:
-            connection.execute(this.values(failures=backlog.c.failures + 1))
-            last = this.where(backlog.c.failures >= _ATTEMPTS)
-            return bool(connection.execute(last.values(wanted=0, failures=0)).rowcount)
+            return connection.scalar(counted.returning(backlog.c.failures)) or 0
 
     def calm(self) -> None:
         """No turn is to wait for what is in the backlog now."""

@@ -155,6 +155,7 @@ changes = sa.Table(
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("scope", sa.Text, nullable=False),
     sa.Column("place", sa.Text, nullable=False, index=True),
+    sa.Column("origin", sa.Text, nullable=False, index=True),
     sa.Column("summary", sa.Text, nullable=False),
     sa.Column("by", sa.Text, nullable=False),
     sa.Column("why", sa.Text, nullable=False),

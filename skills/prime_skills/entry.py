@@ -146,7 +146,9 @@ def _yaml(raw: str) -> object:
 
 
 def _quoted(value: object) -> str:
-    plain = isinstance(value, str) and re.fullmatch(r"[a-z][a-z0-9-]{5,}", value)
+    plain = isinstance(value, str) and re.fullmatch(
+        r"(?!true$|false$|null$)[a-z][a-z0-9-]{3,}", value
+    )
     quoted = str(value) if plain else json.dumps(value, ensure_ascii=False)
     return re.sub(
         r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda c: f"\\u{ord(c[0]):04x}", quoted

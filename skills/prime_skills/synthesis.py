@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from prime_skills import words
+from prime_skills.clashes import overrules
 from prime_skills.entry import Entry, Example, compose, summary
 from prime_skills.shelf import slug
 
 _ALIKE = 0.5
 _TASKS, _EXAMPLES = 5, 3  # that a skill keeps
 _TASK_CHARACTERS = 160
-_REJECTED = re.compile(r"\b(?:not|never|instead of|rather than|don't|no more)\b([^.,;]*)", re.I)
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Lesson:
     task: str
     wish: bool = False  # the hint is the user's own words
     example: Example | None = None
+    lasting: bool = True  # False for a wish that may have been meant for one task
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,13 @@ class Placing:
 
 
 def place_by_words(lesson: Lesson, neighbours: Sequence[Entry]) -> Placing:
-    """For when no model can say. Of two wishes on one subject, the newer is taken to hold."""
+    """For when no model can say."""
+    if lesson.wish:
+        for entry in neighbours:
+            same = words.terms(lesson.hint) == words.terms(entry.advice)
+            if same or overrules(lesson.hint, entry.advice):
+                return Placing(entry, contradicts=not same)
+        return Placing()
 
     def likeness(entry: Entry) -> float:
         if not (lesson.hint and entry.advice):
@@ -42,32 +49,24 @@ def place_by_words(lesson: Lesson, neighbours: Sequence[Entry]) -> Placing:
             return max((words.likeness(lesson.task, task) for task in tasks), default=0)
         return max(words.likeness(lesson.hint, text) for text in (entry.advice, entry.description))
 
-    def is_rejected(entry: Entry) -> bool:
-        """As "use tabs" is by "spaces, not tabs"."""
-        named = set(words.terms(" ".join(_REJECTED.findall(lesson.hint))))
-        kept = set(words.terms(_REJECTED.sub("", entry.advice)))
-        return lesson.wish and entry.origin == "wish" and bool(named) and named <= kept
-
-    if rejected := next(filter(is_rejected, neighbours), None):
-        return Placing(rejected, contradicts=True)
     nearest = max(neighbours, key=likeness, default=None)
-    if not nearest or likeness(nearest) < _ALIKE:
-        return Placing()
-    return Placing(nearest, lesson.wish and words.terms(lesson.hint) != words.terms(nearest.advice))
+    return Placing(nearest if nearest and likeness(nearest) >= _ALIKE else None)
 
 
 def synthesise(lesson: Lesson, placing: Placing, is_taken: Callable[[str], bool]) -> Entry:
     """The skill as it is to be. If that equals the one beside, the lesson adds nothing."""
     old, task = placing.beside, " ".join(lesson.task.split())[:_TASK_CHARACTERS]
-    if old and old.status == "pinned" and not lesson.wish:
+    if old and not lesson.wish and (old.status == "pinned" or old.origin == "wish"):
         return old  # only the user changes what the user wrote
-    if old and not (placing.contradicts or (lesson.wish and old.origin != "wish")):
+    if old and lesson.wish and (old.advice, old.status) == (lesson.hint, "pinned"):
+        return old
+    if old and not (placing.contradicts or lesson.wish):  # a skill holds one wish, the newest
         examples, tasks = old.examples, old.seen_in
         if lesson.example and len(examples) < _EXAMPLES and lesson.example not in examples:
             examples = [*examples, lesson.example]
         if len(tasks) < _TASKS and words.gist(task) not in map(words.gist, tasks):
             tasks = [*tasks, task]
-        addition = lesson.hint if lesson.wish else placing.addition
+        addition = placing.addition
         if words.likeness(addition, old.advice) == 1 or addition in old.advice:
             addition = ""
         if (addition, tasks, examples) == ("", old.seen_in, old.examples):
@@ -77,13 +76,15 @@ def synthesise(lesson: Lesson, placing: Placing, is_taken: Callable[[str], bool]
     description = (
         summary(lesson.hint) if lesson.wish else placing.description or summary(lesson.hint)
     )
-    name = old.name if old else _free_name(placing.name or lesson.hint or task, is_taken)
+    name = old.name if old else free_name(placing.name or lesson.hint or task, is_taken)
     body = compose(lesson.hint, [task] * bool(task), [lesson.example] if lesson.example else [])
     entry = Entry(name, description or f"For tasks such as: {task}", body, "learned", "probation")
-    return replace(entry, origin="wish", status="pinned") if lesson.wish else entry
+    if lesson.wish and (lesson.lasting or (old and old.status == "pinned")):
+        entry = replace(entry, status="pinned")
+    return replace(entry, origin="wish") if lesson.wish else entry
 
 
-def _free_name(text: str, is_taken: Callable[[str], bool]) -> str:
+def free_name(text: str, is_taken: Callable[[str], bool]) -> str:
     telling = [word for word in re.findall(r"[^\W_]+", text[:200]) if words.gist(word)]
     name = stem = slug(" ".join(telling[:4])[:56] or "lesson")
     number = 1
