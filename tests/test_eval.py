@@ -225,3 +225,12 @@ def test_intervals():
     assert interval([1] * 8 + [0] * 2) == pytest.approx((0.490, 0.943), abs=0.001)
     assert paired_gain([0] * 100, [0, 1] * 50) == pytest.approx((0.5, 0.4, 0.6), abs=0.011)
     assert paired_gain([0, 1] * 50, [1, 0] * 50)[1] < 0
+
+
+@needs_sandbox
+def test_a_built_in_suites_source_is_hidden(harness, server):
+    folder = load_suite("house").sources[0]
+    server.script(Code(f"import glob; done(glob.glob('{folder}/*'))"))
+    flags = ["--limit=1", "--json", "--base-url", server.url, "--model=openai/scripted"]
+
+    assert json_lines(harness.cli("eval", "house", *flags).stdout)[0]["answer"] == "[]"

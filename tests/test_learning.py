@@ -12,6 +12,7 @@ from support import alive, fields, json_lines, needs_sandbox, wait_until, write_
 from prime.app.frontend import Frontend
 from prime.app.study import Student
 from prime.core import events as e
+from prime.engine.server import Engine
 from prime.learning import probation, recall, tutor
 from prime.learning.editor import Editor
 
@@ -348,3 +349,16 @@ async def test_a_lasting_wish_comes_with_any_task_and_a_passing_one_does_not(
     await harness.run(task="Draft an announcement", learn="off")
 
     assert "British" in server.last_message() and "build folder" not in server.last_message()
+
+
+async def test_the_embedded_engine_serves_the_user_before_learning(monkeypatch):
+    monkeypatch.setattr(Engine, "_load", lambda *_: None)
+    engine, sent = Engine("none"), []
+
+    def request(name, niceness):
+        return engine._sample(iter([{"by": name}] * 5), niceness, sent.append)
+
+    await asyncio.gather(request("learning", 10), request("user", 0))
+
+    order = [chunk["by"] for chunk in sent if "by" in chunk]
+    assert order == ["learning", *["user"] * 5, *["learning"] * 4]
