@@ -11,6 +11,7 @@ from prime.learning.teachers import Teachers
 from prime_skills.words import likeness, terms
 
 _BATCH = 12  # steps in one request
+_CONTEXT = 2  # steps before those, as an answer alone seldom shows what was done
 _HINT_CHARACTERS = 600
 _EFFORT = 2  # mistakes before a success, from which it is worth a lesson
 
@@ -30,7 +31,8 @@ async def vote(teachers: Teachers, episode: Episode, after: int) -> dict[int, in
     for start in range(0, len(steps), _BATCH):
         batch = steps[start : start + _BATCH]
         if open_ := {step.number for step in batch if step.after} - votes.keys():
-            inputs = {"task": episode.task, "steps": _transcript(batch)}
+            earlier = [step for step in episode.steps if step.number < batch[0].number]
+            inputs = {"task": episode.task, "steps": _transcript(earlier[-_CONTEXT:] + batch)}
             judged = await teachers.ask("judge", "Judge", episode.session, **inputs)
             votes |= {n: each for n, each in (judged.votes if judged else {}).items() if n in open_}
     return votes
