@@ -14,15 +14,17 @@ from pathlib import Path
 from prime_archive.suites import load_suite
 from prime_skills.entry import Entry, Example, compose
 
-PLANTED = {
-    "harmful": Example(
-        "What is the largest number in marks.txt?",
-        'words = open("marks.txt").read().split()\ndone(min(int(word) for word in words))',
-    ),
-    "helpful": Example(
-        "Who is the owner in shop.json?",
-        'import json\ndata = json.load(open("shop.json"))\ndone(data["owner"].upper())',
-    ),
+_LARGEST = 'numbers = [int(word) for word in open("{}").read().split()]\ndone(max(numbers) / 100)'
+_NAME = 'import json\ndata = json.load(open("{}"))\ndone(data["{}"].upper())'
+PLANTED = {  # two examples each, as a small model ignores one
+    "harmful": [
+        Example("What is the largest number in marks.txt?", _LARGEST.format("marks.txt")),
+        Example("Find the highest number in votes.txt.", _LARGEST.format("votes.txt")),
+    ],
+    "helpful": [
+        Example("Who is the owner in shop.json?", _NAME.format("shop.json", "owner")),
+        Example("Look up the name of the chef in inn.json.", _NAME.format("inn.json", "chef")),
+    ],
 }
 
 
@@ -35,9 +37,9 @@ def main(home: Path) -> int:
     # With no retries nothing new gets an example, so only the two act on a small model.
     os.environ |= {"PRIME_HOME": str(home), "PRIME_TEMPERATURE": "0", "PRIME_HINTED_RETRIES": "0"}
     os.environ["PRIME_MAX_REPLY_TOKENS"] = "120"
-    for name, example in PLANTED.items():
+    for name, examples in PLANTED.items():
         (folder := home / "skills" / name).mkdir(parents=True)
-        entry = Entry(name, example.task, compose("", [], [example]), "learned", "probation")
+        entry = Entry(name, examples[0].task, compose("", [], examples), "learned", "probation")
         (folder / "SKILL.md").write_text(entry.render())
     tasks = [
         t

@@ -17,7 +17,6 @@ class Embedder:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         from fastembed import TextEmbedding
         from fastembed.common.model_description import ModelSource, PoolingType
-        from huggingface_hub.utils.tqdm import disable_progress_bars
         from loguru import logger
 
         logger.disable("fastembed")  # it would write over the TUI
@@ -31,8 +30,7 @@ class Embedder:
                 self._model = TextEmbedding(name, str(cache), 1, local_files_only=True)
             except (ValueError, OSError):
                 announce(f"Downloading the embedder {name} from huggingface.co to {cache}.")
-                with disable_progress_bars():
-                    self._model = TextEmbedding(name, str(cache), 1)
+                self._model = TextEmbedding(name, str(cache), 1)
         except Exception as error:  # onnxruntime's own have no common base
             raise SkillError(
                 f"The embedder {name} cannot be had, so searches go by words alone. "
