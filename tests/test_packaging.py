@@ -35,3 +35,10 @@ def test_an_install_runs_a_task(tmp_path, workspace, server, tool, source, pytho
     assert prime("--base-url", server.url).stdout == "42\n"
     assert "pip install '.[local]'" in prime("--model", "local/any").stderr
     assert not list((tmp_path / "clean").glob("lib/*/site-packages/torch"))
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, prime.cli.main; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+    assert not loaded & {"sqlalchemy", "textual", "litellm", "lancedb", "dspy", "yaml"}

@@ -2,18 +2,21 @@
 
 import difflib
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from prime.core.events import Recalled
 from prime.core.text import clip
-from prime.learning.library import Library
-from prime.store.changes import Change
+
+if TYPE_CHECKING:  # help and the TUI's first frame do not wait for SQLAlchemy
+    from prime.learning.library import Library
+    from prime.store.changes import Change
 
 _DONE = {"create": "Learned", "update": "Updated", "replace": "Replaced", "delete": "Deleted"}
 _DONE |= {"prove": "Proved", "retire": "Retired", "undo": "Took back a change to"}
 _DIFF_BYTES = 256 * 1024
 
 
-def headline(change: Change) -> str:
+def headline(change: "Change") -> str:
     what = f"{change.kind} {change.name}"
     if change.status == "proposed":
         return f"Proposed to {change.action} {what}: {clip(change.summary, 100)}"
@@ -34,7 +37,7 @@ def usage(recalled: Recalled) -> str:
     )
 
 
-def story(library: Library, change: Change) -> list[str]:
+def story(library: "Library", change: "Change") -> list[str]:
     """What it is, where it came from, and how it has done."""
     project = PurePath(change.place).parents[1].name.rpartition("-")[0]
     scope = f"the project {project}" if change.scope == "project" else change.scope
@@ -44,7 +47,7 @@ def story(library: Library, change: Change) -> list[str]:
     return [*filter(None, lines), change.place]
 
 
-def diff(library: Library, change: Change) -> list[str]:
+def diff(library: "Library", change: "Change") -> list[str]:
     before, after = library.store.changes.files(change.id)
     lines = []
     for path in after:
