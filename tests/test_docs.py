@@ -43,4 +43,6 @@ def test_links_lead_somewhere():
     for file in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", file.read_text()):
             text = (file.parent / (target or file.name)).read_text()
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower(), (file, anchor)
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower().replace(
+                "-", " "
+            ), (file, anchor)

@@ -156,7 +156,10 @@ async def test_ordinary_work_works(harness, workspace, tmp_path, user, backend, 
     assert git(workspace, "log", "--all", "--format=%s %an %ae").count("Tester One t@example") == 3
 
 
-async def test_pytest_runs_and_commits_work_from_a_subfolder_of_a_worktree(harness, tmp_path):
+async def test_pytest_runs_and_commits_work_from_a_subfolder_of_a_worktree(
+    harness, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PATH", os.defpath)  # no other Python's pytest, from a home that is hidden
     (tmp_path / "main").mkdir()
     commit(tmp_path / "main")
     git(tmp_path / "main", "worktree", "add", "-q", str(tmp_path / "tree"))

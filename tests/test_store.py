@@ -160,7 +160,9 @@ def test_a_log_of_the_first_format_opens_whole(store, tmp_path):
     session = store.create(tmp_path)
     store.claim(session).append(e.UserMessage("Hello"))
     sql(tmp_path, "alter table sessions drop column name")
-    sql(tmp_path, "drop table grants")
+    sql(tmp_path, "alter table sessions drop column purpose")
+    for table in ("grants", "backlog", "episodes", "hints", "uses", "changes"):
+        sql(tmp_path, f"drop table {table}")
     for index in ("events_by_kind", "ix_spending_session"):
         sql(tmp_path, f"drop index {index}")
     sql(tmp_path, f"insert into inbox (session, kind) values ('{session}', 'stop')")
@@ -171,3 +173,4 @@ def test_a_log_of_the_first_format_opens_whole(store, tmp_path):
     assert [record.event for record in upgraded.read(session)] == [e.UserMessage("Hello")]
     assert [agent.name for agent in upgraded.family(session)] == [None]
     assert sql(tmp_path, "select * from inbox") == []
+    assert [info.id for info in upgraded.latest()] == [session] and not upgraded.changes.latest()

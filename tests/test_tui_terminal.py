@@ -99,6 +99,7 @@ async def test_a_long_session_pages_both_ways_with_no_gap_and_few_widgets(harnes
                 met.update(numbers(user))
                 await user.press(key)
                 await user.pilot.pause(0.25)
+                met.update(numbers(user))
                 assert len(view.entries) <= MOST + PAGE
             assert met | set(numbers(user)) == set(range(1, 91))
         await user.press("tab", "home")

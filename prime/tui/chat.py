@@ -153,6 +153,8 @@ class Chat:
     def _hear(self, news: e.Record | e.Live) -> None:
         if news.session == self.link.agent:
             self.conversation.pulse.poke()
+        if isinstance(news, e.Record) and news.session == self.link.session:
+            self.status.turn_ended |= isinstance(news.event, e.TurnEnded)
         if isinstance(news, e.Record | e.Progress):
             self.status.pulse.poke()
 

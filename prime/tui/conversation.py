@@ -91,6 +91,10 @@ class Conversation(VerticalScroll, can_focus_children=False):
         if not self.following:
             self.pulse.poke()
 
+    def _check_anchor(self) -> None:
+        if self._until >= self._seen:  # the end of a page is not the end of the session
+            super()._check_anchor()
+
     def on_focus(self) -> None:
         blocks = self._blocks()
         seen = [block for block in blocks if block.region.overlaps(self.region)]

@@ -44,6 +44,7 @@ class Status:
         self._requests: list[Requested] = []
         self._variant = ROOT_VARIANT.name
         self._began: float | None = None  # the turn that is running
+        self.turn_ended = False
         self._elapsed: float | None = None
 
     @property
@@ -52,13 +53,15 @@ class Status:
 
     async def update(self) -> None:
         link = self._link
-        session, agent = link.session, link.agent
+        session, agent, ended = link.session, link.agent, self.turn_ended
         overview = await asyncio.to_thread(self._look, session, agent)
         if (session, agent) != (link.session, link.agent):
             return
         if session != self._session:
             self._session, self._began, self._elapsed = session, None, None
         self.overview = overview
+        if ended:  # perhaps between two looks, so that it was never seen to run
+            self._began = self._began or time.time()
         self._keep_time()
         self.agents.show(overview.agents, agent)
         self.variables.show(overview.variables)
@@ -113,7 +116,7 @@ class Status:
             return
         self._elapsed = time.time() - self._began
         if status != "running":
-            self._began, client = None, self._link.client
+            self._began, self.turn_ended, client = None, False, self._link.client
             long = self._elapsed >= client.settings(self._session).notify_after
             if status in ("error", "failed", "limit") or (long and status != "interrupted"):
                 self._app.alert(f"{status}: {client.info(self.overview.agents[0].id).title}")
