@@ -15,6 +15,7 @@ from prime.core import events as e
 from prime.engine.server import Engine
 from prime.learning import probation, recall, tutor
 from prime.learning.editor import Editor
+from prime_skills.words import likeness
 
 SMALL = "openai/tiny-0.5B"  # no capable judge
 
@@ -329,7 +330,7 @@ async def test_a_thousand_near_duplicates_make_few_skills(harness, server, libra
     assert len(library.all("skill")) <= 20
     for task in KINDS:
         best = library.find(fill(task), library.shelves("skill"), 1)[0]
-        assert best.entry.seen_in[0].split()[:3] == task.split()[:3]
+        assert max(KINDS, key=lambda kind: likeness(kind, best.entry.seen_in[0])) == task
 
 
 async def test_a_lasting_wish_comes_with_any_task_and_a_passing_one_does_not(

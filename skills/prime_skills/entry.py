@@ -1,5 +1,6 @@
 """A skill, memory, prompt note or role: Markdown, with the front matter of Agent Skills."""
 
+import functools
 import json
 import re
 from dataclasses import dataclass, field
@@ -131,9 +132,10 @@ def _scalar(raw: str) -> str:
 
 def _metadata(raw: str) -> dict[str, Any]:
     value = _yaml(raw) if raw else None
-    return value if isinstance(value, dict) else {}
+    return dict(value) if isinstance(value, dict) else {}
 
 
+@functools.lru_cache(256)  # the parser is slow, and most skills have the same metadata
 def _yaml(raw: str) -> object:
     import yaml
 
