@@ -120,7 +120,7 @@ def test_reusing_the_cache_changes_no_token(tmp_path, architecture):
     def say(session, *texts, tokens=8):
         roles = ["user", "assistant", "user"]
         messages = [{"role": role, "content": t} for role, t in zip(roles, texts, strict=False)]
-        *chunks, last = sampler.stream(
+        *chunks, last = (Sampler(folder) if session == "cold" else sampler).stream(
             {"session": session, "messages": messages, "max_tokens": tokens}
         )
         text = "".join(c["choices"][0]["delta"]["content"] or "" for c in chunks if c["choices"])
@@ -130,7 +130,11 @@ def test_reusing_the_cache_changes_no_token(tmp_path, architecture):
     longer, cached = say("warm", "Name a colour.", reply, "And a fruit?")
     assert cached
     assert say("cold", "Name a colour.", reply, "And a fruit?") == (longer, 0)
-    assert say("warm", "Name a city.")[0] == say("colder", "Name a city.")[0]
+    city = say("cold", "Name a city.")[0]
+    borrowed, cached = say("other", "Name a city.")
+    assert (borrowed, bool(cached)) == (city, architecture == "full attention")
+    assert say("warm", "Name a colour.", reply, "And a fruit?")[0] == longer
+    assert say("warm", "Name a city.")[0] == city
 
 
 def test_llama_server_is_found_and_answers_by_running_code(harness, gguf_file, tool, monkeypatch):
