@@ -35,10 +35,6 @@ class Score:
     value: float | None  # from 0 to 1. None if the task could not be tried, which is not 0
     feedback: str = ""
 
-    @property
-    def passed(self) -> bool:
-        return self.value == 1
-
 
 def grade_exactly(task: Task, answer: str) -> float:
     return float(answer.strip() == (task.answer or "").strip())

@@ -1,6 +1,5 @@
 """What the agent needs of the library, so that the loop knows nothing of learning."""
 
-from pathlib import Path
 from typing import Protocol
 
 from prime.agent.journal import Journal
@@ -9,12 +8,6 @@ from prime_kernels.kernel import Power
 
 
 class Lore(Protocol):
-    def folders(self) -> tuple[Path, ...]:
-        """Of skills, for cells to read."""
-
-    def notes(self) -> list[str]:
-        """For the system prompt."""
-
     def role(self, name: str) -> str:
         """The text of the role of that name, and else the name."""
 

@@ -171,10 +171,10 @@ class Evaluation(Client):
             for task in tasks:
                 if self._is_over():
                     return
-                opened = Prompts().say("last_feedback", feedback=feedback, task=task.prompt)
-                outcome = await self._attempt(
-                    client, session, task, opened if feedback else task.prompt
-                )
+                prompt = task.prompt
+                if feedback:
+                    prompt = Prompts().say("last_feedback", feedback=feedback, task=prompt)
+                outcome = await self._attempt(client, session, task, prompt)
                 if outcome.score is not None:
                     session.record(e.Scored(task.id, outcome.score, outcome.feedback))
                     if self._learns:

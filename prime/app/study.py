@@ -108,7 +108,7 @@ class _Replay:
         # Its code is the model's, and runs with nobody watching.
         if not Workplace.find(settings, home, self._workspace).backend:
             return None
-        tokens, cost = self._teachers.check_budget()
+        tokens, cost = self._teachers.budget_left()
         flags = msgspec.structs.asdict(settings) | {"sandbox": "strict", "check_attempts": 1}
         flags |= {"max_tokens": tokens, "max_cost": cost, "min_time": None, "min_tokens": None}
         flags |= {"max_steps": len(episode.steps) + _SPARE_STEPS, "database_url": store.url or None}

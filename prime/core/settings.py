@@ -96,11 +96,10 @@ class Settings(Struct, frozen=True):
 
 _FIELDS = {field.name: field for field in msgspec.structs.fields(Settings)}
 _DURATIONS = {"max_time", "min_time", "save_wait", "cell_timeout", "stall_timeout", "notify_after"}
-_CHOICES = {name: get_args(_FIELDS[name].type) for name in ("cell_format", "prompt", "mode")}
-_CHOICES |= {"sandbox": get_args(SandboxMode)}
-_CHOICES |= {
-    name: get_args(_FIELDS[name].type) for name in ("sandbox_backend", "learn", "show_skills")
-}
+_CHOICES = {
+    name: get_args(_FIELDS[name].type)
+    for name in ("cell_format", "prompt", "mode", "sandbox_backend", "learn", "show_skills")
+} | {"sandbox": get_args(SandboxMode)}
 _TIGHTEST = {("sandbox", "strict"), ("mode", "plan")}  # a project needs no trust for these
 _KINDS = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}

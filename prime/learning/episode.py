@@ -30,7 +30,6 @@ class Signal:
     event: int
     kind: Literal["task", "message", "rating", "check"]
     text: str
-    step: Step | None = None
     good: bool = False
 
 
@@ -79,7 +78,7 @@ def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> 
         if isinstance(event, e.UserMessage):
             said = clean(event.text, _TASK_CHARACTERS)
             if episode and step:
-                episode.signals.append(Signal(number, "message", said, step))
+                episode.signals.append(Signal(number, "message", said))
                 step.after, step.last, episode.last = f"{step.after}\nUser: {said}", number, number
             if not episode or episode.ending:
                 episodes.append(Episode(record.session, number, said, last=number))
@@ -106,9 +105,9 @@ def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> 
                 kind: Literal["rating", "check"] = (
                     "rating" if isinstance(event, e.Rated) else "check"
                 )
-                _judge(episode, step, Signal(number, kind, clean(said), step, passed), passed)
+                _judge(episode, step, Signal(number, kind, clean(said), passed), passed)
             case e.Scored(_, score, said) if step:
-                _judge(episode, step, Signal(number, "check", clean(said), step, score == 1), score)
+                _judge(episode, step, Signal(number, "check", clean(said), score == 1), score)
             case e.TurnEnded():
                 episode.ending, episode.ended = event, number
             case _:

@@ -13,7 +13,7 @@ from prime.learning.editor import Editor
 from prime.learning.episode import Episode, read_episodes
 from prime.learning.library import Library
 from prime.learning.redaction import redact
-from prime.learning.teachers import OverBudget, Teachers
+from prime.learning.teachers import Teachers
 from prime.learning.trial import Trial
 from prime.store.lessons import Hint
 from prime_skills import words
@@ -80,7 +80,10 @@ class Learner:
             return
         for stored in probation.on_trial(self._library, episode, episode.recalls[0].used)[:2]:
             place = str(stored.place)
-            if self._library.record(place).tried_without >= _PAIRS or not self._can_spend():
+            if (
+                self._library.record(place).tried_without >= _PAIRS
+                or not self._teachers.can_spend()
+            ):
                 continue
             if tried := await replay(episode, Trial(without=[place])):
                 self._lessons.note_use(place, episode.key, True, episode.checks[0])
@@ -119,11 +122,11 @@ class Learner:
         self, episode: Episode, hint: str, replay: Replay
     ) -> tuple[str | None, Example | None]:
         tries = self._library.settings.hinted_retries
-        small = self._can_spend() and (await self._teachers.model()).profile.small
+        small = self._teachers.can_spend() and (await self._teachers.model()).profile.small
         tries = (_SMALL_RETRIES if small else 1) if tries is None else tries
         trials = _long_shots(episode, hint) if small else itertools.repeat(Trial(hint=hint))
         for trial in itertools.islice(trials, tries):
-            if not (self._can_spend() and (tried := await replay(episode, trial))):
+            if not (self._teachers.can_spend() and (tried := await replay(episode, trial))):
                 break
             if tried[1] == 1:
                 code = self._episodes(tried[0])[-1].solution
@@ -208,13 +211,6 @@ class Learner:
                 if lesson.hint and any(words.likeness(lesson.hint, each) >= 0.8 for each in hints):
                     return True
         return False
-
-    def _can_spend(self) -> bool:
-        try:
-            self._teachers.check_budget()
-        except OverBudget:
-            return False
-        return True
 
 
 def _long_shots(episode: Episode, hint: str) -> Iterator[Trial]:

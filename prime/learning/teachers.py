@@ -5,7 +5,6 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from prime.agent.cells import split_thought
-from prime.core.errors import PrimeError
 from prime.core.events import Json, Report
 from prime.learning.library import Library
 from prime.models.base import Declined, Overflow, Request
@@ -16,10 +15,6 @@ Purpose = Literal["judge", "hint", "skill"]
 
 _REPLY_TOKENS = 4000  # with room for reasoning
 _RETRIES = 2
-
-
-class OverBudget(PrimeError):
-    pass
 
 
 class Teachers:
@@ -43,18 +38,19 @@ class Teachers:
         await self._models[name].connect(self._report)
         return self._models[name]
 
-    def check_budget(self) -> tuple[int, float]:
-        """Returns the tokens and USD that are left for today."""
+    def budget_left(self) -> tuple[int, float]:
+        """Today's tokens and USD."""
         tokens, cost = self._lessons.spent_today()
-        left = self._settings.learn_tokens - tokens, self._settings.learn_cost - cost
-        if min(left) <= 0:
-            raise OverBudget("Learning has spent today's learn_cost or learn_tokens.")
-        return left
+        return self._settings.learn_tokens - tokens, self._settings.learn_cost - cost
+
+    def can_spend(self) -> bool:
+        return min(self.budget_left()) > 0
 
     async def ask(self, purpose: Purpose, program: str, session: str, **inputs: str) -> Any:
         """None where no capable model can answer. An outage raises, and the work waits."""
+        if not self.can_spend():
+            return None
         try:
-            self.check_budget()
             model = await self.model(getattr(self._settings, f"{purpose}_model"))
             if model.profile.small:
                 return None
@@ -69,7 +65,7 @@ class Teachers:
                 return split_thought(completion.text)[1]
 
             return await predict(program, complete, **inputs)
-        except (OverBudget, Overflow, Declined):
+        except (Overflow, Declined):
             return None
 
     async def aclose(self) -> None:

@@ -81,7 +81,6 @@ class Lessons:
         votes: dict[int, int],
     ) -> None:
         key = {"session": session, "number": number}
-        votes = self.votes(session, number) | votes
         self._put(
             episodes, key, generation=generation, outcome=outcome, votes=votes, time=time.time()
         )
