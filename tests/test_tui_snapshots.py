@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+from pathlib import Path
 
 import pytest
 from model_server import Code, call, deltas
@@ -43,7 +44,9 @@ SCREENS = {
     "models": ([*"/model", "enter"], "GROQ_API_KEY"),
     "themes": ([*"/theme", "enter"], "gruvbox"),
     "light": ([*"/theme light", "enter"], "222."),
-    "request": ([*">>> outside('git push', 'To publish the fix')", "enter"], "Its reason"),
+    "request": ([*">>> outside('git push', 'To publish the fix')", "enter"], "allows once"),
+    "grants": ([*"/grants", "enter"], "command git fetch"),
+    "agents": ([*"/agent", "enter"], "Open an agent"),
     "modes": ([*"/mode", "enter"], "plan"),
     "skills": ([*"/skills", "enter"], "used 0 times"),
     "changes": (["f5"], "+Dates"),
@@ -74,13 +77,14 @@ def session(harness, server, workspace, monkeypatch):
     with Frontend(str(workspace), None) as client:
         text = b"Dates in reports are written as 2025-01-31.\n\nUse `date.isoformat()`."
         client.editor(None, print).create("skill", "dates", text)
+        client.grants.add(Path("/code/shop"), "command", "git fetch")
     server.pages.clear()  # its port would be in the list of models
     return session
 
 
 @pytest.fixture
 def looks_right(snap_compare, harness, session):
-    def compare(name, size):
+    def compare(name, size, then=None):
         keys, sign = SCREENS[name]
 
         async def drive(pilot):
@@ -89,6 +93,9 @@ def looks_right(snap_compare, harness, session):
             await user.sees("222.", "440 tokens")
             await user.press(*keys)
             await user.sees(sign)
+            if then:
+                await user.press(then[0])
+                await user.sees(then[1])
             for field in pilot.app.screen.query("Input"):
                 field.cursor_blink = False
             await pilot.pause(0.4)
@@ -102,6 +109,11 @@ def looks_right(snap_compare, harness, session):
 @pytest.mark.parametrize("name", SCREENS)
 def test_screen(name, size, looks_right):
     assert looks_right(name, size)
+
+
+@pytest.mark.parametrize("size", SIZES, ids=["80x24", "160x50"])
+def test_answers_to_a_request(size, looks_right):
+    assert looks_right("request", size, then=("f4", "Allow for this session"))
 
 
 def test_readme(looks_right):

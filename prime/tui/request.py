@@ -48,7 +48,10 @@ class RequestPanel(VerticalScroll):
 
     def on_mount(self) -> None:
         for name in ("scroll_y", "virtual_size"):
-            self.watch(self, name, self._label)
+            self.watch(self, name, self.on_resize)
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._label)  # only then is it known whether the text fits
 
     def _label(self) -> None:
         enter = "enter allows once" if self.is_vertical_scroll_end else "enter shows the rest"
