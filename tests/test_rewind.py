@@ -1,6 +1,7 @@
 """Rewind and fork: transcript, variables and files together."""
 
 import json
+import resource
 import subprocess
 import time
 from pathlib import Path
@@ -74,6 +75,19 @@ async def test_a_fork_goes_its_own_way_and_outlives_its_parent(harness, workspac
     assert (tmp_path / "fork/a.txt").read_text() == "one\n"
     with pytest.raises(prime.PrimeError, match="not empty"):
         harness.client().fork(fork, into=workspace)
+
+
+async def test_a_fork_that_finds_no_room_leaves_no_session(harness, tmp_path):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
+
+    cells = [Code("import os; os.urandom(1500).hex()")] * 60
+    parent = (await harness.run(*cells, "Over.")).session
+    failed = harness.cli("sessions", "fork", parent, "--into", "../fork", preexec_fn=small_disk)
+
+    assert "has room" in failed.stderr
+    assert [each.id for each in harness.client().sessions()] == [parent]
+    assert not any((tmp_path / "fork").iterdir())
 
 
 async def test_what_is_ignored_or_too_large_is_left_and_named(harness, workspace, monkeypatch):

@@ -286,14 +286,18 @@ class Client:
         # Its files come without the environment, which is not tracked.
         if venv := project_environment(Settings(venv=options.get("venv")), Path(info.workspace)):
             options["venv"] = str(venv)
-        log = self._store.claim(
-            self._store.create(folder, info.variant, parent=info.id, fork_point=len(past))
-        )
+        new = self._store.create(folder, info.variant, parent=info.id, fork_point=len(past))
         try:
-            log.update(options=options, title=info.title)
-            return fork(past, log, FileTracker(folder, self._home, []), self._home, info.workspace)
-        finally:
-            log.release()
+            log = self._store.claim(new)
+            try:
+                log.update(options=options, title=info.title)
+                tracker = FileTracker(folder, self._home, [])
+                return fork(past, log, tracker, self._home, info.workspace)
+            finally:
+                log.release()
+        except (PrimeError, OSError):
+            self.remove(new)  # half a fork is of no use
+            raise
 
     def remove(self, session: str) -> list[Path]:
         """Delete a session with its subagents and saved state. What it spent stays in `usage`.
