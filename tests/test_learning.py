@@ -82,6 +82,15 @@ def test_one_correction_holds_in_this_project_until_a_newer_one(harness, server,
     assert "spaces" in prompt and "with tabs" not in prompt
 
 
+@pytest.mark.parametrize("urgent", [True, False])
+async def test_a_turn_says_when_it_waits_for_a_lesson(harness, server, library, urgent):
+    serve(server, lambda _: "Written.")
+    library.store.lessons.want((await harness.run()).session, urgent=urgent)
+    await harness.run()
+
+    assert any("First learning" in each.text for each in harness.seen(e.Notice)) == urgent
+
+
 async def test_a_lesson_is_shown_in_the_conversation_and_its_process_ends_with_it(harness, server):
     serve(server, lambda _: "Noted.")
     with harness.client(model=SMALL) as client:

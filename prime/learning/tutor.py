@@ -49,6 +49,8 @@ class Tutor:
             self._store.lessons.backlog, audience=self._library.settings.audience
         )
         if set(waiting()) - own and not self._complaint:
+            if set(waiting(urgent=True)) - own:
+                self._journal.record(e.Notice("First learning from what you said earlier."))
             await self._studies.outwait(lambda: set(waiting(urgent=True)) - own)
             self._tell_changes()
         elif self._shared:
