@@ -13,8 +13,9 @@ install: .venv/has-local
 test: .venv/has-dev
 	$(BIN)/pytest -n 3 -q --timeout 300
 
+# One thread each, as torch's would spin against those of the other worker.
 test-slow: .venv/has-dev .venv/has-local
-	$(BIN)/pytest -m 'slow and not long' -q -n 2 --dist worksteal --timeout 900 --durations 10
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'slow and not long' -q -n 2 --dist worksteal --timeout 900 --durations 10
 
 test-long: .venv/has-dev .venv/has-local
 	$(BIN)/pytest -m long -q --timeout 1800
