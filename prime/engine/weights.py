@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import DryRunFileInfo, constants, hf_hub_download, snapshot_download
 from huggingface_hub.utils.tqdm import disable_progress_bars
 from tqdm.auto import tqdm
 
@@ -24,14 +24,14 @@ UNREACHABLE = (OSError, ValueError, httpx2.HTTPError)
 
 def is_available(name: str) -> bool:
     with contextlib.suppress(*UNREACHABLE):
-        return bool(on_disk(name) or _bytes_missing(name))
+        return bool(on_disk(name) or _listed(name))
     return False
 
 
 def fetch(name: str, tell: Callable[[Json], None]) -> Path:
     if folder := on_disk(name):
         return folder
-    total = _bytes_missing(name)
+    total = sum(file.file_size or 0 for file in _listed(name) if file.will_download)
     place = constants.HF_HUB_CACHE
     tell({"notice": f"Downloading {name} ({total / 1e9:.2f} GB) from huggingface.co to {place}."})
 
@@ -47,7 +47,7 @@ def fetch(name: str, tell: Callable[[Json], None]) -> Path:
                 Bar.furthest = max(Bar.furthest, int(self.n))
                 tell({"progress": [Bar.furthest, total]})
 
-    folder = Path(snapshot_download(name, tqdm_class=Bar, **_FILES))
+    folder = Path(snapshot_download(name, revision=_newest(name), tqdm_class=Bar, **_FILES))
     tell({"progress": [total, total]})
     return folder
 
@@ -71,7 +71,12 @@ def revision(folder: Path) -> str:
     return hashlib.sha256(repr(sorted(files)).encode()).hexdigest()[:16]
 
 
-def _bytes_missing(name: str) -> int:
+def _newest(name: str) -> str:
+    """The commit that a file comes from, as a mirror's listing may name one that it lacks."""
     with disable_progress_bars():
-        files = snapshot_download(name, dry_run=True, **_FILES)
-    return sum(file.file_size or 0 for file in files if file.will_download)
+        return Path(hf_hub_download(name, "config.json")).parent.name
+
+
+def _listed(name: str) -> list[DryRunFileInfo]:
+    with disable_progress_bars():
+        return snapshot_download(name, revision=_newest(name), dry_run=True, **_FILES)
