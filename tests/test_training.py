@@ -143,7 +143,7 @@ def test_a_headless_failure_is_judged_first_and_an_outage_is_no_verdict(
     load = server.orders["/v1/load_lora_adapter"]
     server.orders["/v1/load_lora_adapter"] = lambda _: (503, "busy")
     failed = harness.cli("train", "--no-gate")
-    assert failed.returncode == 4 and "1 episodes with rewards" in failed.stderr
+    assert failed.returncode == 4 and "1 rewarded episode," in failed.stderr
     server.orders["/v1/load_lora_adapter"] = load
 
     assert "To test it: prime archive promote" in harness.cli("train", "--no-gate").stdout

@@ -169,7 +169,7 @@ class Training(Examination):
         run.counts = dict(Counter(run.counts) + buffer.counts)
         run.stage, run.skills = "training", sorted({*run.skills, *buffer.skills})
         self._rollouts.charge()
-        uses = ", ".join(f"{buffer.counts[use]} {text}" for use, text in USES.items())
+        uses = ", ".join(counted(buffer.counts[use], noun) for use, noun in USES.items())
         self.notify(f"Round {run.round + 1} has {uses}.")
 
     async def _fit(self) -> None:

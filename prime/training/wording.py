@@ -26,7 +26,8 @@ def overview(status: Status) -> Sections:
         window.append("Nothing watches for it: prime train install")
     if status.asleep:
         window.append("A run was killed while vLLM slept. To wake it: prime train pause")
-    uses = [f"{status.buffer.get(use, 0):>5} {text}" for use, text in USES.items()]
+    uses = [counted(status.buffer.get(use, 0), noun) for use, noun in USES.items()]
+    uses = ["{:>5} {}".format(*each.split(" ", 1)) for each in uses]
     left = [f"{count:>5} {REASONS[key]}" for key, count in status.left_out.items() if count]
     new = f"{status.new:>5} are new, and a window is used from {ENOUGH}"
     waiting = [f"{status.unjudged:>5} sessions are yet to be judged"] * bool(status.unjudged)

@@ -42,7 +42,8 @@ def suite_name(suite: str) -> str:
 
 
 def story(row: Row, parent: str) -> list[str]:
-    made = {"user": "Made by you", "import": "Imported"}.get(row.operator, "Found by a search")
+    ways = {"user": "Made by you", "import": "Imported", "train": "Trained"}
+    made = ways.get(row.operator, "Found by a search")
     lines = [f"{row.name} ({row.id}) {status(row)}".strip(), row.reason]
     lines += [f"{made}, from {parent}."] * bool(row.parent)
     if row.code and not row.standing:

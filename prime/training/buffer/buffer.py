@@ -29,9 +29,9 @@ _LOOKED_AT = 20 * MOST_EPISODES  # as in a team, most may be other people's
 _ALIKE = 0.5  # a task and one that taught a skill
 
 USES = {
-    "rewards": "episodes with rewards",
-    "hints": "episodes with hints",
-    "examples": "verified examples",
+    "rewards": "rewarded episode",
+    "hints": "hinted episode",
+    "examples": "verified example",
 }
 REASONS = {
     "stale": "are too old, or from older weights",

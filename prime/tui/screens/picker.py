@@ -194,6 +194,10 @@ class Question(ListScreen[str]):
     placeholder = "Type it"
     nothing = ""
 
+    async def load(self) -> None:
+        self.set_class(not self._given, "typed")
+        await super().load()
+
     async def pick(self, value: str | None) -> None:
         await super().pick(value or self.search.value.strip() or None)
 
