@@ -6,8 +6,8 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(number: int, noun: str, width: int = 1) -> str:
+    return f"{number:>{width},} {noun}{'' if number == 1 else 's'}"
 
 
 def clip(text: str, most: int) -> str:

@@ -24,14 +24,15 @@ UNREACHABLE = (OSError, ValueError, httpx2.HTTPError)
 
 def is_available(name: str) -> bool:
     with contextlib.suppress(*UNREACHABLE):
-        return bool(on_disk(name) or _listed(name))
+        return bool(on_disk(name) or _listed(name, _newest(name)))
     return False
 
 
 def fetch(name: str, tell: Callable[[Json], None]) -> Path:
     if folder := on_disk(name):
         return folder
-    total = sum(file.file_size or 0 for file in _listed(name) if file.will_download)
+    commit = _newest(name)
+    total = sum(file.file_size or 0 for file in _listed(name, commit) if file.will_download)
     place = constants.HF_HUB_CACHE
     tell({"notice": f"Downloading {name} ({total / 1e9:.2f} GB) from huggingface.co to {place}."})
 
@@ -47,7 +48,7 @@ def fetch(name: str, tell: Callable[[Json], None]) -> Path:
                 Bar.furthest = max(Bar.furthest, int(self.n))
                 tell({"progress": [Bar.furthest, total]})
 
-    folder = Path(snapshot_download(name, revision=_newest(name), tqdm_class=Bar, **_FILES))
+    folder = Path(snapshot_download(name, revision=commit, tqdm_class=Bar, **_FILES))
     tell({"progress": [total, total]})
     return folder
 
@@ -77,6 +78,6 @@ def _newest(name: str) -> str:
         return Path(hf_hub_download(name, "config.json")).parent.name
 
 
-def _listed(name: str) -> list[DryRunFileInfo]:
+def _listed(name: str, commit: str) -> list[DryRunFileInfo]:
     with disable_progress_bars():
-        return snapshot_download(name, revision=_newest(name), dry_run=True, **_FILES)
+        return snapshot_download(name, revision=commit, dry_run=True, **_FILES)

@@ -26,8 +26,7 @@ def overview(status: Status) -> Sections:
         window.append("Nothing watches for it: prime train install")
     if status.asleep:
         window.append("A run was killed while vLLM slept. To wake it: prime train pause")
-    uses = [counted(status.buffer.get(use, 0), noun) for use, noun in USES.items()]
-    uses = ["{:>5} {}".format(*each.split(" ", 1)) for each in uses]
+    uses = [counted(status.buffer.get(use, 0), noun, width=5) for use, noun in USES.items()]
     left = [f"{count:>5} {REASONS[key]}" for key, count in status.left_out.items() if count]
     new = f"{status.new:>5} are new, and a window is used from {ENOUGH}"
     waiting = [f"{status.unjudged:>5} sessions are yet to be judged"] * bool(status.unjudged)
