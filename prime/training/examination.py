@@ -80,8 +80,7 @@ class Examination(School):
         return self._archive.draft(self.variant, self._settings_file(adapter, absorbed))
 
     def _settings_file(self, adapter: str, absorbed: Sequence[str]) -> dict[str, str]:
-        own = tomlkit.parse(self.variant.files.get(SETTINGS, ""))  # its comments stay
-        own["adapter"] = adapter
+        own = dict(self.variant.settings) | {"adapter": adapter}
         before = own.pop("absorbed", [])
         if skills := sorted({*absorbed, *(before if self._start else [])}):
             own["absorbed"] = skills

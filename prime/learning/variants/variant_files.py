@@ -33,13 +33,14 @@ class _Examples(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def whole(variant: Variant) -> dict[str, str]:
+    """Tables are stored as bare values, and shown within the root's file and its comments."""
     files = root_files() | variant.files
-    if NOTES in variant.files:
+    for name in variant.files.keys() & {NOTES, SETTINGS}:
         import tomlkit
 
-        notes = tomlkit.parse(root_files()[NOTES])
-        notes.update(tomllib.loads(variant.files[NOTES]))
-        files[NOTES] = notes.as_string()
+        table = tomlkit.parse(root_files()[name])
+        table.update(tomllib.loads(variant.files[name]))
+        files[name] = table.as_string()
     return files
 
 
