@@ -120,7 +120,8 @@ def test_a_turn_outlasts_an_outage_of_the_database(office, server):
     assert office.say("ada", session, "More").answer == "Again."
     server.script("Once more.")
     assert office.say("ada", office.start("ada"), "New").answer == "Once more."
-    assert "prime_workers 0" not in office.http["ada"].get("/metrics").text
+    # Its heartbeat may come back a moment after its work does.
+    wait_until(lambda: "prime_workers 1" in office.http["ada"].get("/metrics").text, 20)
 
 
 def test_a_stopping_worker_keeps_a_turn_that_ends_within_its_grace(office, server):
