@@ -86,7 +86,7 @@ class Frontend(Client):
             if changes.files(change.id)[0] == promoted_files(changes):
                 self.editor(None, lambda _: None).approve(change)
                 return changes.find(change.id)
-        why = "It is unproven: it has not passed the gate." * bool(variant.parent)
+        why = "It is unproven, as this promotion skipped the gate." * bool(variant.parent)
         return promotions.promote(variant, why or "The harness is as shipped again.", "user")
 
     def roll_back(self) -> Change:
