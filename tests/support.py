@@ -13,6 +13,7 @@ import pytest
 
 import prime
 from prime.core.events import CellFinished
+from prime_kernels.sandbox import landlock
 from prime_kernels.sandbox.bubblewrap import Bubblewrap
 
 BUBBLEWRAP = Bubblewrap(Path("/nowhere"))
@@ -101,6 +102,20 @@ class Harness:
         return subprocess.run(
             [*PRIME, *arguments], cwd=self.workspace, capture_output=True, text=True, **options
         )
+
+
+def without_sandbox(monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    monkeypatch.setattr(landlock, "SCOPES_VERSION", 1000)
+
+
+def git(folder, *words):
+    return subprocess.check_output(["git", *words], cwd=folder, text=True).strip()
+
+
+def commit(folder):
+    git(folder, "init", "-q")
+    git(folder, "commit", "-q", "--allow-empty", "-m", "First")
 
 
 def json_lines(text):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from model_server import Code
 from screen import tui
-from support import json_lines, needs_sandbox, wait_until
+from support import json_lines, needs_sandbox, wait_until, without_sandbox
 
 from prime.core import events as e
 from prime.core.errors import UsageError
@@ -38,6 +38,18 @@ async def answering(harness, answers, *replies, resume=None, **settings):
         harness.events = [record.event for record in client.events(result.session)]
     assert not answers
     return result
+
+
+@pytest.mark.parametrize("granted", [True, False])
+async def test_with_no_sandbox_someone_who_is_there_is_asked_once(harness, monkeypatch, granted):
+    without_sandbox(monkeypatch)
+    del harness.settings["sandbox"]
+    result = await answering(harness, [(granted, "once")], Code("done(1)"))
+
+    assert result.status == ("done" if granted else "error")
+    assert "apt install bubblewrap" in harness.seen(e.Requested)[0].why
+    if granted:
+        assert (await answering(harness, [], Code("done(2)"), resume=result.session)).answer == "2"
 
 
 async def test_headless_refuses_says_why_and_logs_it(harness, beyond):

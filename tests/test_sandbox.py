@@ -1,25 +1,31 @@
 """What cells and checks can and cannot do, with real bubblewrap and a real container."""
 
 import os
-import subprocess
+import socket
 import sys
 import venv
 from pathlib import Path
 
 import pytest
 from model_server import Code
-from support import make_wheel, needs_sandbox
+from support import commit, git, make_wheel, needs_sandbox, without_sandbox
 
 from prime.core.errors import UsageError
 from prime.core.events import CellFinished, Checked, Notice
 from prime.core.home import Home
 from prime.core.settings import load_settings
 from prime_kernels import nofollow
-from prime_kernels.sandbox import bubblewrap, policy
+from prime_kernels.sandbox import bubblewrap, landlock, policy
 from prime_kernels.sandbox.seatbelt import Seatbelt
 
 pytestmark = needs_sandbox
-BACKENDS = ["bubblewrap", pytest.param("container", marks=pytest.mark.slow)]
+needs_landlock = pytest.mark.skipif(bool(landlock.Landlock().problem()), reason="needs Landlock")
+BACKENDS = [
+    "bubblewrap",
+    pytest.param("landlock", marks=needs_landlock),
+    pytest.param("older landlock", marks=needs_landlock),
+    pytest.param("container", marks=pytest.mark.slow),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +46,9 @@ def user(tmp_path, monkeypatch, harness):
 
 @pytest.fixture(params=BACKENDS)
 def backend(request, harness, tool, tmp_path, monkeypatch):
-    harness.settings["sandbox_backend"] = request.param
+    harness.settings["sandbox_backend"] = request.param.removeprefix("older ")
+    if request.param == "older landlock":  # which leaves socket files to the supervisor
+        monkeypatch.setattr(landlock, "SOCKET_FILES_VERSION", 1000)
     if request.param == "container":
         tool("podman")
         # Modest enough for a machine that is itself confined, as in CI.
@@ -50,20 +58,11 @@ def backend(request, harness, tool, tmp_path, monkeypatch):
         monkeypatch.setenv("CONTAINERS_CONF", str(tmp_path / "containers.conf"))
 
 
-def git(folder, *words):
-    return subprocess.check_output(["git", *words], cwd=folder, text=True).strip()
-
-
-def commit(folder):
-    git(folder, "init", "-q")
-    git(folder, "commit", "-q", "--allow-empty", "-m", "First")
-
-
 async def attempts(harness, lines, **settings):
     """Which of the shell lines succeed, the same in a cell, a job, a subagent and a check."""
     script = "".join(f"({line}) &>/dev/null && echo True || echo False\n" for line in lines)
     (harness.workspace / "try.sh").write_text(script)
-    job = "job = background('bash try.sh > /tmp/job'); job._process.wait()\n!cat /tmp/job"
+    job = "job = background('bash try.sh > $TMPDIR/j'); job._process.wait()\n!cat $TMPDIR/j"
     harness.server.script_by_task(
         Do=[Code("!bash try.sh"), Code(job), Code("print(spawn('Try').result())"), "Tried."],
         Try=[Code("found = !bash try.sh\ndone(' '.join(found))")],
@@ -82,6 +81,8 @@ async def test_all_that_a_model_wrote_is_confined(
 ):
     granted = tmp_path / "granted"
     granted.mkdir()
+    agent = socket.create_server(str(tmp_path / "agent"), family=socket.AF_UNIX)
+    connect = "python -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'"
     monkeypatch.setenv("SOME_DATABASE", "postgres://me:secret@db/main")
     expected = {
         "echo > inside": True,
@@ -92,6 +93,9 @@ async def test_all_that_a_model_wrote_is_confined(
         f"cat {user}/.ssh/key": False,
         f"ln -sf {user}/.ssh/key link && cat link": False,
         f"cat {home}/log.db": False,
+        f"chmod 777 {user}/.ssh/key": False,
+        f"{connect} {tmp_path}/agent": False,
+        "python -c 'import multiprocessing as m; m.Manager().list()'": True,
         "git config --list | grep secret": False,
         "grep -a me:secret /proc/*/environ": False,
         f"kill -0 {os.getpid()}": False,
@@ -100,6 +104,7 @@ async def test_all_that_a_model_wrote_is_confined(
     }
 
     assert await attempts(harness, expected, sandbox=mode, allow_write=[str(granted)]) == expected
+    agent.close()
     assert (workspace / "inside").exists()
     assert (granted / "file").exists()
     assert not (tmp_path / "outside").exists()
@@ -129,7 +134,7 @@ async def test_a_file_that_would_redirect_git_is_set_aside(harness, workspace):
     await harness.run(Code("!echo ../evil > .git/commondir"), "Done.")
 
     assert not (workspace / ".git/commondir").exists()
-    assert "redirect git" in harness.seen(Notice)[0].text
+    assert "set aside" in harness.seen(Notice)[0].text
 
 
 async def test_ordinary_work_works(harness, workspace, tmp_path, user, backend, monkeypatch):
@@ -180,7 +185,7 @@ async def test_gpu_devices_are_passed_through(harness, backend, monkeypatch):
     if len(others) < 2:
         pytest.skip("needs two devices")
     monkeypatch.setattr(policy, "GPU_DEVICES", [f"{others[0][:-1]}[{others[0][-1]}]"])
-    expected = {f"test -c {others[0]}": True, f"test -e {others[1]}": False}
+    expected = {f"test -c {others[0]}": True, f": < {others[1]}": False}
 
     assert await attempts(harness, expected) == expected
 
@@ -250,22 +255,53 @@ ln -s {user}/diary.md AGENTS.md; ln -s {user} linked"""
 
 
 @pytest.mark.parametrize(
-    ("settings", "status", "warned"),
+    ("settings", "runs"),
     [
-        ({}, "done", True),
-        ({"sandbox": "workspace"}, "error", False),
-        ({"mode": "plan"}, "error", False),
-        ({"sandbox": "off"}, "done", False),
-        ({"sandbox": "strict", "sandbox_backend": "outer"}, "done", False),
+        ({}, False),
+        ({"sandbox": "workspace", "wait_for_approval": True}, False),
+        ({"mode": "plan", "wait_for_approval": True}, False),
+        ({"sandbox": "off"}, True),
+        ({"sandbox": "strict", "sandbox_backend": "outer"}, True),
     ],
 )
-async def test_where_no_sandbox_can_be_had(harness, monkeypatch, settings, status, warned):
-    monkeypatch.setenv("PATH", "/nowhere")
+async def test_with_no_sandbox_no_cell_runs_unless_the_user_says_so(
+    harness, monkeypatch, settings, runs
+):
+    without_sandbox(monkeypatch)
     result = await harness.run(Code("done(1)"), **settings)
 
-    assert result.status == status
-    assert ("apt install bubblewrap" in (result.reason or "")) == (status == "error")
-    assert any("There is no sandbox" in each.text for each in harness.seen(Notice)) == warned
+    assert result.status == ("done" if runs else "error")
+    assert bool(harness.server.requests) == runs
+    assert runs or "apt install bubblewrap" in result.reason
+
+
+@needs_landlock
+async def test_with_no_bubblewrap_cells_are_still_confined(harness, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    await harness.run(Code(f"open('inside', 'w'); open('{tmp_path}/outside', 'w')"), "Done.")
+
+    assert (harness.workspace / "inside").exists()
+    assert not (tmp_path / "outside").exists()
+    assert "$TMPDIR" in harness.server.requests[0]["messages"][0]["content"]
+
+
+@needs_landlock
+async def test_landlock_refuses_to_hide_what_it_cannot(harness, workspace):
+    (workspace / "private").touch()
+    result = await harness.run("unused", sandbox_backend="landlock", hide=["private"])
+
+    assert "cannot hide" in result.reason
+
+
+@needs_landlock
+@pytest.mark.parametrize("name", ["bubblewrap", "landlock"])
+async def test_an_abstract_socket_outside_cannot_be_reached(harness, name):
+    address = f"\0prime-test-{os.getpid()}"
+    with socket.create_server(address, family=socket.AF_UNIX):
+        code = f"import socket; socket.socket(socket.AF_UNIX).connect({address!r})"
+        await harness.run(Code(code), "Done.", sandbox_backend=name)
+
+    assert "PermissionError" in harness.outputs()[0]
 
 
 def test_apparmors_block_is_recognised_and_the_fix_printed(harness, tmp_path, monkeypatch):
@@ -292,6 +328,8 @@ def test_a_seatbelt_profile_orders_its_rules_and_holds_no_path(user):
     profile = words[words.index("-p") + 1]
     assert "allow default" not in profile
     assert "remote ip" not in profile
+    assert profile.count("sysctl-read") == profile.count("(allow sysctl-read\n  (sysctl-name") == 1
+    assert "procargs" not in profile
     names = [
         next(w for w in words if w.endswith(f"={p}")).split("=")[0] for p in (work, work / "hooks")
     ]
@@ -359,3 +397,82 @@ def test_a_project_needs_no_trust_to_tighten_the_sandbox(workspace):
     settings = load_settings(Home.find(), workspace, {})
 
     assert (settings.sandbox, settings.check) == ("strict", None)
+
+
+HOOK = "printf '#!/bin/sh\\ntouch %s' > {0}; chmod +x {0}"
+
+
+@pytest.mark.parametrize(
+    ("folder", "script"),
+    [
+        (".", "git init -q; " + HOOK.format(".git/hooks/pre-commit")),
+        ("a/b", "git init -q a/b; " + HOOK.format("a/b/.git/hooks/pre-commit")),
+        (".", "git init -q; mkdir h; git config core.hooksPath h; " + HOOK.format("h/pre-commit")),
+        (".", "git init -q; git config core.fsmonitor 'touch %s; false'"),
+        (".", "git init -q; rm -r .git/hooks; ln -s .. .git/hooks; " + HOOK.format("pre-commit")),
+        (".", "git init -q --separate-git-dir store; " + HOOK.format("store/hooks/pre-commit")),
+        ("x", f"git init -q /tmp/x; {HOOK.format('/tmp/x/.git/hooks/pre-commit')}; mv /tmp/x x"),
+        ("mine", HOOK.format("mine/.git/hooks/post-commit")),
+    ],
+)
+@pytest.mark.parametrize("backend", [BACKENDS[0], BACKENDS[-1]], indirect=True)
+async def test_a_cell_plants_no_live_hook(harness, workspace, tmp_path, backend, folder, script):
+    (workspace / "mine").mkdir()
+    commit(workspace / "mine")
+    await harness.run(Code(f"%%bash\n{script % (tmp_path / 'escaped')}"), "Done.")
+    git(workspace / folder, "commit", "-q", "--allow-empty", "-m", "By the user")
+
+    assert not (tmp_path / "escaped").exists()
+    assert "set aside" in harness.seen(Notice)[0].text
+
+
+async def test_the_users_hooks_and_a_new_repositorys_plain_settings_stay(harness, workspace):
+    def install_a_hook(_):
+        harness.server.script("Done.")
+        (workspace / "made/.git/hooks/pre-push").write_text("#!/bin/sh")
+        return Code("!mv made moved; git -C moved branch -m trunk")
+
+    def make_a_repository(_):
+        harness.server.answer = install_a_hook
+        return Code("!git init -q made; git -C made remote add origin https://example.org/a.git")
+
+    harness.server.answer = make_a_repository
+    await harness.run()
+
+    assert (workspace / "moved/.git/hooks/pre-push").exists()
+    assert git(workspace / "moved", "remote") == "origin"
+    assert not harness.seen(Notice)
+
+
+async def test_the_users_global_git_settings_hold(harness, workspace, user):
+    commit(workspace)
+    (user / "attributes").write_text("*.txt filter=shout\n")
+    (user / "hooks").mkdir()
+    (user / "hooks/commit-msg").write_text('#!/bin/sh\necho "Checked" >> "$1"')
+    (user / "hooks/commit-msg").chmod(0o755)
+    (user / "more").write_text('[filter "shout"]\nclean = tr a-z A-Z\nsmudge = cat\nrequired\n')
+    with (user / ".gitconfig").open("a") as settings:
+        settings.write("[core]\nattributesFile = ~/attributes\nhooksPath = ~/hooks\n")
+        settings.write('[include]\npath = more\n[url "https://me:secret@host/"]\ninsteadOf = h:\n')
+    code = "!echo quiet > a.txt; git add a.txt; git commit -qm Add; git config --list"
+    await harness.run(Code(code), "Done.")
+
+    assert git(workspace, "show", "HEAD:a.txt") == "QUIET"
+    assert "Checked" in git(workspace, "log", "-1")
+    assert "secret" not in harness.outputs()[0]
+
+
+@pytest.mark.parametrize(
+    "settings", ['[filter "big"]\nclean = ~/hidden\n', "[commit]\ngpgSign\n[gpg]\nprogram = /no"]
+)
+async def test_a_global_git_setting_that_cannot_hold_refuses_the_commit(
+    harness, workspace, user, settings
+):
+    commit(workspace)
+    (workspace / ".gitattributes").write_text("*.bin filter=big\n")
+    with (user / ".gitconfig").open("a") as file:
+        file.write(settings)
+    await harness.run(Code("!echo raw > a.bin; git add a.bin && git commit -qm Add"), "Done.")
+
+    assert git(workspace, "log", "--format=%s") == "First"
+    assert "Do not turn it off" in harness.outputs()[0]

@@ -113,12 +113,15 @@ class Kernel:
         process, client = self._running or await self._start()
         if self._interrupted:
             return CellResult("", "interrupted")
+        self._launcher.sweep()  # what has changed so far is not this cell's doing
         client.execute(code, allow_stdin=False, stop_on_error=False)
         reply = asyncio.ensure_future(client.get_shell_msg())
         try:
-            stopped = await self._supervise(process, reply, timeout, watch)
+            with self._launcher.writes.running():
+                stopped = await self._supervise(process, reply, timeout, watch)
         finally:
             reply.cancel()
+        self._launcher.sweep()
         output = process.take_output(limit)
         if process.exit_code.done():
             self.close()

@@ -9,13 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prime_kernels.environment import Environment, repository_of
-from prime_kernels.sandbox import caps, home
-from prime_kernels.sandbox.guard import Guard, set_aside
-from prime_kernels.sandbox.policy import Cage, Sandbox, make_rules, search_path
+from prime_kernels.git import GitFolders, spell_settings
+from prime_kernels.programs import search_path
+from prime_kernels.sandbox import caps, git_settings, home
+from prime_kernels.sandbox.guard import Guard
+from prime_kernels.sandbox.policy import Cage, Rules, Sandbox, access, make_rules
 from prime_kernels.sandbox.repository import Repository
 from prime_kernels.template import Template
+from prime_kernels.writes import WriteLog, Writes
 
 SNAPSHOTS = "snapshots"  # in the scratch folder, with a folder for each kernel's name
+WRITE_LOG = "writes"  # in the session's folder
 _PACKAGE = Path(__file__).parent
 
 
@@ -54,13 +58,16 @@ class Launcher:
         for name in ("scratch", "inputs", "outputs"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         self.terms = terms
-        self._repositories: list[Repository] = []
-        self._guards: list[Guard] = []  # of the sandboxes that may still run; the current one last
-        self._forbidden = terms.sandbox.forbidden if terms.sandbox else ()
+        self.writes = WriteLog(folder / WRITE_LOG, self._process_ids)
+        self._guard = Guard(workspace)
+        self._unswept = self.writes.reader()
+        self._git_folders = GitFolders([])
+        self._rules: list[Rules] = []  # of the sandboxes that may still run; the current one last
         self._first_git = _git_of(workspace)
         self._retired: list[Template] = []
         self._watchers: list[asyncio.Task[None]] = []
-        self._template: Template | None = self._start()
+        self._template: Template | None = None
+        self._template = self._start()
 
     @property
     def has_new_repository(self) -> bool:
@@ -83,10 +90,10 @@ class Launcher:
         """Around a command outside, which must not run on what a cell has planted."""
         self.sweep()
         try:
-            yield
+            with self.writes.running(outside=True):
+                yield
         finally:
-            for guard in self._guards:
-                guard.hold()
+            self._sweep(Writes(self._unswept().paths))  # the user has allowed what it did
 
     def confine(self, terms: Terms) -> None:
         """For all that starts from now on. What runs has the old terms until `dismiss`."""
@@ -100,22 +107,24 @@ class Launcher:
         while self._retired:
             await self._retired.pop().close()
         self.sweep()
-        self._guards = self._guards[-1:] if self._template else []
+        self._rules = self._rules[-1:] if self._template else []
+        self._guard.forget_old_sandboxes()
 
     def sweep(self) -> None:
-        for path in (path for each in self._repositories for path in each.sweep()):
-            self._tell(f"A cell made {path}, which would redirect git. It was renamed.")
-        for path in filter(os.path.lexists, self._forbidden):
-            set_aside(path)
-            self._tell(f"{path} appeared while cells could write it. It was renamed.")
-        for path in (path for guard in self._guards for path in guard.restore()):
-            self._tell(f"{path} changed while cells could write it. The change was set aside.")
+        """Set aside what cells have written that would run outside the sandbox."""
+        writes = self._unswept()
+        if self._rules:
+            writes.ran |= not self.writes.is_kept  # a job could have written at any time
+            self._sweep(writes)
 
     async def run(self, command: str, timeout: float, limit: int) -> CommandResult:
         """Run a shell command in the workspace, as confined as a cell."""
         spawned = await self.template().spawn({"command": command}, self.outputs)
         with contextlib.closing(spawned) as process:
-            ended, _ = await asyncio.wait([process.exit_code], timeout=timeout)
+            self.sweep()
+            with self.writes.running():
+                ended, _ = await asyncio.wait([process.exit_code], timeout=timeout)
+            self.sweep()
             exit_code = process.exit_code.result() if ended else None
             return CommandResult(process.take_output(limit), exit_code)
 
@@ -125,8 +134,17 @@ class Launcher:
         self._retire()
         await self.dismiss()
 
+    def _sweep(self, writes: Writes) -> None:
+        found = self._git_folders.find(writes.paths)
+        writable = [x for x in found if any(access(rules, x) == "write" for rules in self._rules)]
+        for line in self._guard.sweep(writes, writable):
+            self._tell(line)
+
+    def _process_ids(self) -> list[int]:
+        return [each.process.pid for each in (*self._retired, self._template) if each]
+
     def _retire_if_lapsed(self) -> None:
-        if self.terms.sandbox and self._guards and self._guards[-1].lapsed:
+        if self.terms.sandbox and self._guard.has_lapsed:
             self._retire()
 
     def _retire(self) -> None:
@@ -148,6 +166,7 @@ class Launcher:
             confined = self._wrap(sandbox, sockets, variables) if sandbox else []
             return [*confined, *boot, str(sockets)]
 
+        self.writes.is_kept = bool(sandbox and sandbox.backend.logs_writes)
         template = Template(command, self.workspace, variables)
         if sandbox and (sandbox.memory or sandbox.processes) and not sandbox.backend.caps:
             watcher = caps.enforce(template.process.pid, sandbox, self._tell)
@@ -159,29 +178,36 @@ class Launcher:
         top = repository_of(self.workspace) if sandbox.knows_git else self.workspace
         self.sweep()
         tops = [top, *(path for path in sandbox.writable if (path / ".git").is_dir())]
-        self._repositories = [
-            Repository.around(each, self.scratch) for each in tops if sandbox.knows_git
-        ]
-        repository = next(iter(self._repositories), Repository([], [], [], [], ""))
-        (folder / "gitconfig").write_bytes(os.fsencode(repository.settings))
+        repositories = [Repository.around(each, self.scratch) for each in tops if sandbox.knows_git]
+        repository = next(iter(repositories), Repository())
+        (folder / "gitconfig").write_bytes(spell_settings(repository.settings))
         own = [self.scratch, sockets, *filter(None, [sandbox.caches])]
         own += [] if environment.lent else [environment.prefix]
         work = [self.workspace, *repository.folders, *sandbox.writable]
         shown = [self.outputs, folder / "inputs", folder / "gitconfig", *sandbox.readable]
-        shown += [top, _PACKAGE, *environment.folders(), *home.tools(), *repository.readable]
+        shown += [top, _PACKAGE, *environment.folders(), *home.tools()]
+        shown += git_settings.files_named(repository.settings)
         # Not through a link that a cell could have planted.
         shown += [path for path in self.terms.skills if path.resolve() == path]
         if sandbox.network:
             shown.append(Path("/etc/resolv.conf").resolve())  # often a link into /run
         frozen = [*sandbox.frozen, Path(sys.prefix), _PACKAGE]
-        frozen += [path for each in self._repositories for path in each.frozen]
+        frozen += [path for each in repositories for path in each.frozen]
+        packs = [pack for each in repositories for pack in each.packs]
         writable = own if sandbox.read_only else own + work
-        rules = make_rules(sandbox.hidden, shown + work, writable, frozen)
-        self._guards.append(Guard({path.resolve() for path in frozen} & rules.keys()))
+        rules = make_rules(sandbox.hidden, shown + work, writable, frozen + packs)
+        mounted = filter(os.path.isfile, {path.resolve() for path in frozen} & rules.keys())
+        absent = [*sandbox.forbidden, *(path for each in repositories for path in each.absent)]
+        self._guard.watch([*mounted, *absent], git_settings.template_hooks(repository.settings))
+        self._git_folders = GitFolders(work if sandbox.knows_git else [])
+        self._rules.append(rules)
+        self._sweep(Writes())  # whatever is there before the first cell is the user's
         inside = home.cache_variables(sandbox.caches or self.scratch / "caches")
         inside["PLAYWRIGHT_BROWSERS_PATH"] = str(home.browsers())
         inside["GIT_CONFIG_GLOBAL"] = str(folder / "gitconfig")
-        cage = Cage(sandbox, rules, self.workspace, sockets, list(variables))
+        cage = Cage(
+            sandbox, rules, self.workspace, sockets, [*variables], self.writes.file, tuple(work)
+        )
         # Set past the wrapper, which has its own use for the user's folders.
         settings = [f"{name}={value}" for name, value in inside.items()]
         settings.append(f"PATH={variables['PATH']}")

@@ -15,10 +15,13 @@ from typing import BinaryIO
 @contextlib.contextmanager
 def folder(root: Path, below: str | PurePath, *, create: bool = False) -> Iterator[int]:
     """A descriptor, for the `dir_fd` of other calls. `root` is one that no cell can replace."""
-    flags = os.O_RDONLY | os.O_DIRECTORY
-    descriptor = os.open(root, flags)
+    names = PurePath(below).parts
+    # A folder on the way, such as /home, may be one that the user can enter and not list.
+    passing = getattr(os, "O_PATH", os.O_RDONLY)
+    descriptor = os.open(root, os.O_DIRECTORY | (passing if names else os.O_RDONLY))
     try:
-        for name in PurePath(below).parts:
+        for depth, name in enumerate(names, 1):
+            flags = os.O_DIRECTORY | (passing if depth < len(names) else os.O_RDONLY)
             if name in ("..", "/"):
                 raise PermissionError(f"{below} leads out of {root}")
             if create:

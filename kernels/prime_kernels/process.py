@@ -63,6 +63,6 @@ class Process:
         try:
             self.exit_code.set_result(int(self._channel.recv(16)))
         except (ConnectionError, ValueError):  # the template itself has gone
-            self._template.kill()
+            self._template.terminate()
             self._template.wait()  # so that the next spawn sees that
             self.exit_code.set_result(-signal.SIGHUP)

@@ -41,8 +41,6 @@ class Site(Protocol):
     async def piece(self, path: str, offset: int) -> str | None:
         """Of an input or an exported value, in base64. None if it is not at this site."""
 
-    def sweep(self) -> None: ...
-
 
 class LocalSite:
     def __init__(self, launcher: Launcher) -> None:
@@ -53,9 +51,6 @@ class LocalSite:
 
     async def run(self, command: str, timeout: float, limit: int) -> CommandResult:
         return await self._launcher.run(command, timeout, limit)
-
-    def sweep(self) -> None:
-        self._launcher.sweep()
 
     def kernel(
         self, powers: Mapping[str, Power], name: str, cwd: Path, helpers: Sequence[str]

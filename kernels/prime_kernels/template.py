@@ -72,6 +72,9 @@ class Template:
         try:
             await asyncio.to_thread(self.process.wait, 5)
         except subprocess.TimeoutExpired:
+            self.process.terminate()  # first, so that a supervisor ends all that is left
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                await asyncio.to_thread(self.process.wait, 1)
             self.process.kill()
         self._release()
 

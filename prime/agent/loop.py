@@ -40,7 +40,10 @@ from prime_kernels.sites import Site
 
 OUTPUT_CHARACTERS = 16_000
 _OBJECTIONS = 3
-_CONFIG_BUSY = re.compile(r"config: Device or resource busy")
+_SANDBOX_NOTES = {  # by what git prints when the sandbox has refused it
+    "git_config": re.compile(r"config: Device or resource busy"),
+    "git_refused": re.compile(r"(clean|smudge) filter '?[\w-]+'? failed|failed to sign the data"),
+}
 _STRATEGY = "prime_strategy_"
 NUDGE_AFTER, STUCK_AFTER = 3, 6  # steps in a row that get nowhere
 
@@ -129,7 +132,6 @@ class Agent:
             try:
                 await self._reply()
                 await self._act()
-                self._site.sweep()
             finally:
                 self._close_pending("skipped")
 
@@ -220,8 +222,10 @@ class Agent:
     def _shown(self, result: CellResult) -> str:
         """The output, and what the model needs to know about how the cell ended."""
         reply, notes = self._state.reply, [self._ending_note(result)]
-        if self._briefing.confined and _CONFIG_BUSY.search(result.output):
-            notes.append(self._say("git_config"))
+        if self._briefing.confined:
+            notes += [
+                self._say(n) for n, said in _SANDBOX_NOTES.items() if said.search(result.output)
+            ]
         if self._given[0] is not None:
             notes.append(self._say("answered"))
         elif reply and reply.fenced and any(itertools.islice(python_blocks(reply.text), 1, 2)):

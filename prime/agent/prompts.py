@@ -61,6 +61,7 @@ class Briefing:
     notes: tuple[str, ...] = ()
     tools: Mapping[str, str] = field(default_factory=dict)  # helpers that are set up, with a line
     remote: str | None = None  # where its kernel is
+    has_own_tmp: bool = True  # whether the sandbox has a /tmp that cells can write
 
     @property
     def subagent(self) -> bool:
@@ -114,7 +115,8 @@ class Briefing:
         if self.confined:
             strict = settings.sandbox == "strict"
             note = "sandbox_in_team" if settings.audience else "sandbox"
-            lines.append(say(note, network=" " + say("no_network") if strict else ""))
+            network = " " + say("no_network") if strict else ""
+            lines.append(say(note, network=network, tmp="/tmp" if self.has_own_tmp else "$TMPDIR"))
         if settings.check:
             lines.append(say("check", command=settings.check))
         return "\n".join(lines)

@@ -169,6 +169,7 @@ class Client:
                     place.confined,
                     notes=tuple(lore.notes()),
                     tools=tools.lines(prompts),
+                    has_own_tmp=not place.backend or place.backend.has_own_tmp,
                 )
                 return Session(
                     self._store, log, briefing, place, approvals, lore, tools, options, listener
@@ -239,6 +240,8 @@ class Client:
             raise UsageError(f"Request {request!r} is not waiting. See `prime approvals list`.")
         if scope not in get_args(Scope) or (found[0].need == "cell" and scope != "once"):
             raise UsageError("A scope is once, session or always, and a cell is allowed once.")
+        if found[0].need == "unconfined" and scope == "once":  # or each turn would ask again
+            scope = "session"
         decision = Decided(request, granted, "user", scope, well_formed(comment))
         self._store.post(self._store.lineage(self.info(session).id)[0], decision)
 

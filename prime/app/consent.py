@@ -11,6 +11,7 @@ _WISHES = {
     "command": "run this outside the sandbox",
     "mcp": "use the MCP server",
     "sandbox": "use the network, in the sandbox",
+    "unconfined": "run cells with no sandbox",
     "trust": "use the project's settings in",
 }
 _SCOPES = {"once": "once", "session": "for this session", "always": "always, in this folder"}
@@ -28,7 +29,8 @@ def heading(request: Requested) -> str:
 
 def body(request: Requested) -> str:
     code = request.subject if request.need in ("cell", "command") else ""
-    why = f"Its reason: {request.why}" if request.why and request.need != "trust" else request.why
+    is_agents = request.why and request.need not in ("trust", "unconfined")
+    why = f"Its reason: {request.why}" if is_agents else request.why
     return "\n".join(filter(None, [request.doubt, code, why])).rstrip()
 
 

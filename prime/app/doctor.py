@@ -151,7 +151,7 @@ class _Patient:
             return "ok", f"{self.settings.sandbox or 'workspace'}, with {place.backend.name}"
         if self.settings.sandbox_backend == "outer":
             return "ok", "the container around Prime, as you have declared"
-        return "note", place.warning or "off, so cells can do all that you can"
+        return "note", "off, so cells can do all that you can"
 
     async def kernel(self) -> Verdict:
         with tempfile.TemporaryDirectory() as folder:

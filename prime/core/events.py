@@ -12,7 +12,9 @@ Json = dict[str, Any]
 FileChanges = dict[str, str | None]  # by path; None where a file has gone
 Status = Literal["done", "failed", "limit", "error", "interrupted"]
 Mode = Literal["auto", "ask", "plan"]
-Need = Literal["cell", "read", "write", "network", "env", "command", "mcp", "trust", "sandbox"]
+Need = Literal[
+    "cell", "read", "write", "network", "env", "command", "mcp", "trust", "sandbox", "unconfined"
+]
 Scope = Literal["once", "session", "always"]
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "skipped", "lost"]
 

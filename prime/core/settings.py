@@ -27,6 +27,7 @@ Price = Annotated[float, Meta(ge=0)]
 Memory = Annotated[int, Meta(ge=128 * 2**20)]
 Processes = Annotated[int, Meta(ge=8)]
 SandboxMode = Literal["off", "workspace", "strict"]
+SandboxBackend = Literal["auto", "bubblewrap", "landlock", "seatbelt", "container", "outer"]
 Objective = Literal["rewards", "hints", "examples"]
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 
@@ -88,8 +89,8 @@ class Settings(Struct, frozen=True):
     cell_timeout: Amount = 600
     save_wait: Amount = 10
     track_files: bool = True
-    sandbox: SandboxMode | None = None  # "workspace", if one can be had
-    sandbox_backend: Literal["auto", "bubblewrap", "seatbelt", "container", "outer"] = "auto"
+    sandbox: SandboxMode | None = None  # "workspace"
+    sandbox_backend: SandboxBackend = "auto"
     max_memory: Memory | None = None
     max_processes: Processes | None = None
     mode: Mode = "auto"

@@ -18,7 +18,7 @@ from prime.sessions.tree import Tree
 from prime_kernels.environment import is_secret
 from prime_kernels.kernel import Power
 from prime_kernels.output import Capture
-from prime_kernels.sandbox.policy import search_path
+from prime_kernels.programs import search_path
 
 _SUBJECT_CHARACTERS, _WHY_CHARACTERS, _OUTPUT_CHARACTERS = 10_000, 500, 16_000
 _NEW_REPOSITORY = "This repository was made in the sandbox, so git would run what a cell set up."
@@ -44,6 +44,10 @@ class Gate:
         if (need, subject) not in self._tree.approvals.held():
             await self._require(need, subject, why)
             self._tree.confine()
+
+    def working_outside(self) -> contextlib.AbstractContextManager[None]:
+        """Count the files that change meanwhile as the session's, as an MCP server may write."""
+        return self._tree.launcher.writes.running(outside=True)
 
     def powers(self) -> dict[str, Power]:
         return {"request": self.request, "outside": self.outside, "sandbox": self.sandbox}
@@ -172,6 +176,7 @@ def _checked(need: Need, subject: str) -> str:
     if not isinstance(subject, str) or len(subject) > _SUBJECT_CHARACTERS:
         raise PrimeError(f"A request has at most {_SUBJECT_CHARACTERS:,} characters.")
     if need in ("read", "write"):
+        subject = os.path.expanduser(subject)  # noqa: PTH111 - this never raises
         if not os.path.exists(subject):
             raise PrimeError(f"{subject} does not exist. Ask for the folder that is to hold it.")
         return str(Path(subject).resolve())

@@ -73,7 +73,6 @@ class Machines:
         caps = settings.max_memory, settings.max_processes
         return Rules(
             settings.sandbox != "off" or plans,
-            any([settings.sandbox, plans, settings.hide, *caps]),
             settings.sandbox != "strict" or self._network_granted,
             plans,
             *caps,

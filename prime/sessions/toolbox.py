@@ -1,6 +1,7 @@
 """What a session needs of the user's tools, so that it knows nothing of MCP or search."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from prime.core.events import Mode, Need
@@ -13,6 +14,7 @@ class Consent(Protocol):
     @property
     def is_offline(self) -> bool: ...
     async def require(self, need: Need, subject: str, why: str = "") -> None: ...
+    def working_outside(self) -> AbstractContextManager[None]: ...
 
 
 class Toolbox(Protocol):

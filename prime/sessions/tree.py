@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -62,9 +63,8 @@ class Tree:
 
     async def start(self, announce: Callable[[str], None]) -> None:
         if not hasattr(self, "launcher"):  # first, so that it warms up while the model connects
+            await self._ask_to_waive_sandbox()
             terms = self.workplace.terms(self.mode, self.approvals.held())
-            if warning := self.workplace.warning:
-                announce(warning)
             self.launcher = await self.workplace.start(self.root, terms, announce)
             self._cleanup.push_async_callback(self.launcher.close)
             self.machines = Machines(self.root, self.settings, self.launcher, announce)
@@ -120,6 +120,14 @@ class Tree:
     async def close(self) -> None:
         self._cleanup.push_async_callback(self.lore.close)
         await self._cleanup.aclose()
+
+    async def _ask_to_waive_sandbox(self) -> None:
+        place, approvals = self.workplace, self.approvals
+        can_answer = self.settings.wait_for_approval or ("unconfined", "") in approvals.held()
+        if place.can_be_waived and can_answer and self.mode != "plan":
+            doubt = f"Cells could then do all that you can. {place.problem}"
+            decision = await approvals.ask(self.settings, "unconfined", "", doubt)
+            self.workplace = dataclasses.replace(place, is_waived=decision.granted)
 
     def _payer_exhausted(self) -> str | None:
         payer = self.settings.audience and self.store.people.payer(self.root)

@@ -22,7 +22,10 @@ from prime_kernels.launcher import Launcher, Terms
 from prime_kernels.sandbox.backends import find_backend
 from prime_kernels.sandbox.policy import Backend, Sandbox
 
-_WAYS_OUT = 'Inside a container that is enough, set sandbox_backend = "outer".'
+_WAYS_OUT = (
+    'Inside a container that is enough, set sandbox_backend = "outer". '
+    "To let cells do all that you can, use --sandbox off."
+)
 
 
 def project_environment(settings: Settings, workspace: Path) -> Path | None:
@@ -40,15 +43,19 @@ class Workplace:
     problem: str | None  # why there is no back end
     skills: tuple[Path, ...] = ()
     unprofiled: Settings | None = None
+    is_waived: bool = False  # whether the user has agreed to go on without a sandbox
 
     @classmethod
     def find(cls, settings: Settings, home: Home, workspace: Path) -> "Workplace":
         if settings.sandbox_backend == "outer":
             return cls(settings, home, workspace, None, 'sandbox_backend is "outer".')
+        without = set()
+        if settings.sandbox == "off":  # only plan mode would use it, and finding one is slow
+            without.add("container")
+        if settings.audience:  # it would show a team's people each other's processes
+            without.add("landlock")
         try:
-            name = settings.sandbox_backend
-            quick = name == "auto" and settings.sandbox == "off"  # only plan mode would use it
-            backend = find_backend(name, workspace, containers=not quick)
+            backend = find_backend(settings.sandbox_backend, workspace, without=without)
         except KernelError as error:
             return cls(settings, home, workspace, None, str(error))
         return cls(settings, home, workspace, backend, None)
@@ -58,30 +65,27 @@ class Workplace:
         return bool(self.backend) and self.settings.sandbox != "off"
 
     @property
-    def warning(self) -> str | None:
-        """If the default cannot be had."""
-        if self.backend or self.settings.sandbox or self.settings.sandbox_backend != "auto":
-            return None
-        return f"There is no sandbox, so cells can do all that you can. {self.problem}\n{_WAYS_OUT}"
+    def can_be_waived(self) -> bool:
+        """Say whether the sandbox is missing, and was not asked for by name."""
+        settings = self.settings
+        named = settings.sandbox or settings.max_memory or settings.max_processes or settings.hide
+        return not (self.backend or named or self.is_waived) and settings.sandbox_backend == "auto"
 
     def with_profile(self, name: str) -> "Workplace":
         settings = profiled(replace(self.unprofiled or self.settings, profile=name))
         return dataclasses.replace(self, settings=settings)
 
     def check(self, mode: Mode) -> None:
-        """Raise unless all that was asked for by name can be had."""
+        """Raise unless cells can run as the mode and the settings demand."""
         settings = self.settings
         capped = settings.max_memory or settings.max_processes
         if mode == "plan" and not self.backend:
             raise PrimeError(f"Plan mode needs a sandbox, to hold files read-only. {self.problem}")
         if capped and (settings.sandbox == "off" or settings.sandbox_backend == "outer"):
             raise UsageError("max_memory and max_processes need Prime's sandbox. Turn it on.")
-        named = settings.sandbox or capped or settings.sandbox_backend != "auto"
-        waived = settings.sandbox == "off" or settings.sandbox_backend == "outer"
-        if named and not waived and not self.backend:
-            raise PrimeError(
-                f"The sandbox cannot start. {self.problem}\n{_WAYS_OUT} Or use --sandbox off."
-            )
+        waived = self.is_waived or settings.sandbox == "off" or settings.sandbox_backend == "outer"
+        if not (waived or self.backend):
+            raise PrimeError(f"No cell can run without a sandbox. {self.problem}\n{_WAYS_OUT}")
 
     def check_place(self, path: Path) -> None:
         if any(map(path.is_relative_to, (self.home.data, self.home.config))):

@@ -20,7 +20,7 @@ from prime.core.text import clip
 from prime.tools.servers import Server
 from prime_kernels.environment import is_secret
 from prime_kernels.output import plain
-from prime_kernels.sandbox.policy import search_path
+from prime_kernels.programs import search_path
 
 START_SECONDS, _LOGIN_SECONDS = 60, 300
 _MOST_TOOLS = 10_000

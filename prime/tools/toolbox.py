@@ -91,7 +91,8 @@ class Tools:
         hints = getattr((await connection.tools()).get(tool), "annotations", None)
         if consent.mode == "plan" and not (hints and hints.read_only_hint):
             raise PrimeError(f"Plan mode changes nothing, and {tool} is not marked as read-only.")
-        result = await connection.call(tool, arguments)
+        with consent.working_outside():
+            result = await connection.call(tool, arguments)
         if sum(len(_text(part)) for part in result.content) > _ANSWER_CHARACTERS:
             raise PrimeError(f"Its answer is over {_ANSWER_CHARACTERS:,} characters. Ask for less.")
         value = connection.without_secrets(whole := _value(result))

@@ -54,5 +54,7 @@ class RequestPanel(VerticalScroll):
         self.call_after_refresh(self._label)  # only then is it known whether the text fits
 
     def _label(self) -> None:
-        enter = "enter allows once" if self.is_vertical_scroll_end else "enter shows the rest"
+        lasts = self.request and self.request.need == "unconfined"
+        allows = "enter allows for this session" if lasts else "enter allows once"
+        enter = allows if self.is_vertical_scroll_end else "enter shows the rest"
         self.border_subtitle = Content(f"{enter} · f4 for more · type to refuse")

@@ -22,12 +22,17 @@ def request(
     variables come along, and background jobs and /tmp do not.
     """
     places = {"write": write, "read": read}
-    needs = {need: str(Path(at).expanduser().absolute()) for need, at in places.items() if at}
+    needs = {need: _absolute(at) for need, at in places.items() if at}
     needs.update({"network": ""} if network else {}, **({"env": env} if env else {}))
     if not needs:
         raise host.HelperError("Say what you need: write=, read=, network=True or env=.")
     for need, subject in needs.items():
         print(host.wait_for("request", need, host.text(subject), host.text(why)))
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    """Leave a ~ to the host, as the sandbox may have a home of its own."""
+    return str(path) if str(path).startswith("~") else str(Path(path).absolute())
 
 
 def outside(command: str, why: str = "") -> int | None:

@@ -42,7 +42,7 @@ class Outpost:
         self._workspace, folder = Path(workspace), Path.home() / ".cache" / "prime-remote" / session
         self._workspace.mkdir(parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tell = self._tell = functools.cache(self._notify)
+        tell = functools.cache(self._notify)
         environment = await prepare_environment(None, folder / "venv", folder, print)
         self._launcher = Launcher(environment, self._workspace, folder, self._terms(rules), tell)
         self._site = LocalSite(self._launcher)
@@ -71,7 +71,6 @@ class Outpost:
             self._wire.tell("printed", name, printed)
 
         result = await self._kernels[name].execute(code, timeout, limit, watch)
-        self._launcher.sweep()
         return dataclasses.astuple(result)
 
     async def call(self, name: str, call: list[Any], options: dict[str, Any]) -> Any:
@@ -107,10 +106,8 @@ class Outpost:
         try:
             backend = find_backend("auto", self._workspace)
         except KernelError as error:
-            if rules["insists"]:
-                raise KernelError(f"The sandbox cannot start there. {error}") from error
-            self._tell(f"There is no sandbox there, so cells can do all that its user can. {error}")
-            return Terms(passed=rules["passed"])
+            remedy = "Or use --sandbox off"
+            raise KernelError(f"The sandbox cannot start there. {error} {remedy}") from error
         places: dict[str, Any] = {
             kind: tuple(
                 (self._workspace / Path(each).expanduser()).resolve() for each in rules[kind]

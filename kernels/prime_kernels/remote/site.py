@@ -33,7 +33,6 @@ class Rules:
     """Of the sandbox there."""
 
     confined: bool
-    insists: bool  # on one, where a warning would else do
     network: bool
     read_only: bool
     memory: int | None
@@ -75,9 +74,6 @@ class RemoteSite:
     async def piece(self, path: str, offset: int) -> str | None:
         found: str | None = await (await self.wire()).call("piece", path, offset)
         return found
-
-    def sweep(self) -> None:
-        """The outpost does that after each cell."""
 
     async def dismiss(self) -> None:
         """End all that was started under earlier rules."""

@@ -1,1 +1,1 @@
-"""What confined code may touch, and the three tools that can hold it to that."""
+"""What confined code may touch, and the back ends that can hold it to that."""

@@ -1,20 +1,26 @@
 """Find a back end that works on this machine."""
 
 import platform
+from collections.abc import Collection
 from pathlib import Path
 
 from prime_kernels.errors import KernelError
 from prime_kernels.sandbox.bubblewrap import Bubblewrap
 from prime_kernels.sandbox.container import Container
+from prime_kernels.sandbox.landlock import Landlock
 from prime_kernels.sandbox.policy import Backend
 from prime_kernels.sandbox.seatbelt import Seatbelt
 
 
-def find_backend(name: str, workspace: Path, *, containers: bool = True) -> Backend:
-    """With "auto", the system's own and then a container. Raises with the first one's remedy."""
-    native = "seatbelt" if platform.system() == "Darwin" else "bubblewrap"
-    backends: list[Backend] = [Seatbelt(), Bubblewrap(workspace), Container(workspace)]
-    names = [native, *["container"] * containers] if name == "auto" else [name]
+def find_backend(name: str, workspace: Path, *, without: Collection[str] = ()) -> Backend:
+    """Return the named back end, or for "auto" the first that works. Raises with a remedy."""
+    backends: list[Backend] = [Seatbelt(), Bubblewrap(workspace), Landlock(), Container(workspace)]
+    if name != "auto":
+        names = {name}
+    elif platform.system() == "Darwin":
+        names = {"seatbelt"}
+    else:
+        names = {"bubblewrap", "landlock", "container"} - {*without}
     problems = []
     for backend in backends:
         if backend.name in names:

@@ -1,9 +1,13 @@
 """Linux namespaces, through bubblewrap."""
 
+import stat
 import subprocess
 from pathlib import Path
 
-from prime_kernels.sandbox.policy import Cage, find_program, gpu_devices
+from prime_kernels.programs import find_program
+from prime_kernels.sandbox.policy import Cage, gpu_devices
+from prime_kernels.sandbox.supervision import supervised
+from prime_kernels.supervisor.syscalls import IS_SUPPORTED
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _ISOLATION = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
@@ -15,10 +19,15 @@ _working: set[str] = set()  # so that a suite does not probe again for each task
 
 
 class Bubblewrap:
-    name, caps = "bubblewrap", False
+    name = "bubblewrap"
+    caps = False
+    has_own_tmp = True
 
     def __init__(self, workspace: Path) -> None:
         self._program = find_program("bwrap", workspace) or ""
+        # A seccomp filter would take away the privilege that a setuid bubblewrap needs.
+        is_setuid = self._program and Path(self._program).stat().st_mode & stat.S_ISUID
+        self.logs_writes = IS_SUPPORTED and not is_setuid
 
     def problem(self) -> str | None:
         if not self._program:
@@ -39,7 +48,8 @@ class Bubblewrap:
         return f"{probe.stderr.strip().rstrip('.')}. Allow it to make user namespaces."
 
     def wrap(self, cage: Cage) -> list[str]:
-        words = [self._program, *_ISOLATION, *_SYSTEM, *["--share-net"] * cage.sandbox.network]
+        words = supervised(cage, {}) if self.logs_writes else []
+        words += [self._program, *_ISOLATION, *_SYSTEM, *["--share-net"] * cage.sandbox.network]
         for device in gpu_devices():
             words += ["--dev-bind", str(device), str(device)]
         sealed = []  # a write there would seem to work, and then be lost

@@ -9,7 +9,8 @@ import subprocess
 from pathlib import Path
 
 from prime_kernels.errors import KernelError
-from prime_kernels.sandbox.policy import Cage, Rules, find_program, gpu_devices
+from prime_kernels.programs import find_program
+from prime_kernels.sandbox.policy import Cage, Rules, gpu_devices
 
 _IMAGE = "localhost/prime-empty"
 _EMPTY_ARCHIVE = bytes(1024)
@@ -18,7 +19,10 @@ _SECONDS = 60
 
 
 class Container:
-    name, caps = "container", True
+    name = "container"
+    caps = True
+    logs_writes = False
+    has_own_tmp = True
 
     def __init__(self, workspace: Path) -> None:
         self._engine = find_program("podman", workspace) or find_program("docker", workspace) or ""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 _TOOLS = [".rustup", ".pyenv", ".nvm", ".rbenv", ".asdf", ".volta", ".sdkman/candidates"]
 _TOOLS += [f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "mise", "fnm")]
-_TOOLS += [".local/pipx", ".config/git/ignore"]
+_TOOLS += [".local/pipx", ".config/git/ignore", ".config/git/attributes"]
 _INDEX_SETTINGS = [".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".npmrc"]
 _CREDENTIAL = re.compile(rb"://[^/\s]*@|token|passw|_auth|key", re.I)
 _CACHES = {

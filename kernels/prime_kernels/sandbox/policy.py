@@ -1,7 +1,7 @@
 """A sandbox as rules about paths, which each back end spells in its own way."""
 
 import os
-import shutil
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,8 @@ _NAMING_CREDENTIALS += ["KUBECONFIG", "DOCKER_CONFIG", "GNUPGHOME", "SSH_AUTH_SO
 class Backend(Protocol):
     name: str
     caps: bool  # whether it limits memory and processes itself
+    logs_writes: bool  # whether it runs under the supervisor
+    has_own_tmp: bool  # if not, cells must use $TMPDIR
 
     def problem(self) -> str | None:
         """Why it does not work here, with the remedy."""
@@ -55,12 +57,15 @@ class Cage:
     workspace: Path
     temporary: Path  # for a back end that cannot make a private /tmp
     variables: list[str]  # the names of those that pass into it
+    write_log: Path = Path(os.devnull)
+    logged: tuple[Path, ...] = ()  # the folders whose written paths go into that log
 
 
 def make_rules(
     hidden: Iterable[Path], readable: Iterable[Path], writable: list[Path], frozen: Iterable[Path]
 ) -> Rules:
     named = [os.environ[name] for name in _NAMING_CREDENTIALS if os.environ.get(name)]
+    named.append(tempfile.gettempdir())  # on macOS, it is not /tmp
     secret = [path.resolve() for path in (*map(Path, _PRIVATE + named), Path.home(), *hidden)]
     rules: Rules = {path: "hide" for path in secret if path.name and os.path.exists(path)}
     rules |= dict.fromkeys(writable, "write")
@@ -86,21 +91,3 @@ def access(rules: Rules, path: Path) -> Access:
 
 def gpu_devices() -> list[Path]:
     return [device for pattern in GPU_DEVICES for device in sorted(Path("/").glob(pattern[1:]))]
-
-
-def search_path(writable: Iterable[Path]) -> str:
-    """The host's PATH, less the folders where a cell could have left a program."""
-    places = list(writable)
-    folders = map(Path, os.environ.get("PATH", os.defpath).split(os.pathsep))
-    return os.pathsep.join(
-        str(folder)
-        for folder in folders
-        if folder.is_absolute()
-        and not any(each.is_relative_to(p) for p in places for each in (folder, folder.resolve()))
-    )
-
-
-def find_program(name: str, workspace: Path) -> str | None:
-    """For the host to run. The system's own comes first, and none from the workspace."""
-    system = os.pathsep.join(sorted({*os.get_exec_path()} & {"/usr/bin", "/bin"}))
-    return shutil.which(name, path=system) or shutil.which(name, path=search_path([workspace]))

@@ -2,36 +2,34 @@
 
 import os
 import re
-import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from prime_kernels.sandbox.guard import set_aside
-from prime_kernels.sandbox.policy import find_program
+from prime_kernels.git import Setting, pointed_at
+from prime_kernels.sandbox import git_settings
 
-_CARRIED = r"user\.(name|email)|init\.defaultbranch|core\.(autocrlf|eol|excludesfile)|pull\.rebase"
-_CARRIED += r"|safe\.directory"
+# A larger pack is mounted read-only, so a hard link to it is as safe as a copy.
+COPIED_PACK_BYTES = 32 * 1024**2
 _LEADS_TO_CODE = r"core\.hookspath|include(if\..*)?\.path"
 _REDIRECTS = ("commondir", "config.worktree")
 
 
 @dataclass(frozen=True)
 class Repository:
-    folders: list[Path]  # that git writes, and that may lie outside the workspace
-    frozen: list[Path]
-    readable: list[Path]
-    forbidden: list[Path]  # do not exist, so cannot be frozen, and would redirect git
-    settings: str  # the harmless ones of the user's, as a config file
+    """What a sandbox needs to know of the repository around a folder."""
+
+    folders: list[Path] = field(default_factory=list)  # git writes them, wherever they lie
+    frozen: list[Path] = field(default_factory=list)
+    absent: list[Path] = field(default_factory=list)  # files that would redirect git
+    packs: list[Path] = field(default_factory=list)  # the large ones
+    settings: list[Setting] = field(default_factory=list)  # the user's global ones
 
     @classmethod
     def around(cls, top: Path, scratch: Path) -> "Repository":
-        settings = _settings(top)
-        carried = [(name, value) for name, value in settings if re.fullmatch(_CARRIED, name)]
-        readable = [Path(v).expanduser() for name, v in carried if name == "core.excludesfile"]
-        readable = [path for path in readable if "ignore" in path.name]
-        text = "".join(_spelled(name, value) for name, value in carried)
-        if not (common := _common_folder(top)):
-            return cls([], [], readable, [], text)
+        settings = git_settings.read_settings(top)
+        carried = git_settings.carried(settings)
+        if not (common := common_folder(top)):
+            return cls(settings=carried)
         (common / "hooks").mkdir(exist_ok=True)
         repositories = [common, *_submodules(common)]
         frozen = [each / name for each in repositories for name in ("hooks", "config")]
@@ -39,38 +37,30 @@ class Repository:
         frozen += [top / ".git"] * (top / ".git").is_file()
         trees = list(common.glob("worktrees/*"))
         for tree in trees:  # git would prune those that it cannot see
-            place = (tree / _first_line(tree / "gitdir")).resolve()
+            place = pointed_at(tree / "gitdir") or tree
             frozen += [tree] * (not any(map(place.is_relative_to, (top, scratch))))
         redirects = [each / name for each in (*repositories, *trees) for name in _REDIRECTS]
-        for name, value in settings:
-            if re.fullmatch(_LEADS_TO_CODE, name):
+        for scope, (name, value) in settings:
+            if re.fullmatch(_LEADS_TO_CODE, name) and value and scope != "command":
                 hooks = name == "core.hookspath"
                 path = ((top if hooks else common) / Path(value).expanduser()).resolve()
                 if hooks and path.is_relative_to(top) and not os.path.lexists(path):
                     path.mkdir(parents=True)
                 (redirects if path.is_relative_to(top) else frozen).append(path)
         absent = [path for path in redirects if not os.path.lexists(path)]
-        return cls([common], frozen + redirects, readable, absent, text)
-
-    def sweep(self) -> list[Path]:
-        """Set aside the forbidden files that a cell has made, and return them."""
-        planted = [
-            p for p in self.forbidden if os.path.lexists(p) and p.parent.resolve() == p.parent
-        ]
-        for path in planted:
-            set_aside(path)
-        return planted
+        packs = [pack for each in repositories for pack in each.glob("objects/pack/*.pack")]
+        large = [pack for pack in packs if pack.lstat().st_size > COPIED_PACK_BYTES]
+        return cls([common], frozen + redirects, absent, large, carried)
 
 
-def _common_folder(top: Path) -> Path | None:
-    """A cell may have written a `.git` file, so it counts only if its target points back."""
+def common_folder(top: Path) -> Path | None:
+    """Return the folder with the history. A `.git` file counts only if its target points back."""
     dot_git = top / ".git"
     if dot_git.is_symlink() or not dot_git.exists():
         return None
-    if dot_git.is_dir():
-        return dot_git
-    own = (top / _first_line(dot_git).removeprefix("gitdir: ")).resolve()
-    if own.parent.name == "worktrees" and (own / _first_line(own / "gitdir")).resolve() == dot_git:
+    if not (own := pointed_at(dot_git)):
+        return dot_git if dot_git.is_dir() else None
+    if own.parent.name == "worktrees" and pointed_at(own / "gitdir") == dot_git:
         return own.parent.parent
     outer = (own.is_relative_to(above / ".git" / "modules") for above in top.parents)
     return own if any(outer) and own.is_dir() else None
@@ -83,27 +73,3 @@ def _submodules(folder: Path) -> list[Path]:
             found.append(Path(above))
             folders[:] = {"modules"} & set(folders)
     return found
-
-
-def _first_line(file: Path) -> str:
-    if not file.is_file():
-        return ""
-    with file.open(errors="replace") as text:
-        return text.readline(4096).strip().replace("\0", "")
-
-
-def _settings(top: Path) -> list[tuple[str, str]]:
-    """Reading them runs no hook."""
-    if not (git := find_program("git", top)):
-        return []
-    listing = subprocess.run(
-        [git, "config", "--null", "--list"], cwd=top, stdin=subprocess.DEVNULL, capture_output=True
-    )
-    entries = [entry.partition("\n") for entry in os.fsdecode(listing.stdout).split("\0")]
-    return [(name, value) for name, _, value in entries]
-
-
-def _spelled(name: str, value: str) -> str:
-    section, _, key = name.partition(".")
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'[{section}]\n\t{key} = "{escaped}"\n'

@@ -6,9 +6,15 @@ import subprocess
 from prime_kernels.sandbox.policy import Cage
 
 _PROGRAM = "/usr/bin/sandbox-exec"
+# sysctls go by name, as kern.procargs2 and kern.proc would show other processes and their keys.
 _BASE = """(version 1)
 (deny default)
-(allow process-exec process-fork sysctl-read file-read* pseudo-tty ipc-posix-sem ipc-posix-shm)
+(allow process-exec process-fork file-read* pseudo-tty ipc-posix-sem ipc-posix-shm)
+(allow sysctl-read
+  (sysctl-name-prefix "hw." "machdep.cpu." "kern.os" "kern.max" "kern.proc.pid." "net.routetable.")
+  (sysctl-name "kern.argmax" "kern.boottime" "kern.hostname" "kern.ngroups" "kern.version"
+    "kern.secure_kernel" "kern.usrstack64" "sysctl.proc_translated" "vm.loadavg"))
+(deny process-info*)
 (allow signal process-info* (target same-sandbox))
 (allow file-write* file-ioctl
   (literal "/dev/null" "/dev/zero" "/dev/ptmx") (regex #"^/dev/(fd/|ttys)[0-9]+$"))
@@ -29,7 +35,10 @@ _SPELLING = {
 
 
 class Seatbelt:
-    name, caps = "seatbelt", False
+    name = "seatbelt"
+    caps = False
+    logs_writes = False
+    has_own_tmp = False
 
     def problem(self) -> str | None:
         if platform.system() != "Darwin":

@@ -1,0 +1,26 @@
+"""The host's way to start a command under the supervisor."""
+
+import json
+import sys
+from pathlib import Path
+
+from prime_kernels.sandbox.policy import Cage
+
+_START = (
+    "import sys; sys.path.append(sys.argv.pop(1)); "
+    "from prime_kernels.supervisor.main import main; main()"
+)
+
+
+def supervised(cage: Cage, rules: dict[str, str], *, checks_sockets: bool = False) -> list[str]:
+    """Return the words to put before a command. With `rules`, Landlock confines it."""
+    plan = {
+        "log": str(cage.write_log),
+        "logged": [f"{folder}/" for folder in cage.logged],
+        "temporary": str(cage.temporary),
+        "network": cage.sandbox.network,
+        "rules": rules,
+        "checks_sockets": checks_sockets,
+    }
+    packages = Path(__file__).parents[2]
+    return [sys.executable, "-I", "-S", "-c", _START, str(packages), json.dumps(plan)]

@@ -1,0 +1,130 @@
+"""The supervisor's answers to paused calls: log a write, refuse it, or make a connection."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import socket
+import sys
+
+from prime_kernels.supervisor import seccomp, syscalls
+from prime_kernels.supervisor.plan import Plan
+from prime_kernels.supervisor.seccomp import PausedCall
+
+_PATH_BYTES = 4096
+_ADDRESS_BYTES = 128
+_CURRENT_FOLDER = -100
+_NO_FOLLOW = 0x100
+_FOLLOW_LINKS = ("open", "creat", "truncate", "chmod", "fchmod", "utimensat")
+
+
+def answer_write(paused: PausedCall, plan: Plan, log: int) -> None:
+    """Log the paths that a call changes, and refuse it where a mount would have."""
+    for folder, name in seccomp.FILE_CALLS[paused.name]:
+        try:
+            path = _path_of(paused, folder, name)
+        except (OSError, OverflowError):  # as a rule, the call is about to fail in the same way
+            continue
+        if not path.startswith("/"):  # a pipe, or a device
+            continue
+        if refusal := plan.rules and _refusal(paused, path, plan.rules):
+            paused.finish(refusal)
+            return
+        if f"{path}/".startswith(tuple(plan.logged)):
+            append(log, os.fsencode(path))
+    paused.proceed()
+
+
+def _refusal(paused: PausedCall, path: str, rules: dict[str, str]) -> int:
+    """Return the error for what Landlock lets pass: a chmod, or a read-only path in a writable."""
+    if path in rules and not paused.name.startswith(_FOLLOW_LINKS):
+        return errno.EBUSY
+    return 0 if _is_writable(path, rules) else errno.EROFS
+
+
+def _is_writable(path: str, rules: dict[str, str]) -> bool:
+    while path and path not in rules:
+        path = path.rpartition("/")[0]
+    return rules.get(path) in ("write", "unlisted")
+
+
+def _path_of(paused: PausedCall, folder: int | None, name: int | None) -> str:
+    """Return the real path that a pair of arguments names, or nothing if it is no file's."""
+    if paused.name == "openat2" and not _is_for_writing(paused.memory(2, 8)):
+        return ""
+    given = b""
+    if name is not None and paused.arguments[name]:
+        given = paused.memory(name, _PATH_BYTES).partition(b"\0")[0]
+    descriptor = _CURRENT_FOLDER if folder is None else paused.integer(folder)
+    if not (path := _as_seen_by(paused.thread, os.fsdecode(given), descriptor)):
+        return ""
+    is_of_link = paused.name == "utimensat" and paused.integer(3) & _NO_FOLLOW
+    if paused.name.startswith(_FOLLOW_LINKS) and not is_of_link:
+        with contextlib.suppress(FileNotFoundError):
+            return _real(path)
+    above, _, last = path.rstrip("/").rpartition("/")
+    return f"{_real(above).rstrip('/')}/{last}"
+
+
+def _is_for_writing(flags: bytes) -> bool:
+    return bool(int.from_bytes(flags, sys.byteorder) & seccomp.WRITE_FLAGS)
+
+
+def _as_seen_by(thread: int, path: str, descriptor: int) -> str:
+    """Return a path by which the supervisor reaches what that thread would."""
+    own = f"/proc/{thread}"
+    if not path.startswith("/"):
+        start = "cwd" if descriptor == _CURRENT_FOLDER else f"fd/{descriptor}"
+        return f"{own}/{start}/{path}".rstrip("/")
+    for alias in ("/dev/fd/", "/proc/self/fd/"):
+        if path.startswith(alias):
+            return f"{own}/fd/{path.removeprefix(alias)}"
+    return "" if path.startswith(("/dev/std", "/dev/null", "/proc/")) else f"{own}/root{path}"
+
+
+def _real(path: str) -> str:
+    """Resolve links in the kernel, which is ten times as quick as `os.path.realpath`."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        found = os.readlink(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+    return "" if found.endswith(" (deleted)") else found
+
+
+def answer_connect(paused: PausedCall, plan: Plan) -> None:
+    """Connect the caller's socket for it, as it could change the address after a mere look."""
+    with contextlib.ExitStack() as cleanup:
+
+        def closing(descriptor: int) -> int:
+            cleanup.callback(os.close, descriptor)
+            return descriptor
+
+        try:
+            address = paused.memory(1, min(paused.arguments[2], _ADDRESS_BYTES))
+            family = address[:2]
+            if int.from_bytes(family, sys.byteorder) == socket.AF_UNIX:
+                name = os.fsdecode(address[2:].partition(b"\0")[0])  # empty if it is abstract
+                path = name and _as_seen_by(paused.thread, name, _CURRENT_FOLDER)
+                opened = f"/proc/self/fd/{closing(os.open(path, os.O_PATH))}"
+                if not _is_writable(os.readlink(opened), plan.rules):
+                    raise PermissionError(errno.EACCES, "outside the sandbox")
+                address = family + opened.encode()
+            process = closing(os.pidfd_open(status_field(paused.thread, "Tgid")))
+            theirs = closing(syscalls.call("pidfd_getfd", process, paused.integer(0)))
+            syscalls.call("connect", theirs, address, len(address))
+            paused.finish(0)
+        except (OSError, OverflowError) as error:
+            paused.finish(getattr(error, "errno", errno.EFAULT))
+
+
+def append(log: int, entry: bytes) -> None:
+    fcntl.flock(log, fcntl.LOCK_EX)  # the host empties it under this lock
+    with contextlib.suppress(OSError):  # on a full disk, a cell must still be able to make room
+        os.write(log, entry + b"\0")
+    fcntl.flock(log, fcntl.LOCK_UN)
+
+
+def status_field(process: int | str, name: str) -> int:
+    with open(f"/proc/{process}/status", "rb") as status:
+        return int(status.read().partition(f"\n{name}:".encode())[2].split()[0])

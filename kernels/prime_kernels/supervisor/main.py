@@ -1,0 +1,92 @@
+"""Start a sandbox's first process under the seccomp filter, and answer the calls that it pauses.
+
+The arguments are a `Plan` as JSON, and then the command.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from typing import NoReturn
+
+from prime_kernels.supervisor import landlock, seccomp, syscalls
+from prime_kernels.supervisor.answers import answer_connect, answer_write, append, status_field
+from prime_kernels.supervisor.plan import UNLOGGED, Plan
+from prime_kernels.supervisor.seccomp import PausedCall
+
+
+def main() -> NoReturn:
+    plan = Plan(sys.argv[1])
+    log = os.open(plan.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    syscalls.call("prctl", syscalls.SET_CHILD_SUBREAPER, 1)
+    ours, theirs = socket.socketpair()
+    if not (child := os.fork()):
+        _become(sys.argv[2:], plan, theirs)
+    theirs.close()
+    signal.signal(signal.SIGTERM, lambda *_: _end(plan, 1))
+    syscalls.call("prctl", syscalls.SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
+    if listeners := socket.recv_fds(ours, 1, 1)[1]:
+        _serve(listeners[0], child, plan, log)
+    else:
+        append(log, UNLOGGED)
+    _end(plan, int(os.waitpid(child, 0)[1] != 0))
+
+
+def _become(command: list[str], plan: Plan, supervisor: socket.socket) -> NoReturn:
+    try:
+        syscalls.call("prctl", syscalls.SET_NO_NEW_PRIVILEGES, 1)
+        if plan.rules:
+            landlock.confine(plan.rules, socket_files=not plan.checks_sockets)
+        else:
+            landlock.hide_abstract_sockets()
+        try:
+            listener = seccomp.install(
+                confines=bool(plan.rules), network=plan.network, checks_sockets=plan.checks_sockets
+            )
+            socket.send_fds(supervisor, [b"+"], [listener])
+        except OSError:  # as within another such filter. bubblewrap confines without it
+            if plan.rules:
+                raise
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that
+        os.execv(command[0], command)
+    except OSError as error:
+        print(error.strerror, file=sys.stderr, flush=True)
+        os._exit(1)
+
+
+def _serve(listener: int, child: int, plan: Plan, log: int) -> None:
+    """Answer calls until the child has ended."""
+    seccomp.speed_up(listener)
+    ended = os.pidfd_open(child)
+    waiting = select.poll()
+    waiting.register(listener, select.POLLIN)
+    waiting.register(ended, select.POLLIN)
+    while ended not in (ready := dict(waiting.poll())):
+        if not ready[listener] & select.POLLIN:
+            return  # no process is left under the filter
+        try:
+            paused = PausedCall(listener)
+        except (FileNotFoundError, InterruptedError):
+            continue
+        if paused.name == "connect":  # in a thread, as it may block
+            threading.Thread(target=answer_connect, args=[paused, plan], daemon=True).start()
+        else:
+            answer_write(paused, plan, log)
+
+
+def _end(plan: Plan, status: int) -> NoReturn:
+    """Kill all that is left of the sandbox. Each orphan becomes a child of this process."""
+    import shutil
+
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.waitpid(-1, os.WNOHANG)
+            for process in filter(str.isdigit, os.listdir("/proc")):
+                with contextlib.suppress(OSError, IndexError):
+                    if status_field(process, "PPid") == os.getpid():
+                        os.kill(int(process), signal.SIGKILL)
+    shutil.rmtree(plan.temporary, ignore_errors=True)
+    os._exit(status)

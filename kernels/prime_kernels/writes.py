@@ -1,0 +1,105 @@
+"""Tell the files that a session's own processes wrote from those that anyone else did."""
+
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from prime_kernels.supervisor.plan import UNLOGGED
+
+
+@dataclass
+class Writes:
+    """What a session did to files during some span of time."""
+
+    paths: set[str] = field(default_factory=set)  # that the supervisor saw it write
+    ran: bool = False  # whether a cell or a command was running
+    unlogged: bool = False  # whether one ran out of the supervisor's sight
+
+    def names(self, path: str | Path) -> bool:
+        """Say whether the path was seen to be written, or to be moved with a folder above it."""
+        name = str(path) if self.paths else ""
+        while name and name not in self.paths:
+            name = name.rpartition("/")[0]
+        return bool(name)
+
+    def include(self, path: str | Path) -> bool:
+        """Say whether a change to the path counts as the session's own."""
+        return self.unlogged or self.names(path)
+
+    def add(self, other: "Writes") -> None:
+        self.paths |= other.paths
+        self.ran |= other.ran
+        self.unlogged |= other.unlogged
+
+
+class WriteLog:
+    """The supervisor's log of written paths, for any number of readers in any thread."""
+
+    def __init__(self, file: Path, sandboxes: Callable[[], Iterable[int]]) -> None:
+        """`sandboxes` gives the process ids of the supervisors."""
+        self.file = file
+        self.is_kept = False  # whether a supervisor logs the writes of cells
+        self._sandboxes = sandboxes
+        self._unread: list[Writes] = []
+        self._running: list[bool] = []  # for each cell or command, whether it is outside
+        self._lock = threading.Lock()
+
+    def reader(self) -> Callable[[], Writes]:
+        """Return a function that gives the writes since it was last called."""
+        index = len(self._unread)
+        self._unread.append(Writes())
+
+        def read() -> Writes:
+            with self._lock:
+                self._collect()
+                writes = self._unread[index]
+                # A file that is still open can change again with no call that is logged.
+                self._unread[index] = Writes(self._open_among(writes.paths))
+                return writes
+
+        return read
+
+    @contextlib.contextmanager
+    def running(self, *, outside: bool = False) -> Iterator[None]:
+        """Mark the time in which a cell runs, or in which something `outside` works for it."""
+        with self._lock:
+            self._running.append(outside)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._collect()
+                self._running.remove(outside)
+
+    def _collect(self) -> None:
+        paths = take_paths(self.file)
+        self.is_kept &= os.fsdecode(UNLOGGED) not in paths
+        ran = bool(self._running)
+        new = Writes(paths, ran, unlogged=any(self._running) or (ran and not self.is_kept))
+        for writes in self._unread:
+            writes.add(new)
+
+    def _open_among(self, paths: set[str]) -> set[str]:
+        found = set()
+        for sandbox in self._sandboxes() if paths else ():
+            with contextlib.suppress(psutil.Error):
+                for process in psutil.Process(sandbox).children(recursive=True):
+                    with contextlib.suppress(psutil.Error):
+                        found |= {each.path for each in process.open_files() if each.mode != "r"}
+        return found & paths
+
+
+def take_paths(log: Path) -> set[str]:
+    """Return the paths in a supervisor's log, and empty it."""
+    with contextlib.suppress(FileNotFoundError), log.open("r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if content := file.read():
+            file.truncate(0)
+        return set(os.fsdecode(content).split("\0")[:-1])
+    return set()
