@@ -3,22 +3,22 @@
 import json
 import resource
 import subprocess
+import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from model_server import Code
+from support import alive, make_wheel, needs_sandbox, wait_until
 
 import prime
 from prime.agent.history import effective
 from prime.core.events import Notice, Record, Rewound, Saved
-from prime.core.home import Home
-from prime.sessions import files, rewind
+from prime.sessions.files import scanner, tracker, writing
 from prime.store import contents
-from prime.store.database import Database
-from prime.store.store import Store
 
 FIRST = Code("n = 1\n!echo one > a.txt; mkdir d; echo x > d/b; ln -s a.txt link")
 SECOND = Code("n = 2\n!echo two > a.txt; chmod +x a.txt; rm -r d link; mkdir -p e/f; touch d e/f/c")
@@ -39,13 +39,12 @@ async def test_a_rewind_takes_all_back_and_can_be_undone(harness, workspace):
     session = (await harness.run(FIRST, max_steps=1)).session
     states.append(state(workspace))
     await harness.run(SECOND, "Over.", task=None, resume=session)
-    (workspace / "mine").write_text("made since, by the user")
     states.append(state(workspace))
 
     preview = harness.cli("sessions", "rewind", session, "1", "--dry-run")
     assert preview.stdout.splitlines() == [
         *["restore a.txt", "restore d/b", "restore link"],
-        *["remove d", "remove e/f/c", "remove mine"],
+        *["remove d", "remove e/f/c"],
     ]
     assert state(workspace) == states[2]
     for arguments, expected in (("0", 0), ("--undo", 2), ("1", 1)):
@@ -90,26 +89,154 @@ async def test_a_fork_that_finds_no_room_leaves_no_session(harness, tmp_path):
     assert not any((tmp_path / "fork").iterdir())
 
 
-async def test_what_is_ignored_or_too_large_is_left_and_named(harness, workspace, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
-    (workspace / ".gitignore").write_text("*.env\n!\nbuild/\n")
-    (workspace / "my.env").write_text("precious")
-    code = "!rm .gitignore; mkdir build; touch build/a; head -c 2000 /dev/zero > big"
-    session = (await harness.run(Code(code), "Over.")).session
-    plan = harness.client().rewind(session, 0)
+async def test_what_others_wrote_stays(harness, workspace):
+    subprocess.run("git init -q; echo notes > .git/info/exclude", shell=True, cwd=workspace)
+    first = (await harness.run(Code("!echo 1 > a.py"), "Over.")).session
+    for name in ("thesis.md", "notes"):
+        (workspace / name).write_text("mine")
+    await harness.run(Code("!echo 2 > b.py"), "Over.")
+    await harness.run(Code("!echo 3 > c.py"), "Over.", resume=first)
+    plan = harness.client().rewind(first, 0)
 
-    assert (plan.restored, plan.removed, list(plan.left)) == ([".gitignore"], ["build/a"], ["big"])
-    assert (workspace / "my.env").read_text() == "precious"
-    assert (workspace / "big").exists()
+    assert (plan.removed, plan.exact) == (["a.py", "c.py"], True)
+    assert {path.name for path in workspace.iterdir()} == {".git", "b.py", "notes", "thesis.md"}
 
 
-async def test_a_workspace_too_large_to_track_is_left_whole(harness, workspace, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILES", 2)
-    session = (await harness.run(Code("!touch a b c"), "Over.")).session
-    plan = harness.client().rewind(session, 0)
+@needs_sandbox
+async def test_what_the_user_writes_while_a_cell_runs_stays_and_a_jobs_work_goes(
+    harness, workspace
+):
+    def user():
+        wait_until((workspace / "begun").exists)
+        (workspace / "thesis.md").write_text("mine")
 
-    assert "over 2 files" in plan.left["."]
-    assert len(state(workspace)) == 3
+    def model(_):
+        if reply := next(replies, None):
+            return reply
+        (workspace / "go").touch()  # the job ends while no cell runs
+        wait_until(lambda: (workspace / "log").read_text())
+        return "Over."
+
+    cell = "!touch begun; until [ -e thesis.md ]; do sleep 0.01; done"
+    job = "background('exec > log; until [ -e go ]; do sleep 0.01; done; touch late; echo end')"
+    replies, harness.server.answer = iter([Code(job), Code(cell)]), model
+    threading.Thread(target=user).start()
+    plan = harness.client().rewind((await harness.run()).session, 0)
+
+    assert plan.removed == ["begun", "late", "log"]
+    assert state(workspace).keys() == {"thesis.md", "go"}
+
+
+async def test_edits_of_one_file_are_merged_or_refused(harness, workspace):
+    lines = [f"line {number}\n" for number in range(10)]
+    for name in ("apart", "same"):
+        (workspace / name).write_text("".join(lines))
+    session = (await harness.run(Code("!sed -i 's/line 1/cell/' apart same"), "Over.")).session
+    subprocess.run("echo user >> apart; sed -i s/cell/user/ same", shell=True, cwd=workspace)
+    before = state(workspace)
+
+    refused = harness.cli("sessions", "rewind", session, "0")
+    assert (refused.returncode, state(workspace)) == (2, before)
+    assert "changed same. Give --conflicts" in refused.stderr
+    plan = harness.client().rewind(session, 0, conflicts="keep")
+    assert (plan.merged, list(plan.left), plan.exact) == (["apart"], ["same"], False)
+    assert (workspace / "apart").read_text() == "".join([*lines, "user\n"])
+    assert state(workspace)["same"] == before["same"]
+    harness.client().rewind(session, 0, conflicts="overwrite")
+    assert (workspace / "same").read_text() == "".join(lines)
+    harness.client().rewind(session, None, before=1)
+    assert state(workspace) == before
+
+
+async def test_the_conversation_the_files_or_one_file_go_back_alone(harness, workspace):
+    session = (await harness.run(Code("n = 1"), Code("n = 2\n!touch a b c"), "Over.")).session
+
+    assert harness.cli("sessions", "rewind", session, "1", "--file", "a").stdout == "remove a\n"
+    assert (await harness.run(Code("done(n)"), resume=session)).answer == "2"
+    assert "did to these files: a." in harness.server.last_message()
+    assert harness.client().rewind(session, 1, only="files").removed == ["b", "c"]
+    assert (await harness.run(Code("!touch d\ndone(n)"), resume=session)).answer == "2"
+    assert harness.client().rewind(session, 1, only="conversation").removed == []
+    assert (await harness.run(Code("done(n)"), resume=session)).answer == "1"
+    assert state(workspace).keys() == {"d"}
+    with pytest.raises(prime.PrimeError, match="No cell has changed"):
+        harness.client().rewind(session, 1, paths=["other"])
+
+
+async def test_every_rewind_can_be_undone_however_many_came_after(harness, workspace):
+    session = (await harness.run(Code("!touch a"), Code("!touch b"), "Over.")).session
+    client, seen = harness.client(), []
+    for step in (1, 0, None, None):
+        client.rewind(session, step)
+        seen.append("".join(sorted(state(workspace))))
+
+    assert seen == ["a", "", "a", "ab"]
+    assert "--before" in harness.cli("sessions", "rewind", session, "--undo").stderr
+    assert "undid 2" in harness.cli("sessions", "rewind", session, "--list").stdout
+    harness.cli("sessions", "rewind", session, "--before", "3")
+    assert not state(workspace)
+
+
+async def test_ignored_and_large_files_are_restored(harness, workspace):
+    (workspace / ".gitignore").write_text("*.db\n!\nbuild/\n")
+    (workspace / "local.db").write_text("precious")
+    (workspace / "large").write_bytes(b"x" * 17 * 2**20)
+    before = state(workspace)
+    code = "!mkdir build; touch build/a; echo > local.db; echo > large"
+    plan = harness.client().rewind((await harness.run(Code(code), "Over.")).session, 0)
+
+    assert plan.exact
+    assert state(workspace) == before
+
+
+async def test_what_has_no_copy_is_named_and_the_rewind_is_not_exact(
+    harness, workspace, monkeypatch
+):
+    monkeypatch.setattr(tracker, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(scanner, "MAX_IGNORED_IN_FOLDER", 2)
+    made = "echo out > .gitignore; mkdir -p out node_modules/a; touch out/{1,2,3} node_modules/a/b"
+    subprocess.run(
+        f"{made}; seq 999 | tee big unchanged",
+        shell=True,
+        cwd=workspace,
+        executable="bash",
+        capture_output=True,
+    )
+    cells = Code("!echo 1 >> big; echo > out/2; rm node_modules/a/b"), Code("!touch small")
+    session = (await harness.run(*cells, "Over.")).session
+    plan = harness.client().rewind(session, 0, dry_run=True)
+
+    assert "big, unchanged" in harness.seen(Notice)[0].text
+    assert (sorted(plan.left), plan.exact) == (["big", "node_modules", "out"], False)
+    assert harness.client().rewind(session, 1, dry_run=True).exact
+
+
+@pytest.mark.parametrize(("module", "limit"), [(scanner, "MAX_FILES"), (tracker, "MAX_BYTES")])
+async def test_in_a_workspace_past_the_limits_a_small_file_is_still_restored(
+    harness, workspace, monkeypatch, module, limit
+):
+    monkeypatch.setattr(module, limit, 20)
+    (workspace / "a.txt").write_text("one")
+    for number in range(30):
+        (workspace / f"many/{number}").mkdir(parents=True)
+        (workspace / f"many/{number}/file").write_text("more than a.txt")
+    harness.client().rewind((await harness.run(Code("!echo 2 > a.txt"), "Over.")).session, 0)
+
+    assert (workspace / "a.txt").read_text() == "one"
+    assert "cannot restore" in harness.seen(Notice)[0].text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "size"), [(51_000, 1), (36, 15 * 2**20)])
+async def test_a_large_workspace_is_restored(harness, workspace, count, size):
+    for number in range(count):
+        (workspace / str(number % 100)).mkdir(exist_ok=True)
+        (workspace / f"{number % 100}/{number}").write_bytes(str(number % 50).encode() * size)
+    (workspace / "a.txt").write_text("one")
+    session = (await harness.run(Code("!echo 2 | tee a.txt 7/7"), "Over.")).session
+
+    assert harness.client().rewind(session, 0).restored == ["7/7", "a.txt"]
+    assert (workspace / "a.txt").read_text() == "one"
 
 
 async def test_a_link_that_a_cell_planted_is_not_followed(harness, workspace, tmp_path):
@@ -125,7 +252,7 @@ async def test_a_link_that_a_cell_planted_is_not_followed(harness, workspace, tm
 async def test_a_rewind_that_was_cut_short_is_finished_by_the_resume(harness, monkeypatch):
     session = (await harness.run(FIRST, SECOND, "Over.")).session
     with monkeypatch.context() as crash, pytest.raises(ZeroDivisionError):
-        crash.setattr(rewind, "_restore", lambda *_: 1 / 0)
+        crash.setattr(writing, "_write", lambda *_: 1 / 0)
         harness.client().rewind(session, 1)
     result = await harness.run(Code("done(open('a.txt').read())"), task=None, resume=session)
 
@@ -198,40 +325,10 @@ def test_after_a_rewind_the_log_reads_as_it_did_then(moves):
     assert effective(records) == readings[-1]
 
 
-paths = st.sampled_from(["a", "a/b", "a/b/c", "d", "é"])
-changes = st.lists(st.tuples(paths, st.sampled_from(["rm", "1", "2", "link"])), max_size=4)
-
-
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)
-@given(st.lists(changes, min_size=1, max_size=4), st.data())
-def test_any_tree_comes_back(tmp_path_factory, steps, data):
-    folder, home = tmp_path_factory.mktemp("tree"), Home.find()
-    home.create()
-    store = Store(Database(home.data))
-    log, tracker = store.claim(store.create(folder)), files.FileTracker(folder, home, [])
-    states = []
-    for step in steps:
-        for path, change in step:
-            make = {"rm": "true", "link": f"ln -s nowhere {path}"}.get(
-                change, f"echo {change} > {path}"
-            )
-            script = f"mkdir -p $(dirname {path}) && rm -rf {path} && {make}"
-            subprocess.run(script, shell=True, cwd=folder, capture_output=True)
-        log.append(tracker.saved())
-        states.append(state(folder))
-    to = data.draw(st.integers(1, len(steps)))
-    rewind.rewind(log, log.read()[:to], tracker)
-
-    assert state(folder) == states[to - 1]
-
-
-@pytest.mark.parametrize("cause", ["tracking off", "slow first scan", "moved"])
-async def test_a_folder_that_was_not_saved_is_never_emptied(harness, tmp_path, monkeypatch, cause):
-    scan = files.FileTracker.scan
-    if cause == "slow first scan":
-        monkeypatch.setattr(files.FileTracker, "scan", lambda self: time.sleep(0.5) or scan(self))
+@pytest.mark.parametrize("cause", ["tracking off", "moved"])
+async def test_a_folder_that_was_not_saved_is_never_emptied(harness, tmp_path, cause):
     (harness.workspace / "mine").touch()
-    settings = {"track_files": cause != "tracking off", "save_wait": 0.05}
+    settings = {"track_files": cause != "tracking off"}
     session = (await harness.run(FIRST, "Over.", **settings)).session
     if cause == "moved":
         harness.workspace = tmp_path / "other"
@@ -245,8 +342,7 @@ async def test_a_folder_that_was_not_saved_is_never_emptied(harness, tmp_path, m
 
 
 async def test_a_fork_has_its_own_paths_the_last_files_and_names_what_it_lacks(harness, workspace):
-    (workspace / ".gitignore").write_text(".env")
-    (workspace / ".env").touch()
+    (workspace / "node_modules").mkdir()
     code = Code("from pathlib import Path; out = Path('out').resolve()")
     plan = harness.client().fork((await harness.run(code, "Over.", check="touch late")).session)
     harness.server.script(Code("out.touch(); done(out)"))
@@ -255,11 +351,41 @@ async def test_a_fork_has_its_own_paths_the_last_files_and_names_what_it_lacks(h
     assert (out.parent / "late").exists()
     assert not (workspace / "out").exists()
     assert f"no longer {workspace}" in harness.server.last_message()
-    assert list(plan.left) == [".env"]
+    assert list(plan.left) == ["node_modules"]
 
 
 async def test_a_file_that_cannot_be_written_back_is_reported(harness):
     cells = Code("!echo one > a"), Code("!rm a; mkdir -p a/node_modules; touch a/node_modules/x")
     plan = harness.client().rewind((await harness.run(*cells, "Over.")).session, 1)
 
-    assert (plan.restored, list(plan.left)) == ([], ["a"])
+    assert (plan.restored, list(plan.left)) == ([], ["a/node_modules", "a"])
+
+
+async def test_a_fork_has_the_sessions_packages_and_snapshots_of_its_own(harness, tmp_path, home):
+    install = Code(f"!pip install -q --no-index {make_wheel(harness.workspace)}")
+    parent = (await harness.run(install, Code("import tiny; n = 'x' * 999"), "Over.")).session
+    fork = harness.client().fork(parent, into=tmp_path / "fork").session
+    spoil = "!for f in $PRIME_SCRATCH/snapshots/*/*; do : > $f; done; pip uninstall -qy tiny"
+    harness.server.script(Code(f"{spoil}\ndone(tiny.VALUE)"))
+
+    assert harness.cli("run", "--resume", fork, "Go").stdout == "7\n"
+    assert (
+        await harness.run(Code("done((tiny.VALUE, len(n)))"), resume=parent)
+    ).answer == "(7, 999)"
+
+
+@needs_sandbox
+async def test_a_cell_that_prime_did_not_outlive_is_taken_back(harness, workspace):
+    (workspace / "a.txt").write_text("one")
+    harness.server.script(Code("!echo two > a.txt; touch both; sleep 100"))
+    process = harness.start("Do it")
+    wait_until((workspace / "both").exists)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    wait_until(lambda: not alive(family))
+    time.sleep(0.1)
+    for name in ("both", "mine"):
+        (workspace / name).write_text("by the user")
+    plan = harness.client().rewind(harness.client().sessions()[0].id, 0, conflicts="keep")
+
+    assert (plan.restored, plan.removed, plan.conflicts) == (["a.txt"], [], ["both"])

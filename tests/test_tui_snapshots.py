@@ -45,7 +45,7 @@ SCREENS = {
     "palette": (["ctrl+p"], "/resume"),
     "sessions": (["ctrl+r"], "step 3"),
     "rewind": ([*"/rewind 1", "enter"], "restore report.py"),
-    "fork": ([*"/fork 1", "enter"], "older   report.py"),
+    "fork": ([*"/fork 1", "enter"], "The fork gets"),
     "diff": (["f3"], "@@ line 1"),
     "models": ([*"/model", "enter"], "GROQ_API_KEY"),
     "themes": ([*"/theme", "enter"], "gruvbox"),

@@ -7,10 +7,11 @@ import shutil
 import sys
 import sysconfig
 import venv
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from prime_kernels import nofollow
 from prime_kernels.errors import KernelError
 
 _SCRIPTS = Path(__file__).parent / "inside" / "bin"
@@ -121,6 +122,25 @@ def _layer(prefix: Path) -> Path:
         link.write_text("".join(lines))
         made.touch()
     return prefix
+
+
+def copy_layer(old: Path, new: Path, moved: Mapping[Path, Path]) -> None:
+    """Copy a session's own environment, with all that was installed in it.
+
+    Its scripts and editable installs then name the copy, and the folders that have `moved`.
+    """
+    if not old.with_suffix(".made").exists():
+        return
+    new.parent.mkdir(parents=True, exist_ok=True)
+    nofollow.copy_tree(old, new)
+    places = {os.fsencode(a): os.fsencode(b) for a, b in {old: new, **moved}.items()}
+    old_place = re.compile(b"(%b)(?![\\w.-])" % b"|".join(map(re.escape, places)))
+    patterns = ["bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages/__editable__*.py"]
+    for file in [file for pattern in patterns for file in new.glob(pattern)]:
+        is_plain = file.is_file() and file.resolve() == file
+        if is_plain and b"\0" not in (content := file.read_bytes()):
+            file.write_bytes(old_place.sub(lambda found: places[found[1]], content))
+    new.with_suffix(".made").touch()
 
 
 def _adopt_scripts(folder: Path) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 MAX_FOLDERS = 10_000  # the shallowest are searched
@@ -11,7 +12,7 @@ _DEPENDENCY_MARKS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
 _IN_GIT = {"modules", "worktrees"}
 
 
-def holds_dependencies(name: str, names_in_it: set[str]) -> bool:
+def holds_dependencies(name: str, names_in_it: Iterable[str]) -> bool:
     """Say whether a folder holds installed packages or a cache, and not anyone's own work."""
     return name in ("node_modules", "__pycache__") or not _DEPENDENCY_MARKS.isdisjoint(names_in_it)
 
@@ -42,7 +43,7 @@ class FolderIndex:
             return known[1:]
         is_settled = time.time_ns() - changed > CLOCK_NANOSECONDS
         entries = {entry.name: entry for entry in os.scandir(folder)}
-        if folder != self._root and holds_dependencies(folder.rpartition("/")[2], {*entries}):
+        if folder != self._root and holds_dependencies(folder.rpartition("/")[2], entries):
             entries = {}
         matching = [Path(folder, name) for name in entries if self._matches(name)]
         if {"HEAD", "objects"} <= entries.keys():

@@ -4,12 +4,15 @@ A check before the open would not do: a cell can swap a folder for a link at any
 """
 
 import contextlib
+import fcntl
 import os
 import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import BinaryIO
+
+_CLONE = 0x40049409  # Linux's FICLONE
 
 
 @contextlib.contextmanager
@@ -55,17 +58,25 @@ def write(root: Path, below: str | PurePath, content: bytes, mode: int = 0o666) 
             file.write(content)
 
 
-def copy_tree(root: Path, target: Path) -> None:
-    """Links are copied as links, and pipes and devices are left out."""
-    for above, folders, files, at in os.fwalk(root):
-        below = Path(above).relative_to(root)
+def copy(root: Path, below: str | PurePath, target: Path) -> None:
+    """Copy a plain file with its mode. Where the file system can, the two share their blocks."""
+    with reader(root, below) as source, target.open("xb") as file:
+        os.fchmod(file.fileno(), os.fstat(source.fileno()).st_mode & 0o777)
+        try:
+            fcntl.ioctl(file, _CLONE, source.fileno())
+        except OSError:
+            shutil.copyfileobj(source, file)
+
+
+def copy_tree(root: Path, target: Path, start: str = "") -> None:
+    """Copy the folder `start` below `root`, with links as links, and no pipe or device."""
+    for above, folders, files, at in os.fwalk(root / start):
+        below = Path(above).relative_to(root / start)
         (target / below).mkdir(exist_ok=True)
         for name in (*folders, *files):
             with contextlib.suppress(FileNotFoundError):  # a job has just removed it
-                mode, copy = os.lstat(name, dir_fd=at).st_mode, target / below / name
+                mode = os.lstat(name, dir_fd=at).st_mode
                 if stat.S_ISLNK(mode):
-                    copy.symlink_to(os.readlink(name, dir_fd=at))
+                    (target / below / name).symlink_to(os.readlink(name, dir_fd=at))
                 elif stat.S_ISREG(mode):
-                    with reader(root, below / name) as source, copy.open("xb") as file:
-                        shutil.copyfileobj(source, file)
-                    copy.chmod(mode & 0o777)
+                    copy(root, start / below / name, target / below / name)

@@ -1,7 +1,5 @@
-"""What the host may do with snapshots: read the listing on the first line, and pass them on."""
+"""What the host may do with snapshots: read the listing on the first line."""
 
-import contextlib
-import os
 from pathlib import Path
 
 import msgspec
@@ -26,15 +24,3 @@ def variables_in(scratch: Path, kernel: str, snapshot: str) -> list[Variable]:
             return msgspec.json.decode(state.readline(_LISTING_BYTES), type=list[Variable])
     except (OSError, ValueError, msgspec.DecodeError):
         return []
-
-
-def link_files(root: Path, below: str, target: Path) -> None:
-    """Hard-link the plain files of a folder. A running kernel may prune any of them meanwhile."""
-    with contextlib.suppress(OSError), nofollow.folder(root, below) as source:
-        target.mkdir(parents=True)
-        for entry in os.scandir(source):
-            with contextlib.suppress(FileNotFoundError):
-                if entry.is_file(follow_symlinks=False):
-                    os.link(
-                        entry.name, target / entry.name, src_dir_fd=source, follow_symlinks=False
-                    )

@@ -4,9 +4,11 @@ import contextlib
 import fcntl
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import psutil
 
@@ -20,6 +22,8 @@ class Writes:
     paths: set[str] = field(default_factory=set)  # that the supervisor saw it write
     ran: bool = False  # whether a cell or a command was running
     unlogged: bool = False  # whether one ran out of the supervisor's sight
+    until: int = 0  # the last moment at which it can have written, in nanoseconds
+    held_open: set[str] = field(default_factory=set)  # the paths for which that does not hold
 
     def names(self, path: str | Path) -> bool:
         """Say whether the path was seen to be written, or to be moved with a folder above it."""
@@ -32,10 +36,16 @@ class Writes:
         """Say whether a change to the path counts as the session's own."""
         return self.unlogged or self.names(path)
 
+    def precede(self, path: str, moment: int) -> bool:
+        """Say whether they were over before a change to the path, which is then someone else's."""
+        return self.until < moment and path not in self.held_open
+
     def add(self, other: "Writes") -> None:
         self.paths |= other.paths
         self.ran |= other.ran
         self.unlogged |= other.unlogged
+        self.until = max(self.until, other.until)
+        self.held_open |= other.held_open
 
 
 class WriteLog:
@@ -60,7 +70,9 @@ class WriteLog:
                 self._collect()
                 writes = self._unread[index]
                 # A file that is still open can change again with no call that is logged.
-                self._unread[index] = Writes(self._open_among(writes.paths))
+                held_open = self._open_among(writes.paths)
+                self._unread[index] = Writes({*held_open}, held_open=held_open)
+                writes.held_open |= held_open
                 return writes
 
         return read
@@ -78,10 +90,14 @@ class WriteLog:
                 self._running.remove(outside)
 
     def _collect(self) -> None:
-        paths = take_paths(self.file)
+        paths = set()
+        with contextlib.suppress(FileNotFoundError), self.file.open("r+b") as file:
+            if paths := read_paths(file):
+                file.truncate(0)
         self.is_kept &= os.fsdecode(UNLOGGED) not in paths
         ran = bool(self._running)
         new = Writes(paths, ran, unlogged=any(self._running) or (ran and not self.is_kept))
+        new.until = time.time_ns() if ran or paths else 0
         for writes in self._unread:
             writes.add(new)
 
@@ -95,11 +111,7 @@ class WriteLog:
         return found & paths
 
 
-def take_paths(log: Path) -> set[str]:
-    """Return the paths in a supervisor's log, and empty it."""
-    with contextlib.suppress(FileNotFoundError), log.open("r+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        if content := file.read():
-            file.truncate(0)
-        return set(os.fsdecode(content).split("\0")[:-1])
-    return set()
+def read_paths(log: BinaryIO) -> set[str]:
+    """Return the paths in a supervisor's log, which stays locked until it is closed."""
+    fcntl.flock(log, fcntl.LOCK_EX)
+    return set(os.fsdecode(log.read()).split("\0")[:-1])

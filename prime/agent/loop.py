@@ -17,7 +17,7 @@ from prime.agent.powers import Powers
 from prime.agent.prompts import Briefing, fence
 from prime.agent.replies import Replies
 from prime.agent.sight import Sight
-from prime.agent.workbench import Workbench
+from prime.agent.workbench import Scans, Workbench
 from prime.core.events import (
     Cell,
     CellFinished,
@@ -27,7 +27,6 @@ from prime.core.events import (
     ModeSet,
     Nudged,
     Replied,
-    Saved,
     TurnEnded,
     UserCellFinished,
 )
@@ -78,7 +77,7 @@ class Agent:
         gate: Gate,
         lore: Lore,
         tools: Mapping[str, Power],
-        scan_files: Callable[[], Saved] | None,
+        scans: Scans,
     ) -> None:
         self._briefing, self._settings, self._say = (
             briefing,
@@ -99,7 +98,7 @@ class Agent:
         self._hooks = hooks = Hooks(kernel, code, timeout, self._crashed)
         self._objections = 0  # of the variant's check, in this turn
         self._compactor = Compactor(briefing, journal, replies, hooks, self._inventory)
-        self.workbench = Workbench(kernel, hooks, briefing, journal, scan_files)
+        self.workbench = Workbench(kernel, hooks, briefing, journal, scans)
         self._given: tuple[str, str | None] | tuple[None, None] = None, None
         self._close_pending("lost")
 
@@ -147,7 +146,7 @@ class Agent:
         self._replies.reset()
         self._objections = 0
         await self.workbench.prepare()
-        self.workbench.save(by_cells=False)  # the user may have changed files since the last turn
+        self.workbench.save()  # the user may have changed files since the last turn
 
     async def _read_mail(self, *kinds: Kind) -> None:
         while cell := self._journal.take_mail(*kinds):
@@ -281,6 +280,7 @@ class Agent:
         if not (command := self._settings.check):
             return True
         await self.workbench.settle()
+        await self.workbench.look()
         result = await self._site.run(command, self._settings.cell_timeout, self._output_limit())
         if result.exit_code == 0:
             self._journal.record(Checked(command, True, result.output))

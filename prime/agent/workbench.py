@@ -5,9 +5,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Callable
-from typing import Any
-
-from msgspec.structs import replace
+from typing import Any, Protocol
 
 from prime.agent.hooks import Hooks
 from prime.agent.journal import Journal
@@ -22,6 +20,15 @@ _LISTED_CHARACTERS = 600
 _LOAD_SECONDS = 120
 
 
+class Scans(Protocol):
+    """The session's looks at its workspace, which record what they find."""
+
+    workspace: str | None  # None if its files are not tracked
+
+    def begin(self, *, thorough: bool = False) -> None: ...
+    async def wait(self) -> None: ...
+
+
 class Workbench:
     def __init__(
         self,
@@ -29,15 +36,15 @@ class Workbench:
         hooks: Hooks,
         briefing: Briefing,
         journal: Journal,
-        scan_files: Callable[[], Saved] | None,
+        scans: Scans,
     ) -> None:
-        self._kernel, self._journal, self._scan_files = kernel, journal, scan_files
+        self._kernel, self._journal, self._scans = kernel, journal, scans
+        self._tracked = None if briefing.subagent else scans.workspace
         self._settings, self._say = briefing.settings, briefing.prompts.say
         self._workspace, self._hooks = str(briefing.workspace), hooks
         self._delivered = 0  # of the session's inputs, to this kernel
         self._cells = 0
         self._due: int | None = None  # the number of cells after which a save was asked for
-        self._by_cells = False  # whether they made the changes that the next scan finds
         self._saving: asyncio.Task[None] | None = None
         self._complaint = self._note = ""
 
@@ -46,6 +53,7 @@ class Workbench:
     ) -> CellResult:
         """`finish` gets the result and the seconds, also if this is cancelled: output is kept."""
         await self._hooks.load()
+        await self.look()
         self._cells += 1
         started, timeout = time.monotonic(), self._settings.cell_timeout
         running = asyncio.create_task(self._kernel.execute(code, timeout, limit, self._show))
@@ -72,7 +80,7 @@ class Workbench:
             await self.settle()
             self._delivered = 0
             self._journal.record(Nudged(await self._restore()))
-            self.save(by_cells=False)
+            self.save()
         if note := self._note:
             self._note = ""
             self._journal.record(Nudged(note))
@@ -101,15 +109,21 @@ class Workbench:
                 return list(await self._kernel.call("describe", beside_cells=True))
         return []
 
-    def save(self, *, by_cells: bool = True) -> None:
+    async def look(self) -> None:
+        """Record what others have done to the workspace, before code of the agent's runs there."""
+        self._scans.begin()
+        await self._scans.wait()
+
+    def save(self, *, thorough: bool = False) -> None:
         """Begin to save variables and files. That goes on while the model is called."""
         self._due = self._cells
-        self._by_cells |= by_cells
+        self._scans.begin(thorough=thorough)
         if not self._saving:
             self._saving = asyncio.create_task(self._save())
 
     async def settle(self, seconds: float | None = None) -> None:
-        """Wait for the save. Past the limit it goes on, but what runs next may disturb it."""
+        """Wait for the save. That of variables goes on past the limit, and may be disturbed."""
+        await self._scans.wait()
         if not (saving := self._saving):
             return
         await asyncio.wait([saving], timeout=seconds or self._settings.save_wait)
@@ -128,17 +142,13 @@ class Workbench:
     async def _save(self) -> None:
         while self._due is not None:
             cells, self._due = self._due, None
-            by_cells, self._by_cells = self._by_cells, False
-            variables, saved = await asyncio.gather(self._save_variables(), self._scan())
-            saved = replace(saved, variables=variables, exact=cells == self._cells)
-            self._journal.record(saved if by_cells else replace(saved, replaced={}))
+            variables, _ = await asyncio.gather(self._save_variables(), self._scans.wait())
+            exact = cells == self._cells
+            self._journal.record(Saved(variables, exact=exact, workspace=self._tracked))
         self._saving = None  # not after a failure, which `settle` is to raise
 
     def _show(self, printed: str) -> None:
         self._journal.report(Printed(printed))
-
-    async def _scan(self) -> Saved:
-        return await asyncio.to_thread(self._scan_files) if self._scan_files else Saved()
 
     async def _save_variables(self) -> str | None:
         if not self._kernel.started or self._kernel.dismissed:

@@ -21,6 +21,8 @@ from prime.core.events import (
     Decided,
     Learned,
     Listener,
+    Notice,
+    Nudged,
     Rated,
     Record,
     Requested,
@@ -32,7 +34,7 @@ from prime.core.home import Home
 from prime.core.pictures import attached
 from prime.core.project import Project
 from prime.core.settings import Settings, checked, load_settings
-from prime.core.text import well_formed
+from prime.core.text import clip, well_formed
 from prime.learning.lore import SessionLore
 from prime.learning.studies import Studies
 from prime.learning.trial import Trial
@@ -47,9 +49,19 @@ from prime.sessions.approvals import (
     granted_for_session,
     unanswered,
 )
-from prime.sessions.files import FileTracker, content_keys
+from prime.sessions.files.entries import content_keys
+from prime.sessions.fork import fork
 from prime.sessions.profiles import for_team, profiled
-from prime.sessions.rewind import Plan, before_last_rewind, end_of_step, fork, preview, rewind
+from prime.sessions.recovery import recover, was_cut_off
+from prime.sessions.rewind import Plan, Rewinder
+from prime.sessions.rewind_requests import (
+    Conflicts,
+    Part,
+    PastRewind,
+    end_of_step,
+    past_rewinds,
+    rewind_request,
+)
 from prime.sessions.session import Session
 from prime.sessions.workplace import Workplace, project_environment, remove_folder
 from prime.store.contents import Contents
@@ -66,6 +78,7 @@ from prime_archive.variant import ROOT, Variant
 LIMITS = frozenset(["max_steps", "max_tokens", "max_cost", "max_time", "min_time", "min_tokens"])
 _FOR_ONE_RUN = LIMITS | {"daily_cost", "outwait", "database_url", "wait_for_approval", "audience"}
 _OPEN_REQUESTS = 5000  # the latest events among which those that wait are sought
+_RECOVERED = 50  # of a folder's latest sessions, among which those that were killed are sought
 _SAFEGUARDS = ["sandbox", "max_memory", "max_processes"]  # kept, however they were asked for
 
 
@@ -109,7 +122,7 @@ class Client:
         listener = on_event or (lambda _: None)
         rollback = None if self._trial else self._archive.promotions.watch()
         settings = self._settings(workspace, info.id if info else None)
-        problems: list[str] = []
+        problems = self._recover(workspace)
         instructions = outfit.instructions(
             workspace, settings, problems.append, personal=not self._trial
         )
@@ -252,19 +265,51 @@ class Client:
             raise UsageError(f"Session {info.id} is not running: its status is {info.status}.")
         self._signal(info.id, Stop(info.id))
 
-    def rewind(self, session: str, step: int | None, *, dry_run: bool = False) -> Plan:
-        """Go back to the end of a step. With None for the step, undo the last rewind."""
+    def rewind(
+        self,
+        session: str,
+        step: int | None,
+        *,
+        dry_run: bool = False,
+        only: Part | None = None,
+        paths: Sequence[str | os.PathLike[str]] = (),
+        conflicts: Conflicts | None = None,
+        move_head: bool = False,
+        before: int | None = None,
+    ) -> Plan:
+        """Go back to the end of a step, or with None undo a rewind: by default the last."""
         info = self._whole(session)
-        log = None if dry_run else self._store.claim(info.id)
-        try:
+        if conflicts not in (None, *get_args(Conflicts)):
+            raise UsageError('conflicts is "keep" or "overwrite".')
+        workspace = folder_at(info.workspace)
+        self._recover(workspace)
+        with contextlib.ExitStack() as cleanup:
+            if log := None if dry_run else self._store.claim(info.id):
+                cleanup.callback(log.release)
+                Rewinder(info.id, workspace, self._home, log.read()).finish(log)
             records = self._store.read(info.id)
-            tracker = FileTracker(folder_at(info.workspace), self._home, records)
-            to = before_last_rewind(records) if step is None else end_of_step(records, step)
-            past = records[:to]
-            return rewind(log, past, tracker) if log else preview(info.id, past, tracker)
-        finally:
-            if log:
-                log.release()
+            rewound = rewind_request(
+                records, workspace, step, only=only, paths=paths, before=before
+            )
+            rewound = replace(
+                rewound, conflicts=conflicts, moves_head=move_head or rewound.moves_head
+            )
+            rewinder = Rewinder(info.id, workspace, self._home, records)
+            if not log:
+                return rewinder.preview(rewound)
+            plan = rewinder.rewind(log, rewound)
+            prompts = Prompts(self._archive.find(info.variant))
+            if only == "conversation":
+                log.append(Nudged(prompts.say("files_stayed")))
+            elif changed := rewound.files_to is not None and plan.restored + plan.removed:
+                log.append(
+                    Nudged(prompts.say("files_rewound", paths=clip(", ".join(changed), 600)))
+                )
+            return plan
+
+    def rewinds(self, session: str) -> list[PastRewind]:
+        """List the rewinds that a session has had, by the numbers that `before` takes."""
+        return past_rewinds(self.events(self._whole(session).id))
 
     def fork(
         self, session: str, step: int | None = None, into: str | os.PathLike[str] | None = None
@@ -294,8 +339,7 @@ class Client:
             log = self._store.claim(new)
             try:
                 log.update(options=options, title=info.title)
-                tracker = FileTracker(folder, self._home, [])
-                return fork(past, log, tracker, self._home, info.workspace)
+                return fork(past, log, Path(info.workspace), folder, self._home)
             finally:
                 log.release()
         except (PrimeError, OSError):
@@ -312,12 +356,22 @@ class Client:
         self._store.remove(session)
         for other in self._store.latest(among="all") if unused else []:
             unused -= content_keys(self._store.read(other.id, "saved"))
-        Contents(self._home.data / "files").remove(unused)
+        Contents(self._home.file_copies).remove(unused)
         return remove_folder(self._home.session_folder(session))
 
     def usage(self, days: int = 30) -> list[Usage]:
         first = max(datetime.date.today().toordinal() - days + 1, 1)
         return self._store.spending.usage(datetime.date.fromordinal(first).isoformat())
+
+    def _recover(self, workspace: Path) -> list[str]:
+        """Look at the last writes of the sessions that were killed here. Returns what to tell."""
+        told = []
+        for info in [] if self._trial else self._store.latest(workspace, _RECOVERED, "all"):
+            if was_cut_off(self._home, info.id):
+                with self._claimed(info.id) as log:
+                    events = recover(log, info, self._home, lambda _: []) if log else []
+                told += [event.text for event in events if isinstance(event, Notice)]
+        return told
 
     def _find_home(self) -> Home:
         return Home.find()

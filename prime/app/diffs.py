@@ -3,7 +3,7 @@
 import difflib
 from dataclasses import dataclass, field
 
-from prime.sessions.files import IGNORED, content_key
+from prime.sessions.files.entries import content_key, is_ignored
 from prime.store.contents import Contents
 
 MAX_BYTES = 1024**2
@@ -22,7 +22,7 @@ class Diff:
 
 
 def is_shown(before: str | None, after: str | None) -> bool:
-    return not {before, after} <= {None, IGNORED}
+    return any(entry and not is_ignored(entry) for entry in (before, after))
 
 
 def diff(contents: Contents, path: str, before: str | None, after: str | None) -> Diff:

@@ -21,7 +21,7 @@ from prime.learning.library import Library
 from prime.learning.variants import evidence
 from prime.learning.variants.promotions import promoted_files
 from prime.models.choice import Address, chat_models, offers
-from prime.sessions.files import FileTracker
+from prime.sessions.files.scanner import project_paths
 from prime.sessions.session import options_for
 from prime.sessions.workplace import Workplace
 from prime.store.changes import Change
@@ -46,7 +46,7 @@ class Frontend(Client):
             self._pin(self._whole(resumed).id, self._chosen)
         self._moved = self._whole(resumed).id if resumed and cwd else None
         self.read = Reader(self._store, self._home)
-        self._contents = Contents(self._home.data / "files")
+        self._contents = Contents(self._home.file_copies)
 
     def create(self, variant: Variant | None = None) -> str:
         session = self._store.create(self.workspace(None), self.variant(None).id)
@@ -203,7 +203,7 @@ class Frontend(Client):
         return diffs.diff(self._contents, path, before, after)
 
     def paths(self, session: str | None) -> list[str]:
-        return FileTracker(self.workspace(session), self._home, []).paths()
+        return project_paths(self.workspace(session), [self._home.data, self._home.cache])
 
     def _pin(self, session: str, variant: Variant | None) -> None:
         if variant:

@@ -27,8 +27,8 @@ from prime.learning.learner import Learner
 from prime.learning.library import Library
 from prime.learning.teachers import Teachers
 from prime.learning.trial import Trial
-from prime.sessions.files import FileTracker, files_after
-from prime.sessions.rewind import lay_out
+from prime.sessions.files.entries import files_after
+from prime.sessions.fork import lay_out
 from prime.sessions.workplace import Workplace, project_environment
 from prime_skills.entry import SkillError
 
@@ -141,7 +141,7 @@ class _Replay:
         )
         trial = dataclasses.replace(trial, project=self._workspace)
         with scratch() as copy, TrialClient(copy, trial, settings, home) as client:
-            if not lay_out(past, self._workspace, FileTracker(copy, home, [])):
+            if not lay_out(past, self._workspace, copy, home):
                 return None
             async with client.start("retry") as session:
                 result = await session.run(trial.prompt(self._teachers.prompts, task.text))

@@ -9,14 +9,13 @@ import click
 from prime.cli import options
 from prime.cli.changes import study
 from prime.cli.clients import any_client, server_url, users_editor
-from prime.cli.terminal import moment, print_json, print_lines, print_listing, remark, write
+from prime.cli.rewind import fork, rewind
+from prime.cli.terminal import moment, print_listing, remark, write
 from prime.cli.transcript import Transcript
 from prime.core.errors import UsageError
 from prime.core.text import well_formed
-from prime_kernels.output import plain
 
 if TYPE_CHECKING:
-    from prime.sessions.rewind import Plan
     from prime.store.store import SessionInfo
 
 _FORMATS = {".md": "markdown", ".jsonl": "jsonl", ".ipynb": "notebook"}
@@ -122,57 +121,8 @@ def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
         _list(search_sessions(editor.library, well_formed(" ".join(query)), limit, None), as_json)
 
 
-@sessions.command()
-@options.session
-@click.argument("step", type=click.IntRange(0), required=False)
-@click.option("--undo", is_flag=True, help="Take back the last rewind.")
-@click.option("--dry-run", is_flag=True, help="Only list the files that would change.")
-@options.as_json
-def rewind(session: str, step: int | None, undo: bool, dry_run: bool, as_json: bool) -> None:
-    """Go back to the end of a step: transcript, variables and files.
-
-    `prime sessions show` numbers the steps. Step 0 is the task, before any work.
-    """
-    if undo == (step is not None):
-        raise UsageError("Give either a step or --undo.")
-    with any_client(None, {}) as client:
-        plan = client.rewind(session, step, dry_run=dry_run)
-    if as_json:
-        print_json([plan])
-        return
-    changes = [("restore", plan.restored), ("remove", plan.removed)]
-    listing = "".join(f"{verb} {path}\n" for verb, paths in changes for path in paths)
-    write(sys.stdout, plain(listing))
-    done = "Would go back" if dry_run else "Went back"
-    undoing = "" if dry_run else f" To undo: prime sessions rewind {plan.session} --undo"
-    _report(plan, f"{done} to step {plan.step}.{undoing}")
-
-
-@sessions.command()
-@options.session
-@click.argument("step", type=click.IntRange(0), required=False)
-@click.option("--into", metavar="DIR", help="A new folder for its files. Default: beside the old.")
-@options.as_json
-def fork(session: str, step: int | None, into: str | None, as_json: bool) -> None:
-    """Start a new session from the end of a step, by default the last, and print its id."""
-    with any_client(None, {}) as client:
-        plan = client.fork(session, step, into)
-        folder = client.info(plan.session).workspace
-    if as_json:
-        print_json([plan])
-        return
-    _report(
-        plan,
-        f"Forked at step {plan.step} into {folder}. Go on with: prime run --resume {plan.session}",
-    )
-    print_lines(plan.session)
-
-
-def _report(plan: "Plan", outcome: str) -> None:
-    lines = [f"Left out {path}: {why}." for path, why in plan.left.items()]
-    if not plan.exact:
-        lines.append("That step was not saved exactly, so variables and files may be of another.")
-    remark(*lines, outcome)
+sessions.add_command(rewind)
+sessions.add_command(fork)
 
 
 @sessions.command()

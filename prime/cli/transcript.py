@@ -97,7 +97,9 @@ class Transcript:
             case e.Shown():
                 pass  # the cell's output has a line for it
             case e.Rewound():
-                self.line(f"Rewound to step {event.step}.", "yellow")
+                part = "conversation " if event.to < (event.files_to or 0) else "files "
+                part = "" if event.files_to is None else part
+                self.line(f"Rewound {part}to step {event.step}.", "yellow")
             case e.TurnEnded() if self._endings:
                 self.line(f"{event.status}: {event.reason or event.answer}", "bold")
             case (

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 Json = dict[str, Any]
 FileChanges = dict[str, str | None]  # by path; None where a file has gone
+GitEdits = dict[str, tuple[str | None, str | None]]  # each ref or staged path, before and after
 Status = Literal["done", "failed", "limit", "error", "interrupted"]
 Mode = Literal["auto", "ask", "plan"]
 Need = Literal[
@@ -183,6 +184,7 @@ class Saved(_Tagged, frozen=True, tag="saved"):
     exact: bool = True  # False if the next cell did not wait for it
     workspace: str | None = None  # that `files` is about; None if files were not looked at
     replaced: FileChanges = {}  # what `files` were before, if cells changed them and not the user
+    git: dict[str, GitEdits] = {}  # what the session did to each of git's folders
 
 
 class Spawned(_Tagged, frozen=True, tag="spawned"):
@@ -255,6 +257,11 @@ class Rewound(_Tagged, frozen=True, tag="rewound"):
 
     to: int
     step: int
+    files_to: int | None = None  # the event that the files go back to, if that is another
+    paths: list[str] = []  # the only files and folders that do
+    conflicts: Literal["keep", "overwrite"] | None = None
+    moves_head: bool = False
+    undoes: int | None = None  # the number of that rewind, counting from 1
 
 
 Event = (

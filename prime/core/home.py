@@ -40,6 +40,14 @@ class Home:
     def library_lock(self) -> Path:
         return self.data / "library.lock"
 
+    @property
+    def file_copies(self) -> Path:
+        return self.data / "files"
+
+    @property
+    def git_backups(self) -> Path:
+        return self.data / "repositories"
+
     def session_folder(self, session: str) -> Path:
         return self.data / "sessions" / session
 

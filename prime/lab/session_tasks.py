@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prime.agent.history import effective
+from prime.app.diffs import is_shown
 from prime.app.trials import scratch
 from prime.core import events as e
 from prime.core.home import Home
@@ -15,8 +16,9 @@ from prime.lab.workroom import Unready, is_checker
 from prime.learning.episode import Episode, read_episodes
 from prime.learning.redaction import redact
 from prime.learning.teachers import Teachers
-from prime.sessions.files import FileTracker, content_key, files_after
-from prime.sessions.rewind import lay_out
+from prime.sessions.files.entries import content_key, project_files
+from prime.sessions.fork import lay_out
+from prime.store.contents import Contents
 from prime.store.store import SessionInfo, Store
 from prime_archive.tasks import Task
 
@@ -72,11 +74,10 @@ class Work:
         ]
         if len(asked) != 1 or asked[0].inputs:
             raise Unfit("It did not begin with one message and no inputs.")
-        files = files_after(past := log[:first], workspace)
+        files = project_files(past := log[:first], workspace)
         saved = any(isinstance(r.event, e.Saved) and r.event.workspace for r in past)
         with scratch() as folder:
-            whole = saved and not any(entry.startswith("untracked") for entry in files.values())
-            if not (whole and lay_out(past, workspace, FileTracker(folder, self.home, []))):
+            if not (saved and lay_out(past, workspace, folder, self.home)):
                 raise Unfit("Not all of its starting files were kept.")
             setup = setups.guess(folder) if self.setup is None else self.setup
             task = Task(key, asked[0].text, start=collection.pack(folder), setup=setup)
@@ -104,13 +105,20 @@ class Work:
     ) -> Task:
         """Its check must pass on the session's own work, which may have been on tests."""
         saves = [record.event for record in log if isinstance(record.event, e.Saved)]
-        edited = sorted({path for save in saves for path in save.replaced})
-        end = files_after(log, workspace)
+        edited = sorted(
+            {
+                path
+                for save in saves
+                for path in save.replaced
+                if is_shown(save.replaced[path], save.files[path])
+            }
+        )
+        end = project_files(log, workspace)
 
         def work(folder: Path) -> None:
             for path in (path for path in edited if path not in end):
                 (folder / path).unlink(missing_ok=True)
-            lay_out(log, workspace, FileTracker(folder, self.home, []))
+            lay_out(log, workspace, folder, self.home)
 
         tests = tuple(path for path in edited if is_checker(path, task.check or ""))
         for each in [task, *([replace(task, editable=tests)] if tests else [])]:
@@ -135,10 +143,10 @@ class Work:
     ) -> Task:
         if last.outcome != 1 or not last.ending:
             raise Unfit("Its first task has no check, and no result of it was rated good.")
-        end = files_after(log[: last.ended], workspace)
+        end = project_files(log[: last.ended], workspace)
         keys = {p: content_key(end.get(p)) for p in start.keys() | end.keys()}
         if changed := {p: key for p, key in keys.items() if key != content_key(start.get(p))}:
-            contents = FileTracker(workspace, self.home, []).contents
+            contents = Contents(self.home.file_copies)
             kept = {path: contents.get(key) for path, key in changed.items() if key}
             if None in kept.values():
                 raise Unfit("The files that were accepted are no longer kept.")

@@ -18,7 +18,6 @@ from prime.core.locks import alone
 from prime.core.settings import Settings
 from prime.core.text import clip
 from prime.lab import setups
-from prime.sessions.files import MAX_BYTES, MAX_FILES
 from prime.sessions.workplace import Workplace
 from prime_archive.tasks import Score, Suite, Task
 from prime_kernels import nofollow
@@ -30,6 +29,8 @@ _TESTS = re.compile(
     r"(^|/)(_*tests?_*|specs?)/|(^|/)tests?([_.][^/]*)?$|[_.]test\.\w+$|\.spec\.\w+$"
 )
 _CHECKER = re.compile(r"(^|[/_-])(check(s|er)?|tests?|verify|grader?)($|[/_.-])")
+MAX_FILES = 50_000  # in a task's start
+MAX_BYTES = 512 * 1024**2
 _OVERRIDES = {"conftest.py", "pytest.ini", "sitecustomize.py", "usercustomize.py"}
 
 

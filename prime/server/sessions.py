@@ -149,7 +149,7 @@ def routes(service: Service) -> APIRouter:
         )
         if not {before, after} <= {None, *(each.get(path) for each in versions)}:
             raise Missing("The session has no such version of that file.")
-        return encoded(diffs.diff(Contents(service.home.data / "files"), path, before, after))
+        return encoded(diffs.diff(Contents(service.home.file_copies), path, before, after))
 
     async def order(
         person: str, session: str, action: str, act: Callable[[str], object], *, wakes: bool = True

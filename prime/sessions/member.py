@@ -10,7 +10,7 @@ from prime.agent.journal import Journal
 from prime.agent.loop import Agent
 from prime.agent.prompts import Briefing
 from prime.core.errors import PrimeError
-from prime.core.events import Notice, Saved, TurnEnded
+from prime.core.events import Notice, TurnEnded
 from prime.sessions.gate import Gate
 from prime.sessions.subagents import Subagents
 from prime.sessions.tree import Tree
@@ -32,7 +32,6 @@ class Member:
         parent: "Member | None" = None,
         name: str = "",
         model: str | None = None,
-        scan_files: Callable[[], Saved] | None = None,
     ) -> None:
         self.tree, self.briefing, self.parent, self.name = tree, briefing, parent, name
         self.depth: int = parent.depth + 1 if parent else 0
@@ -40,7 +39,7 @@ class Member:
         self.subagents = Subagents(self, Member)
         self.running: asyncio.Task[TurnEnded] | None = None
         self.failure: BaseException | None = None  # that ended the last turn
-        self._model, self._scan_files = model, scan_files
+        self._model = model
         self._agent: Agent | None = None
         self._work: asyncio.Task[TurnEnded] | None = None
         self._stopped: TurnEnded | None = None
@@ -70,8 +69,8 @@ class Member:
     async def close(self) -> None:
         """Park it: all that it knows is in the log and in its snapshot."""
         self.tree.idle.pop(self.journal.session, None)
-        self.journal.log.release()
         if self.parent:
+            self.journal.log.release()
             self.parent.subagents.awake.pop(self.name, None)
         await self.subagents.close()
         if self._agent:
@@ -101,8 +100,8 @@ class Member:
             state = self.journal.state
             ending = msgspec.structs.replace(ending, answer=state.answer or state.sent_back)
         await self.subagents.interrupt()
-        if self._agent and self._scan_files:
-            self._agent.workbench.save()  # subagents, jobs and checks change files too
+        if self._agent and not self.parent:
+            self._agent.workbench.save(thorough=True)  # subagents, jobs and checks change files too
         await self._settle()
         self.journal.record(ending)
         return ending
@@ -151,6 +150,6 @@ class Member:
                     gate,
                     tree.lore,
                     {"piece": tree.machines.piece, **tree.toolbox.powers(gate)},
-                    self._scan_files,
+                    tree.checkpoints,
                 )
             return await job(self._agent) or TurnEnded("done")

@@ -1,11 +1,6 @@
-"""Take a session back to a step, in place or as a fork: transcript, variables and files."""
+"""Take a session back to a step: its conversation with its variables, its files, or both."""
 
-import contextlib
-import errno
-import functools
-import os
-import secrets
-import stat
+import time
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -13,178 +8,167 @@ import msgspec
 from prime.agent.history import effective
 from prime.agent.state import State
 from prime.core.errors import UsageError
-from prime.core.events import Record, Replied, Rewound, Saved, TurnEnded, UserMessage
+from prime.core.events import FileChanges, Record, Rewound, Saved
 from prime.core.home import Home
-from prime.sessions.files import DERIVED, IGNORED, Files, FileTracker, content_key, files_after
+from prime.sessions.files.entries import UNKNOWN, files_after, plain, why_no_copy
+from prime.sessions.files.reverting import Conflict, NotKept, has_changed_within, own_edits, revert
+from prime.sessions.files.tracker import FileTracker
+from prime.sessions.files.writing import write_files
+from prime.sessions.git.reverting import Outcome, own_git_edits, revert_repositories
 from prime.store.log import Log
-from prime_kernels import nofollow
-from prime_kernels.launcher import SNAPSHOTS
-from prime_kernels.saved import link_files
 
 
 class Plan(msgspec.Struct, frozen=True):
-    """What a rewind does, or would do."""
+    """What a rewind or a fork does, or would do."""
 
     session: str
     step: int
     restored: list[str]
     removed: list[str]
     left: dict[str, str]  # files that cannot be taken back, each with the reason
-    exact: bool  # whether the variables and files were saved just as the step left them
+    exact: bool  # whether all that the session did since that step is taken back
+    merged: list[str] = []  # those restored files that keep someone else's later edits
+    conflicts: list[str] = []  # files that someone else has changed too, and that do not merge
+    git_restored: list[str] = []  # history that is brought back, in words
+    git_ahead: list[str] = []  # where HEAD and branches stay, unless they are to be moved
 
 
-def end_of_step(records: list[Record], step: int) -> int:
-    """The number of a step's last event. Step 0 has the first task, and no reply."""
-    steps, last = 0, 0
-    for record in effective(records):
-        steps += isinstance(record.event, Replied)
-        if steps > step:
-            break
-        last = record.number
-        if steps == step and isinstance(record.event, TurnEnded):
-            break
-    if not 0 <= step <= steps:
-        raise UsageError(f"There is no step {step}. `prime sessions show` numbers them.")
-    return last
-
-
-def before_last_rewind(records: list[Record]) -> int:
-    rewinds = [record.number for record in records if isinstance(record.event, Rewound)]
-    if not rewinds:
-        raise UsageError("This session has not been rewound, so there is nothing to undo.")
-    return rewinds[-1] - 1
-
-
-def preview(session: str, past: list[Record], tracker: FileTracker) -> Plan:
-    tracker.scan()
-    return _plan(session, past, tracker)
-
-
-def rewind(log: Log, past: list[Record], tracker: FileTracker) -> Plan:
-    present = Saved(files=tracker.scan(), workspace=str(tracker.workspace))  # for an undo
-    step = sum(isinstance(record.event, Replied) for record in effective(past))
-    log.append(present, Rewound(len(past), step))
-    log.update(status="rewound")
-    plan = finish_rewind(log, tracker)
-    assert plan
-    return plan
-
-
-def finish_rewind(log: Log, tracker: FileTracker) -> Plan | None:
-    """Change the files for a rewind that is in the log. After a crash, this completes it."""
-    if isinstance(last := log.last_event(), Rewound):
-        past = log.read()[: last.to]
-        changes = tracker.scan()
-        plan = _plan(log.session, past, tracker)
-        _carry_out(plan, files_after(past, tracker.workspace), tracker)
-        log.append(Saved(files=changes | tracker.scan(), workspace=str(tracker.workspace)))
-        return plan
-    return None
-
-
-def fork(past: list[Record], log: Log, tracker: FileTracker, home: Home, origin: str) -> Plan:
-    """Give a new session the past of another, and the files of then in its empty workspace."""
-    old, new = (home.session_folder(session) for session in (past[0].session, log.session))
-    link_files(old, "inputs", new / "inputs")
-    link_files(old / "scratch", f"{SNAPSHOTS}/{old.name}", new / "scratch" / SNAPSHOTS / new.name)
-    events = [record.event for record in past]
-    for index, event in enumerate(events):
-        if isinstance(event, UserMessage):
-            moved = {name: str(new / "inputs" / Path(at).name) for name, at in event.inputs.items()}
-            events[index] = msgspec.structs.replace(event, inputs=moved)
-        elif isinstance(event, Saved) and event.workspace == origin:
-            events[index] = msgspec.structs.replace(event, workspace=str(tracker.workspace))
-    past = log.append(*events, copied=True)
-    log.update(status="forked")
-    plan = _plan(log.session, past, tracker)
-    _carry_out(plan, files_after(past, tracker.workspace), tracker)
-    return plan
-
-
-def lay_out(past: list[Record], origin: Path, tracker: FileTracker) -> bool:
-    """Put the files of then in an empty folder. Returns whether all were still kept."""
-    then = {path: entry for path, entry in files_after(past, origin).items() if entry != IGNORED}
-    keys = filter(None, map(content_key, then.values()))
-    plan = Plan("", 0, sorted(then), [], {}, all(tracker.contents.get(k) is not None for k in keys))
-    _carry_out(plan, then, tracker)
-    return plan.exact and not plan.left
-
-
-def _plan(session: str, past: list[Record], tracker: FileTracker) -> Plan:
-    state, saves = State(), []
+def is_saved_exactly(past: list[Record]) -> bool:
+    """Say whether the variables were saved just as the last cell left them."""
+    state, exact = State(), False
     for record in effective(past):
-        state.apply(record.event)
-        saves += [record.event] if isinstance(record.event, Saved) else []
-    then, now = files_after(past, tracker.workspace), tracker.files
-    restored, removed = [], []
-    left = {
-        path: entry.removeprefix("untracked ")
-        for path, entry in (*now.items(), *then.items())
-        if entry.startswith("untracked ")
-    }
-    for path in then.keys() - now.keys():
-        if then[path] == IGNORED and PurePosixPath(path).name not in DERIVED:
-            left[path] = "it is ignored, so no copy was kept"
-    scans = [save.workspace for save in saves if save.workspace or save.variables]
-    if scans[-1:] != [str(tracker.workspace)]:  # else all its files would seem to be new
-        left, then = {".": "this folder was not saved at that step"}, now
-    apart = left.keys() | {
-        path for path, entry in (*then.items(), *now.items()) if entry == IGNORED
-    }
-    for path in sorted(then.keys() | now.keys()):
-        if then.get(path) == now.get(path):
-            continue
-        if apart & {path, *map(str, PurePosixPath(path).parents)}:
-            if content_key(then.get(path)):
-                left.setdefault(path, "it is not tracked now")
-        elif path not in then:
-            removed.append(path)
-        elif (key := content_key(then[path])) and tracker.contents.get(key) is None:
-            left[path] = "that version is no longer kept"
-        else:
-            restored.append(path)
-    exact = not (state.unsaved or state.pending) and bool(saves) and saves[-1].exact
-    return Plan(session, state.steps, restored, removed, left, exact)
+        state.apply(event := record.event)
+        if isinstance(event, Saved) and not (event.files or event.git):
+            exact = event.exact
+    return exact and not (state.unsaved or state.pending)
 
 
-def _carry_out(plan: Plan, then: Files, tracker: FileTracker) -> None:
-    for paths, change in ((plan.removed, _remove), (plan.restored, _restore)):
-        for path in paths:
+class Rewinder:
+    """Takes back the session's own edits, and leaves those of the user and of other sessions."""
+
+    def __init__(self, session: str, workspace: Path, home: Home, records: list[Record]) -> None:
+        self._session = session
+        self._workspace = workspace
+        self._home = home
+        self._records = records
+        self._tracker = FileTracker(workspace, home, {})
+
+    def preview(self, rewound: Rewound) -> Plan:
+        plan, _ = self._plan_files(rewound, self._present(rewound))
+        return _with_git(plan, self._revert_git(rewound, dry_run=True))
+
+    def rewind(self, log: Log, rewound: Rewound) -> Plan:
+        present = self._present(rewound)
+        plan, wanted = self._plan_files(rewound, present)
+        if plan.conflicts and not rewound.conflicts:
+            raise UsageError(
+                f"Nothing was rewound, as both the session and someone else have changed "
+                f"{', '.join(plan.conflicts)}. Give --conflicts keep to leave that as it is, "
+                "or --conflicts overwrite to restore it. An undo brings back what is overwritten."
+            )
+        # First the log, so that an undo has the present files and a crash can be made good.
+        log.append(Saved(files=present, workspace=str(self._workspace)), rewound)
+        if rewound.to < len(self._records):
+            log.update(status="rewound")
+        return self._carry_out(log, rewound, plan, present, wanted)
+
+    def finish(self, log: Log) -> None:
+        """Complete a rewind that is the last event in the log, as after a crash."""
+        if self._records and isinstance(rewound := self._records[-1].event, Rewound):
+            logged = files_after(self._records, self._workspace)
+            present = {path: logged.get(path) for path in self._present(rewound)}
+            plan, wanted = self._plan_files(rewound, present)
+            self._carry_out(log, rewound, plan, present, wanted)
+
+    def _present(self, rewound: Rewound) -> FileChanges:
+        edits = own_edits(self._records, self._workspace, _files_point(rewound))
+        return {path: self._tracker.look(path) for path in edits if _is_chosen(path, rewound)}
+
+    def _plan_files(self, rewound: Rewound, present: FileChanges) -> tuple[Plan, FileChanges]:
+        edits = own_edits(self._records, self._workspace, _files_point(rewound))
+        wanted: FileChanges = {}
+        left = self._untracked_changes(rewound)
+        merged, conflicts = [], []
+        for path, now in sorted(present.items()):
+            first = edits[path][0][0]
             try:
-                change(PurePosixPath(path), then.get(path, ""), tracker)
-            except OSError as error:
-                blocked = isinstance(error, NotADirectoryError) or error.errno == errno.ELOOP
-                plan.left[path] = (
-                    "a link or a file is in its way" if blocked else error.strerror or ""
-                )
-        paths[:] = [path for path in paths if path not in plan.left]
+                entry = revert(now, edits[path], self._tracker.contents, self._workspace)
+            except NotKept as error:
+                if first or now or (self._workspace / path).exists():
+                    left[path] = str(error)
+                continue
+            except Conflict:
+                if plain(now) == first:
+                    continue
+                conflicts.append(path)
+                if rewound.conflicts != "overwrite" or why_no_copy(now) or why_no_copy(first):
+                    left[path] = "someone else has changed it too"
+                    continue
+                entry = first
+            if entry != plain(now) and UNKNOWN not in (entry, now):
+                wanted[path] = entry
+                merged += [path] if entry != first else []
+        restored = [path for path, entry in wanted.items() if entry]
+        removed = [path for path, entry in wanted.items() if not entry]
+        keeps_variables = rewound.to >= len(self._records)
+        exact = not left and (keeps_variables or is_saved_exactly(self._records[: rewound.to]))
+        plan = Plan(self._session, rewound.step, restored, removed, left, exact, merged, conflicts)
+        return plan, wanted
+
+    def _untracked_changes(self, rewound: Rewound) -> dict[str, str]:
+        """Name the folders without copies that changed while the session was at work."""
+        since = self._records[_files_point(rewound) :]
+        saves = [(r.time, r.event) for r in since if isinstance(r.event, Saved)]
+        if any(each.variables and each.workspace != str(self._workspace) for _, each in saves):
+            return {".": "its files were not tracked at every step since"}
+        cells = [moment for moment, each in saves if each.variables]
+        start = self._records[_files_point(rewound) - 1].time if since else time.time()
+        return {
+            path: reason
+            for path, entry in files_after(self._records, self._workspace).items()
+            if cells and (reason := why_no_copy(entry)) and _is_chosen(path, rewound)
+            if has_changed_within(self._workspace / path, start, cells[-1])
+        }
+
+    def _revert_git(self, rewound: Rewound, *, dry_run: bool) -> Outcome:
+        edits = {} if rewound.paths else own_git_edits(self._records, _files_point(rewound))
+        return revert_repositories(
+            edits, self._workspace, self._home, move_head=rewound.moves_head, dry_run=dry_run
+        )
+
+    def _carry_out(
+        self, log: Log, rewound: Rewound, plan: Plan, present: FileChanges, wanted: FileChanges
+    ) -> Plan:
+        now = {path: plain(self._tracker.look(path)) for path in wanted}
+        due = {path: entry for path, entry in wanted.items() if now[path] == plain(present[path])}
+        failed = {p: "it changed meanwhile" for p in wanted if p not in due and now[p] != wanted[p]}
+        failed |= write_files(self._workspace, due, self._tracker.contents)
+        git = self._revert_git(rewound, dry_run=False)
+        done = {path: entry for path, entry in wanted.items() if path not in failed}
+        log.append(Saved(files=done, workspace=str(self._workspace), git=git.edits))
+        plan = msgspec.structs.replace(
+            plan,
+            restored=[path for path in plan.restored if path in done],
+            removed=[path for path in plan.removed if path in done],
+            left=plan.left | failed,
+            exact=plan.exact and not failed,
+        )
+        return _with_git(plan, git)
 
 
-def _remove(path: PurePosixPath, _entry: str, tracker: FileTracker) -> None:
-    with (
-        contextlib.suppress(FileNotFoundError),
-        nofollow.folder(tracker.workspace, path.parent) as at,
-    ):
-        os.unlink(path.name, dir_fd=at)
-    with contextlib.suppress(OSError):  # up to the first folder that holds something
-        for folder in path.parents[:-1]:
-            with nofollow.folder(tracker.workspace, folder.parent) as at:
-                os.rmdir(folder.name, dir_fd=at)
+def _with_git(plan: Plan, git: Outcome) -> Plan:
+    return msgspec.structs.replace(
+        plan,
+        left=plan.left | git.left,
+        exact=plan.exact and not git.left,
+        git_restored=git.restored,
+        git_ahead=git.ahead,
+    )
 
 
-def _restore(path: PurePosixPath, entry: str, tracker: FileTracker) -> None:
-    with nofollow.folder(tracker.workspace, path.parent, create=True) as at:
-        with contextlib.suppress(FileNotFoundError):
-            if stat.S_ISDIR(os.lstat(path.name, dir_fd=at).st_mode):
-                for _, folders, _, above in os.fwalk(path.name, topdown=False, dir_fd=at):
-                    for name in folders:
-                        os.rmdir(name, dir_fd=above)
-                os.rmdir(path.name, dir_fd=at)  # fails, as it should, if a file is left in it
-        draft = f".prime-{secrets.token_hex(4)}"
-        if key := content_key(entry):
-            with open(draft, "xb", opener=functools.partial(os.open, dir_fd=at)) as file:
-                os.fchmod(file.fileno(), int(entry.split()[1], 8))
-                file.write(tracker.contents.get(key) or b"")
-        else:
-            os.symlink(entry.removeprefix("link "), draft, dir_fd=at)
-        os.replace(draft, path.name, src_dir_fd=at, dst_dir_fd=at)
+def _files_point(rewound: Rewound) -> int:
+    return rewound.to if rewound.files_to is None else rewound.files_to
+
+
+def _is_chosen(path: str, rewound: Rewound) -> bool:
+    return not rewound.paths or any(map(PurePosixPath(path).is_relative_to, rewound.paths))

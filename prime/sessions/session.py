@@ -10,16 +10,17 @@ from typing import BinaryIO, assert_never
 from prime.agent.lore import Lore
 from prime.agent.prompts import Briefing
 from prime.core.errors import PrimeError, StoreError, UsageError
-from prime.core.events import Event, Json, Listener, Result, TurnEnded, UserMessage
+from prime.core.events import Event, Json, Listener, Result, Rewound, TurnEnded, UserMessage
 from prime.core.pictures import attached
 from prime.core.settings import Settings
 from prime.models.choice import Address
 from prime.sessions.approvals import Approvals
-from prime.sessions.files import FileTracker
+from prime.sessions.checkpoints import Checkpoints, Trackers
+from prime.sessions.files.entries import files_after
 from prime.sessions.inputs import keep_input
 from prime.sessions.machines import remote_workspace
 from prime.sessions.member import EXPECTED_FAILURES, Member
-from prime.sessions.rewind import finish_rewind
+from prime.sessions.rewind import Rewinder
 from prime.sessions.toolbox import Toolbox
 from prime.sessions.tree import Tree
 from prime.sessions.workplace import Workplace
@@ -49,13 +50,17 @@ class Session:
         self.id = log.session
         self._log, self._options = log, options
         self._tree = Tree(self.id, briefing, workplace, approvals, store, lore, toolbox, listener)
-        files = FileTracker(briefing.workspace, workplace.home, store.read(self.id, "saved"))
-        finish_rewind(log, files)
-        scan = files.saved if briefing.settings.track_files else None
+        workspace, home, trackers = briefing.workspace, workplace.home, None
+        if isinstance(log.last_event(), Rewound):
+            Rewinder(self.id, workspace, home, log.read()).finish(log)
         if remote := briefing.settings.remote:
-            folder, scan = remote_workspace(briefing.settings, remote), None
+            folder = remote_workspace(briefing.settings, remote)
             briefing = dataclasses.replace(briefing, workspace=folder, remote=remote)
-        self._root = Member(self._tree, log, briefing, scan_files=scan)
+        elif briefing.settings.track_files:
+            files = files_after(store.read(self.id, "saved"), workspace)
+            trackers = Trackers(self.id, workspace, home, files)
+        self._root = Member(self._tree, log, briefing)
+        self._tree.checkpoints = Checkpoints(trackers, lambda _: [], self._root.journal.record)
         self._poked = asyncio.Event()
         self._beaten = time.monotonic()
         self._woken: set[str] = set()  # agents with mail from the user, which they may have missed

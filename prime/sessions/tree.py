@@ -17,6 +17,7 @@ from prime.core.events import Listener, Live, Record
 from prime.models.choice import Address, choose, fallbacks
 from prime.models.model import Model
 from prime.sessions.approvals import Approvals
+from prime.sessions.checkpoints import Checkpoints
 from prime.sessions.machines import Machines
 from prime.sessions.toolbox import Toolbox
 from prime.sessions.workplace import Workplace
@@ -32,6 +33,7 @@ AWAKE_AND_IDLE = 16  # subagents; those that have been idle for longer are parke
 class Tree:
     launcher: Launcher
     machines: Machines
+    checkpoints: Checkpoints
 
     def __init__(
         self,
@@ -66,6 +68,8 @@ class Tree:
             await self._ask_to_waive_sandbox()
             terms = self.workplace.terms(self.mode, self.approvals.held())
             self.launcher = await self.workplace.start(self.root, terms, announce)
+            self.checkpoints.watch(self.launcher)
+            self._cleanup.push_async_callback(self.checkpoints.close)
             self._cleanup.push_async_callback(self.launcher.close)
             self.machines = Machines(self.root, self.settings, self.launcher, announce)
             self._cleanup.push_async_callback(self.machines.close)

@@ -45,8 +45,8 @@ class Contents:
         for key in keys:
             (self._folder / key).unlink(missing_ok=True)
 
-    def prune(self) -> None:
-        """Looks at the folder only once in each sixteenth of its limit that sessions add."""
+    def prune(self, keep: Iterable[str | None] = ()) -> None:
+        """Drop the longest unused, but none to `keep`, once a sixteenth of the limit is added."""
         if not self._added:
             return
         with self._tally.open("ab") as tally:
@@ -59,7 +59,7 @@ class Contents:
         for entry in os.scandir(self._folder):
             with contextlib.suppress(FileNotFoundError):  # another session prunes too
                 files.append((entry.stat().st_mtime_ns, entry.stat().st_size + 4096, entry.name))
-        used = 0
+        used, kept = 0, set(keep)
         for _, size, key in sorted(files, reverse=True):
-            if (used := used + size) > KEPT_BYTES:
+            if (used := used + size) > KEPT_BYTES and key not in kept:
                 self.remove([key])

@@ -12,10 +12,11 @@ from prime.app import consent
 from prime.app.diffs import is_shown
 from prime.core.errors import UsageError
 from prime.core.events import Requested
-from prime.core.text import counted, spelled_out
+from prime.core.text import spelled_out
 from prime.learning.editor import Editor
 from prime.tui.editor import edit
 from prime.tui.prompt import typed_as
+from prime.tui.rewinding import go_back
 from prime.tui.screens.archive import ArchiveScreen
 from prime.tui.screens.diffs import DiffScreen
 from prime.tui.screens.help import HelpScreen, Palette
@@ -146,28 +147,39 @@ async def _diff(chat: "Chat", step: str) -> None:
         chat.app.tell(f"No file was changed in {what}.")
 
 
-@command("rewind [STEP]", "Go back to a step: conversation, variables and files")
-async def _rewind(chat: "Chat", step: str) -> None:
+@command("rewind [STEP] [PART]", "Go back to a step; or only `conversation`, `files` or a path")
+async def _rewind(chat: "Chat", words: str) -> None:
     _require_rest(chat)
     if not chat.link.owned and chat.client.is_open(session := _session(chat)):
         raise UsageError(f"Another Prime has session {session} open. End that first, or /fork.")
-    screen = StepScreen(chat.client, _session(chat), _number(step), forking=False)
+    step, _, part = words.partition(" ") if words.split(" ")[0].isdecimal() else ("", "", words)
+    part = part.strip().removeprefix("@")
+    scope: dict[str, Any] = {"paths": [part]} if part else {}
+    scope = {"only": part} if part in ("conversation", "files") else scope
+    screen = StepScreen(chat.client, _session(chat), _number(step), scope)
     if (chosen := await chat.app.push_screen_wait(screen)) is not None:
-        await _go_back(chat, chosen)
-        if message := screen.tasks.get(chosen):
+        went_back = await go_back(chat, chosen, scope)
+        if went_back and part in ("", "conversation") and (message := screen.tasks.get(chosen)):
             chat.app.prompt.give_back(typed_as(message))
 
 
-@command("redo", "Take back the last rewind")
+@command("redo", "Take back a rewind")
 async def _redo(chat: "Chat", _: str) -> None:
-    await asyncio.to_thread(chat.client.rewind, _session(chat), None, dry_run=True)
-    await _go_back(chat, None)
+    _require_rest(chat)
+    if not (rewinds := await asyncio.to_thread(chat.client.rewinds, _session(chat))):
+        raise UsageError("This session has not been rewound, so there is nothing to undo.")
+    choices = [
+        Choice(str(r.number), f"Return to step {r.from_step}", f"as before rewind {r.number}")
+        for r in reversed(rewinds)
+    ]
+    if number := "1" if len(rewinds) == 1 else await _pick(chat, "Take back a rewind", choices):
+        await go_back(chat, None, {"before": int(number)})
 
 
 @command("fork [STEP]", "Go on from a step in a new session and folder")
 async def _fork(chat: "Chat", step: str) -> None:
     _require_rest(chat)
-    screen = StepScreen(chat.client, _session(chat), _number(step), forking=True)
+    screen = StepScreen(chat.client, _session(chat), _number(step), None)
     if (chosen := await chat.app.push_screen_wait(screen)) is not None:
         plan = await asyncio.to_thread(chat.client.fork, _session(chat), chosen)
         await chat.open(plan.session)
@@ -308,18 +320,6 @@ async def _theme(chat: "Chat", name: str) -> None:
 @command("quit", "Leave. A turn that runs here is interrupted", "ctrl+q")
 async def _quit(chat: "Chat", _: str) -> None:
     chat.app.exit()
-
-
-async def _go_back(chat: "Chat", step: int | None) -> None:
-    _require_rest(chat)
-    session = _session(chat)
-    await chat.link.release()
-    plan = await asyncio.to_thread(chat.client.rewind, session, step)
-    await chat.open(session)
-    chat.app.prompt.focus()
-    files = counted(len(plan.restored) + len(plan.removed), "file")
-    left = "".join(f"\n{path} was left as it is: {why}." for path, why in plan.left.items())
-    chat.app.tell(f"Went back to step {plan.step}, and changed {files}. /redo takes it back.{left}")
 
 
 async def _pick(

@@ -34,7 +34,7 @@ class Folder:
         if (self.path / name).exists():
             return
         draft = self.path / "draft"
-        draft.unlink(missing_ok=True)  # it may be a hard link that a fork shares
+        draft.unlink(missing_ok=True)  # a save that was cut short may have left one
         with draft.open("wb") as file:
             file.write(data)
             file.flush()

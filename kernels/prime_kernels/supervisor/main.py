@@ -88,5 +88,7 @@ def _end(plan: Plan, status: int) -> NoReturn:
                 with contextlib.suppress(OSError, IndexError):
                     if status_field(process, "PPid") == os.getpid():
                         os.kill(int(process), signal.SIGKILL)
+    with contextlib.suppress(OSError):
+        os.utime(plan.log)  # so that a host which has died learns when the writing ended
     shutil.rmtree(plan.temporary, ignore_errors=True)
     os._exit(status)

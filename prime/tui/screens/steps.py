@@ -1,6 +1,7 @@
 """Choose a step to rewind to or fork from, and see which files that changes."""
 
 import asyncio
+from typing import Any
 
 from textual.content import Content
 
@@ -18,7 +19,12 @@ class StepScreen(Picker[int]):
     placeholder = "Search steps by number, code or message"
     previews = True
 
-    def __init__(self, client: Frontend, session: str, step: int | None, *, forking: bool) -> None:
+    def __init__(
+        self, client: Frontend, session: str, step: int | None, scope: dict[str, Any] | None
+    ) -> None:
+        """`scope` has a rewind's options, and is None for a fork."""
+        forking = scope is None
+        self._scope = scope or {}
         super().__init__(f"{'Fork from' if forking else 'Rewind to'} the end of a step")
         self.tasks: dict[int, UserMessage] = {}  # by the step that each followed
         self.keys = "enter forks" if forking else "enter rewinds"
@@ -32,18 +38,25 @@ class StepScreen(Picker[int]):
             raise UsageError(f"There is no step {self._step}. Pick one of these.")
 
     def preview(self, value: int) -> Content:
-        plan = self._client.rewind(self._session, value, dry_run=True)
-        count = counted(len(plan.restored) + len(plan.removed), "file")
-        heading = f"Variables and conversation go back, and {count} will change."
-        verbs = "restore", "remove "
         if self._forking:
-            heading = f"This folder stays as it is. The fork's own differs from it in {count}."
-            verbs = "older  ", "absent "
-        lines = [safe(f"{verbs[0]} {path}", "$text-warning") for path in plan.restored]
-        lines += [safe(f"{verbs[1]} {path}", "$text-error") for path in plan.removed]
+            text = f"The fork gets the files as they were after step {value}, in a new folder."
+            return safe(f"{text} This folder stays as it is.", "bold")
+        plan = self._client.rewind(self._session, value, dry_run=True, **self._scope)
+        count = counted(len(plan.restored) + len(plan.removed), "file")
+        keeps = "paths" in self._scope or self._scope.get("only") == "files"
+        heading = (
+            f"Variables and conversation {'stay' if keeps else 'go back'}, and {count} will change."
+        )
+        lines = [
+            safe(f"{'merge  ' if path in plan.merged else 'restore'} {path}", "$text-warning")
+            for path in plan.restored
+        ]
+        lines += [safe(f"remove  {path}", "$text-error") for path in plan.removed]
+        lines += [safe(f"git     restore {each}", "$text-warning") for each in plan.git_restored]
+        lines += [safe(f"git     {place}", "dim") for place in plan.git_ahead]
         lines += [safe(f"leave   {path}: {why}", "dim") for path, why in plan.left.items()]
         lines[_FILES:] = [safe(f"… {len(lines) - _FILES:,} more")] * (len(lines) > _FILES)
-        if not plan.exact:
+        if not (plan.exact or plan.left):
             lines.insert(0, safe("This step was not saved exactly.", "$text-warning"))
         return Content("\n").join([safe(heading, "bold"), *lines])
 

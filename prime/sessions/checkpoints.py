@@ -1,0 +1,131 @@
+"""Look at the workspace before and after each cell, and record what changed and by whom."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from prime.core.events import Event, Notice, Saved
+from prime.core.home import Home
+from prime.core.text import clip
+from prime.sessions.files.entries import Files
+from prime.sessions.files.tracker import FileTracker
+from prime.sessions.git.tracker import GitTracker
+from prime_kernels.environment import repository_of
+from prime_kernels.launcher import Launcher
+from prime_kernels.sandbox.repository import common_folder
+from prime_kernels.writes import Writes
+
+GIT_STATE = "git.json"  # in the session's folder, until the session is closed in good order
+_PATIENCE_SECONDS = 3  # after which a wait for the copies is explained
+
+Review = Callable[[Writes], list[Event]]
+"""Looks at what the session has written, in a thread, and returns the events to record."""
+
+
+class Trackers:
+    """The trackers of one session's files and git history. Its methods block."""
+
+    def __init__(self, session: str, workspace: Path, home: Home, files: Files) -> None:
+        self.files = FileTracker(workspace, home, files)
+        self.git = GitTracker(workspace, home, home.session_folder(session) / GIT_STATE)
+        self._session = session
+        self._roots = [workspace, *filter(None, [common_folder(repository_of(workspace))])]
+        self._during_last_scan = Writes()
+
+    def scan(
+        self, read_writes: Callable[[], Writes], granted: Sequence[Path] = (), *, thorough: bool
+    ) -> list[Event]:
+        """Return the events for all that has changed. Cells can write the `granted` folders too."""
+        writes = read_writes()
+        writes.add(self._during_last_scan)
+        found = self.files.changes()
+        edits = self.git.scan([*self._roots, *granted], writes, thorough=thorough)
+        # A write that came meanwhile may be seen by this scan or by the next.
+        self._during_last_scan = read_writes()
+        writes.add(self._during_last_scan)
+        events: list[Event] = [*self.files.save(found, writes)]
+        if own := self.git.own(edits, writes):
+            events.append(Saved(workspace=str(self.files.workspace), git=own))
+        remedy = f"To bring it back: prime sessions rewind {self._session} STEP"
+        return events + [Notice(f"A cell made {loss}. {remedy}") for loss in self.git.losses(own)]
+
+    def uncopied(self) -> list[Event]:
+        """Name what a rewind could not bring back."""
+        files = self.files.files.items()
+        paths = sorted(path for path, entry in files if entry.startswith("untracked "))
+        listing = clip(", ".join(paths), 300)
+        return (
+            [Notice(f"A rewind cannot restore these, as no copy is kept: {listing}")]
+            if paths
+            else []
+        )
+
+
+class Checkpoints:
+    """Runs one scan at a time, in a thread, for all the agents of a session."""
+
+    def __init__(
+        self, trackers: Trackers | None, review: Review, record: Callable[..., None]
+    ) -> None:
+        self.workspace = str(trackers.files.workspace) if trackers else None
+        self._trackers = trackers
+        self._review = review
+        self._record = record
+        self._launcher: Launcher | None = None
+        self._scanning: asyncio.Task[None] | None = None
+        self._is_due = False
+        self._is_thorough = False
+        self._is_first = True
+
+    def watch(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._read_for_trackers = launcher.writes.reader()
+        self._read_for_review = launcher.writes.reader()
+
+    def begin(self, *, thorough: bool = False) -> None:
+        """Start a scan, or have another follow the one that runs."""
+        self._is_due = True
+        self._is_thorough |= thorough
+        if self._launcher and not self._scanning:
+            self._scanning = asyncio.create_task(self._scan_while_due())
+
+    async def wait(self) -> None:
+        """Wait for the scans that were begun. A caller that is cancelled does not stop them."""
+        if scanning := self._scanning:
+            if not (await asyncio.wait([scanning], timeout=_PATIENCE_SECONDS))[0]:
+                if self._is_first:
+                    self._record(
+                        Notice("Copying the workspace's files, so that a rewind has them.")
+                    )
+                await asyncio.wait([scanning])
+            scanning.result()
+
+    async def close(self) -> None:
+        """Take a last look, once the sandbox has ended with all its jobs."""
+        if self._launcher:
+            self.begin()
+            await self.wait()
+            self._launcher.writes.file.unlink(missing_ok=True)
+            if self._trackers:
+                self._trackers.git.close()
+
+    async def _scan_while_due(self) -> None:
+        try:
+            while self._is_due:
+                thorough = self._is_thorough
+                self._is_due = self._is_thorough = False
+                if events := await asyncio.to_thread(self._scan, thorough):
+                    self._record(*events)
+                self._is_first = False
+        finally:
+            self._scanning = None
+
+    def _scan(self, thorough: bool) -> list[Event]:
+        assert self._launcher
+        events = []
+        if trackers := self._trackers:
+            sandbox = self._launcher.terms.sandbox
+            granted = sandbox.writable if sandbox else ()
+            events += trackers.scan(self._read_for_trackers, granted, thorough=thorough)
+            events += trackers.uncopied() if self._is_first else []
+        return events + self._review(self._read_for_review())

@@ -1,0 +1,1 @@
+"""The workspace's files: what each step changed, and how to take that back."""

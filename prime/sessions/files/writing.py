@@ -1,0 +1,62 @@
+"""Put an earlier version of a file in a folder that cells can write. It follows no link."""
+
+import contextlib
+import errno
+import functools
+import os
+import secrets
+import stat
+from pathlib import Path, PurePosixPath
+
+from prime.core.events import FileChanges
+from prime.sessions.files.entries import content_key, mode_of, why_no_copy
+from prime.store.contents import Contents
+from prime_kernels import nofollow
+
+NO_LONGER_KEPT = "that version is no longer kept"
+
+
+def write_files(folder: Path, entries: FileChanges, contents: Contents) -> dict[str, str]:
+    """Write or remove each file. Returns those that could not be, each with the reason."""
+    failed = {}
+    for path, entry in sorted(entries.items(), key=lambda item: bool(item[1])):
+        key = content_key(entry)
+        content = contents.get(key) if key else b""
+        try:
+            if not entry:
+                _remove(folder, PurePosixPath(path))
+            elif content is None or why_no_copy(entry):
+                failed[path] = why_no_copy(entry) or NO_LONGER_KEPT
+            else:
+                _write(folder, PurePosixPath(path), entry, content)
+        except OSError as error:
+            in_the_way = error.errno in (errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY)
+            failed[path] = "something else is in its way" if in_the_way else error.strerror or ""
+    return failed
+
+
+def _remove(root: Path, path: PurePosixPath) -> None:
+    with contextlib.suppress(FileNotFoundError), nofollow.folder(root, path.parent) as at:
+        os.unlink(path.name, dir_fd=at)
+    with contextlib.suppress(OSError):  # up to the first folder that holds something
+        for folder in path.parents[:-1]:
+            with nofollow.folder(root, folder.parent) as at:
+                os.rmdir(folder.name, dir_fd=at)
+
+
+def _write(root: Path, path: PurePosixPath, entry: str, content: bytes) -> None:
+    with nofollow.folder(root, path.parent, create=True) as at:
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(path.name, dir_fd=at).st_mode):
+                for _, folders, _, above in os.fwalk(path.name, topdown=False, dir_fd=at):
+                    for name in folders:
+                        os.rmdir(name, dir_fd=above)
+                os.rmdir(path.name, dir_fd=at)  # fails, as it should, if a file is left in it
+        draft = f".prime-{secrets.token_hex(4)}"
+        if content_key(entry):
+            with open(draft, "xb", opener=functools.partial(os.open, dir_fd=at)) as file:
+                os.fchmod(file.fileno(), mode_of(entry))
+                file.write(content)
+        else:
+            os.symlink(entry.removeprefix("link "), draft, dir_fd=at)
+        os.replace(draft, path.name, src_dir_fd=at, dst_dir_fd=at)

@@ -1,0 +1,54 @@
+"""Give a new session the past of another, with the files, variables and packages of then."""
+
+import contextlib
+from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
+
+from prime.core.events import Record, Saved, UserMessage
+from prime.core.home import Home
+from prime.sessions.files.entries import files_after, project_files
+from prime.sessions.files.writing import write_files
+from prime.sessions.rewind import Plan, is_saved_exactly
+from prime.sessions.rewind_requests import steps_in
+from prime.store.contents import Contents
+from prime.store.log import Log
+from prime_kernels import nofollow
+from prime_kernels.environment import copy_layer
+from prime_kernels.launcher import SNAPSHOTS
+
+
+def fork(past: list[Record], log: Log, origin: Path, workspace: Path, home: Home) -> Plan:
+    """`origin` is the old session's workspace, and `workspace` the new one's, which is empty."""
+    old, new = (home.session_folder(session) for session in (past[0].session, log.session))
+    _copy(old, "inputs", new / "inputs")
+    _copy(old, f"scratch/{SNAPSHOTS}/{old.name}", new / "scratch" / SNAPSHOTS / new.name)
+    copy_layer(old / "venv", new / "venv", {origin: workspace})
+    events = [record.event for record in past]
+    for index, event in enumerate(events):
+        if isinstance(event, UserMessage):
+            moved = {name: str(new / "inputs" / Path(at).name) for name, at in event.inputs.items()}
+            events[index] = replace(event, inputs=moved)
+        elif isinstance(event, Saved):  # the repositories stay the old session's
+            folder = str(workspace) if event.workspace == str(origin) else event.workspace
+            events[index] = replace(event, workspace=folder, git={})
+    past = log.append(*events, copied=True)
+    log.update(status="forked")
+    then = files_after(past, workspace)
+    files = {path: entry for path, entry in then.items() if PurePosixPath(path).name != ".git"}
+    left = write_files(workspace, {**files}, Contents(home.file_copies))
+    if not any(isinstance(event, Saved) and event.workspace == str(workspace) for event in events):
+        left["."] = "its files were not tracked"
+    exact = is_saved_exactly(past) and not left
+    return Plan(log.session, steps_in(past), sorted(files.keys() - left.keys()), [], left, exact)
+
+
+def lay_out(past: list[Record], origin: Path, folder: Path, home: Home) -> bool:
+    """Put the project's files of then in a folder. Returns whether all of them were kept."""
+    return not write_files(folder, {**project_files(past, origin)}, Contents(home.file_copies))
+
+
+def _copy(root: Path, below: str, target: Path) -> None:
+    with contextlib.suppress(FileNotFoundError), nofollow.folder(root, below):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        nofollow.copy_tree(root, target, below)

@@ -1,0 +1,1 @@
+"""Keep git's history safe from cells: back it up, notice a loss, and bring it back."""

@@ -1,0 +1,106 @@
+"""A copy of a repository's objects and small files in Prime's home, which all sessions share."""
+
+import contextlib
+import filecmp
+import hashlib
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+
+from prime.core.files import replace_file
+from prime.core.home import Home
+from prime_kernels import nofollow
+from prime_kernels.sandbox.repository import COPIED_PACK_BYTES
+
+KEPT_SECONDS = 90 * 86400  # after an object has left the repository, or the last session there
+is_object = re.compile(
+    r"(objects/(\w\w|pack)|lfs/objects/\w\w/\w\w)/(?!tmp|multi)\w[^/]*"
+).fullmatch
+# Refs and the index are not among them. An old copy of those could undo the user's later work.
+is_small_file = re.compile(
+    r"config(\.worktree)?|description|shallow|gitdir|commondir|locked|objects/info/alternates"
+    r"|(hooks|info|logs)/(?!refs/stash$).*(?<!\.lock)"
+).fullmatch
+_ROOT = Path("/")
+
+
+class Backup:
+    """Holds each file under the path that it has in git's folder."""
+
+    def __init__(self, home: Home, git_folder: Path) -> None:
+        self._source = git_folder.relative_to(_ROOT)
+        self._folder = home.git_backups / hashlib.sha256(bytes(git_folder)).hexdigest()[:24]
+
+    def has(self, name: str) -> bool:
+        return os.path.exists(f"{self._folder}/{name}")
+
+    def keep(self, name: str, *, may_link: bool = False) -> None:
+        """Copy a file. If it `may_link`, a hard link costs no time and no space."""
+        copy, source = self._folder / name, self._source / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        draft = copy.with_name(f".draft-{secrets.token_hex(4)}")
+        try:
+            with nofollow.folder(_ROOT, source.parent) as folder:
+                is_large = os.lstat(source.name, dir_fd=folder).st_size > COPIED_PACK_BYTES
+                if may_link or (is_large and is_object(name)):
+                    with contextlib.suppress(OSError):  # as on another file system
+                        os.link(source.name, draft, src_dir_fd=folder, follow_symlinks=False)
+            if not os.path.lexists(draft):
+                nofollow.copy(_ROOT, source, draft)
+            if not draft.is_symlink():
+                draft.replace(copy)
+        except FileNotFoundError:  # git has just packed it, and the pack is kept instead
+            pass
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def differs(self, name: str) -> bool:
+        """Say whether the repository lacks a file that is kept here, or has other bytes."""
+        copy, source = self._folder / name, _ROOT / self._source / name
+        if not source.is_file():
+            return True
+        return not (copy.samefile(source) or filecmp.cmp(copy, source, shallow=False))
+
+    def restore(self, name: str) -> None:
+        path = self._source / name
+        with nofollow.folder(_ROOT, path.parent, create=True) as folder:
+            draft = f"tmp_prime_{secrets.token_hex(4)}"
+            with (
+                (self._folder / name).open("rb") as copy,
+                open(draft, "xb", opener=lambda n, f: os.open(n, f, dir_fd=folder)) as file,
+            ):
+                os.fchmod(file.fileno(), os.fstat(copy.fileno()).st_mode & 0o777)
+                shutil.copyfileobj(copy, file)
+            os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+
+    def objects(self) -> list[str]:
+        start = len(str(self._folder)) + 1
+        names = (f"{above}/{n}"[start:] for above, _, files in os.walk(self._folder) for n in files)
+        return sorted(filter(is_object, names), key=lambda name: name.endswith(".idx"))
+
+    def expire(self, present: Collection[str]) -> None:
+        """Drop the objects that the repository has long been without."""
+        record, now = self._folder / "gone.json", time.time()
+        known: dict[str, float] = {}
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+            known = msgspec.json.decode(record.read_bytes(), type=dict[str, float])
+        gone = {name: known.get(name, now) for name in self.objects() if name not in present}
+        for name, since in gone.items():
+            if now - since > KEPT_SECONDS:
+                (self._folder / name).unlink(missing_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        replace_file(record, msgspec.json.encode(gone))
+
+
+def expire_backups(home: Home) -> None:
+    """Drop the backups of repositories in which no session has worked for long."""
+    for record in home.git_backups.glob("*/gone.json"):
+        with contextlib.suppress(FileNotFoundError):  # another session does this too
+            if time.time() - record.stat().st_mtime > KEPT_SECONDS:
+                shutil.rmtree(record.parent, ignore_errors=True)

@@ -1,0 +1,218 @@
+"""Take back what a session did to a repository, without losing anything that is there now."""
+
+import contextlib
+import os
+import secrets
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from prime.core.events import GitEdits, Record, Saved
+from prime.core.home import Home
+from prime.core.text import counted
+from prime.sessions.files.reverting import Edit, extend_chain
+from prime.sessions.git.backup import Backup
+from prime.sessions.git.repository import INDEX, STASH, GitFolder, State, commits_in
+from prime.sessions.git.tracker import FILE, OBJECTS
+from prime_kernels import nofollow
+from prime_kernels.git import GitError
+
+Chains = dict[str, list[Edit]]  # by the name of a ref, a stash or a staged path
+
+_BRANCHES = "refs/heads/"
+# git does without these, and they may be damaged or name objects that have gone.
+_DERIVED = [
+    "objects/info/commit-graph",
+    "objects/info/commit-graphs/commit-graph-chain",
+    "objects/pack/multi-pack-index",
+]
+
+
+@dataclass
+class Outcome:
+    """What a rewind does to the repositories, or would do."""
+
+    edits: dict[str, GitEdits] = field(default_factory=dict)  # by folder
+    restored: list[str] = field(default_factory=list)  # each in words
+    ahead: list[str] = field(default_factory=list)  # what was not moved back, each in words
+    left: dict[str, str] = field(default_factory=dict)  # by folder, why it could not be restored
+
+
+def own_git_edits(records: Iterable[Record], after: int) -> dict[str, Chains]:
+    """Return what the session did to each of git's folders since an event."""
+    edits: dict[str, Chains] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        if isinstance(record.event, Saved) and record.number > after:
+            for folder, changed in record.event.git.items():
+                for name, edit in changed.items():
+                    extend_chain(edits[folder][name], edit)
+    return edits
+
+
+def revert_repositories(
+    edits: dict[str, Chains], workspace: Path, home: Home, *, move_head: bool, dry_run: bool
+) -> Outcome:
+    outcome = Outcome()
+    for name, own in sorted(edits.items()):  # a repository comes before its worktrees
+        folder = GitFolder(Path(name), workspace)
+        reverter = _Reverter(folder, Backup(home, folder.path), own, outcome, dry_run)
+        try:
+            reverter.repair()
+            reverter.restore_refs(move_head=move_head)
+            reverter.restore_index()
+        except (GitError, OSError) as error:
+            outcome.left[name] = f"its history could not be restored: {error}"
+    return outcome
+
+
+class _Reverter:
+    def __init__(
+        self, folder: GitFolder, backup: Backup, edits: Chains, outcome: Outcome, dry_run: bool
+    ) -> None:
+        self._folder = folder
+        self._backup = backup
+        # A name's later edits are taken back first.
+        self._edits = [(n, e) for n, chain in edits.items() for e in chain[::-1] if e[0] != e[1]]
+        self._names = {name for name, _ in self._edits}
+        self._now: State = {}
+        self._outcome = outcome
+        self._dry_run = dry_run
+        self._is_head_back = True
+        is_outermost = folder.path.name == ".git" and folder.workspace.is_relative_to(
+            folder.path.parent
+        )
+        self._where = "" if is_outermost else f" in {folder.path}"
+
+    def repair(self) -> None:
+        """Bring back missing files and objects, so that git can read the repository."""
+        folder, backup = self._folder, self._backup
+        if links := folder.links():
+            raise GitError(f"{links[0]} is a link. Remove it, and rewind again")
+        then: State = {name: before for name, (before, _) in self._edits if before}
+        names = [name.removeprefix(FILE) for name in then if name.startswith(FILE)]
+        is_made_anew = {OBJECTS, FILE + "config"} <= self._names
+        names = [
+            n for n in names if not (folder.path / n).exists() or (is_made_anew and n == "config")
+        ]
+        if OBJECTS in self._names or not folder.is_whole(commits_in(then)):
+            if lacking := [name for name in backup.objects() if backup.differs(name)]:
+                self._say(counted(len(lacking), "file") + " of objects")
+            names = lacking + names
+        if self._dry_run or not self._edits:
+            return
+        for name in filter(backup.has, names):
+            backup.restore(name)
+        for name in () if folder.is_of_worktree else ("refs", "objects"):
+            with nofollow.folder(Path("/"), folder.path.relative_to("/") / name, create=True):
+                pass
+        if (head := then.get("HEAD")) and "HEAD" not in folder.read_refs():
+            text = f"ref: {head}\n" if head.startswith("refs/") else f"{head}\n"
+            nofollow.write(folder.path, "HEAD", text.encode())
+        for name in _DERIVED if OBJECTS in self._names else ():
+            with (
+                contextlib.suppress(FileNotFoundError),
+                nofollow.folder(folder.path, Path(name).parent) as above,
+            ):
+                os.unlink(Path(name).name, dir_fd=above)
+        self._set_aside_if_unreadable("packed-refs", "for-each-ref")
+        self._set_aside_if_unreadable("index", "ls-files")
+
+    def restore_refs(self, *, move_head: bool) -> None:
+        now = self._now = self._folder.read_refs()
+        for name, (before, after) in self._edits:
+            current = now.get(name)
+            if name.startswith(STASH) and before and current is None:
+                self._restore_stash(name, before)
+            elif name == "HEAD" and before and current != before:
+                if not (after and current) or (move_head and current == after):
+                    self._move(name, current, before)
+                else:
+                    self._stays(f"HEAD is on {_short(current)}, and was on {_short(before)}")
+            elif name.startswith("refs/") and before and current != before:
+                self._restore_ref(name, (before, after), move_head=move_head)
+            elif name == now.get("HEAD") and current and not before and "HEAD" not in self._names:
+                self._stays(f"{_short(name)} is at {_short(current)}, and had no commit")
+
+    def restore_index(self) -> None:
+        """Take back each staged path that is as the session left it."""
+        if not self._is_head_back:  # the old index would read as the reverse of the new commits
+            return
+        edits = [(name, edit) for name, edit in self._edits if name.startswith(INDEX)]
+        self._now = self._folder.read_index() if edits else {}
+        lines = []
+        for name, (before, after) in edits:
+            if (self._now.get(name) or None) == after:
+                path = name.removeprefix(INDEX)
+                digits = len((before or after or "").split()[1])
+                lines.append(f"0 {'0' * digits} 0\t{path}\n")  # removes all of its stages
+                lines += [f"{entry}\t{path}\n" for entry in (before or "").splitlines()]
+                self._note(name, after, before)
+        if lines:
+            self._run("update-index", "--index-info", stdin="".join(lines))
+            self._say("the index")
+
+    def _restore_ref(self, name: str, edit: tuple[str, str | None], *, move_head: bool) -> None:
+        before, after = edit
+        now, current = self._now, self._now.get(name)
+        if not current:
+            self._move(name, None, before)
+        elif name.startswith(_BRANCHES) and self._folder.is_ancestor(before, current):
+            if move_head and current == after:
+                self._move(name, current, before)
+            else:
+                count = self._folder.run("rev-list", "--count", f"{before}..{current}")
+                new = counted(int(count), "commit")
+                place = f"{_short(name)} is at {_short(current)}, {new} past {_short(before)}"
+                self._stays(place, is_head=name == now.get("HEAD"))
+        elif name.startswith("refs/remotes/"):
+            return  # it says where the remote's branch is now
+        elif current == after:
+            self._move(name, current, before)
+        else:  # the user has gone on from what the session left, so both are kept
+            self._is_head_back &= name != now.get("HEAD")
+            if (spare := f"{name}-{before[:7]}") not in now:
+                self._move(spare, None, before)
+
+    def _move(self, name: str, current: str | None, target: str) -> None:
+        if target.startswith("refs/"):
+            self._run("symbolic-ref", "-m", "prime: rewind", name, target)
+        else:
+            if current is None and name != "HEAD" and not self._dry_run:
+                with contextlib.suppress(OSError):  # git refuses to replace a broken one
+                    (self._folder.path / name).unlink()
+            self._run("update-ref", "--no-deref", "-m", "prime: rewind", name, target)
+        self._note(name, current, target)
+        self._say(f"{_short(name)} at {_short(target)}")
+
+    def _restore_stash(self, name: str, message: str) -> None:
+        commit = name.removeprefix(STASH)
+        self._run("update-ref", "--create-reflog", "-m", message, "refs/stash", commit)
+        self._note(name, None, message)
+        self._say(f"the stash “{message}”")
+
+    def _set_aside_if_unreadable(self, name: str, command: str) -> None:
+        file = self._folder.path / name
+        if file.exists() and not self._folder.works(command):
+            file.rename(f"{file}.broken-{secrets.token_hex(3)}")
+
+    def _run(self, *words: str, stdin: str = "") -> None:
+        if not self._dry_run:
+            self._folder.run("-c", "user.name=Prime", "-c", "user.email=", *words, stdin=stdin)
+
+    def _note(self, name: str, before: str | None, after: str | None) -> None:
+        done = self._outcome.edits.setdefault(str(self._folder.path), {})
+        done[name] = done.get(name, (before,))[0], after
+        self._now[name] = after or ""
+
+    def _say(self, what: str) -> None:
+        self._outcome.restored.append(what + self._where)
+
+    def _stays(self, place: str, *, is_head: bool = True) -> None:
+        self._is_head_back &= not is_head
+        self._outcome.ahead.append(place + self._where)
+
+
+def _short(name: str) -> str:
+    """Return a ref or a commit as git shows it."""
+    return name.split("/", 2)[-1] if name.startswith("refs/") else name[:7]

@@ -1,0 +1,51 @@
+"""Do for a session that was killed in a cell what it would have done once that cell had ended."""
+
+import os
+from pathlib import Path
+
+from prime.core.events import Event, Notice, Replied, UserCell
+from prime.core.home import Home
+from prime.sessions.checkpoints import GIT_STATE, Review, Trackers
+from prime.sessions.files.entries import files_after
+from prime.store.log import Log
+from prime.store.store import SessionInfo
+from prime_kernels.folders import CLOCK_NANOSECONDS
+from prime_kernels.git import GitFolders
+from prime_kernels.launcher import WRITE_LOG
+from prime_kernels.sandbox.guard import Guard
+from prime_kernels.writes import Writes, read_paths
+
+
+def was_cut_off(home: Home, session: str) -> bool:
+    """Say whether a session that is not open has left writes that nobody has looked at."""
+    return any((home.session_folder(session) / name).exists() for name in (GIT_STATE, WRITE_LOG))
+
+
+def recover(log: Log, info: SessionInfo, home: Home, review: Review) -> list[Event]:
+    """Record its last writes, and set aside hooks among them. `info` predates the claim."""
+    folder, workspace, records = home.session_folder(info.id), Path(info.workspace), log.read()
+    write_log = folder / WRITE_LOG
+    began = max((r.time for r in records if isinstance(r.event, Replied | UserCell)), default=0)
+    if write_log.exists():  # the supervisor touched it as the sandbox ended
+        with write_log.open("rb") as file:
+            writes = Writes(read_paths(file), until=write_log.stat().st_mtime_ns)
+        writes.until += CLOCK_NANOSECONDS
+    else:
+        writes = Writes(unlogged=info.status == "interrupted", until=int(info.updated * 1e9))
+    changed = {path for path in writes.paths if _changed_at(path) >= began - 1}
+    hooks = Guard(workspace).sweep(Writes(changed), GitFolders([workspace]).find(changed))
+    events: list[Event] = [*map(Notice, hooks)]
+    if (folder / GIT_STATE).exists():
+        trackers = Trackers(info.id, workspace, home, files_after(records, workspace))
+        unread = [writes]
+        events += trackers.scan(lambda: unread.pop() if unread else Writes(), thorough=True)
+    events += review(writes)
+    if events:
+        log.append(*events)
+    for name in (GIT_STATE, WRITE_LOG):
+        (folder / name).unlink(missing_ok=True)
+    return events
+
+
+def _changed_at(path: str) -> float:
+    return os.lstat(path).st_ctime if os.path.lexists(path) else 0

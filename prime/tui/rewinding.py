@@ -1,0 +1,55 @@
+"""Carry out a rewind from the TUI, after asking whatever only the user can decide."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from prime.core.text import clip, counted
+from prime.sessions.rewind import Plan
+from prime.tui.screens.picker import Choice, ListScreen
+
+if TYPE_CHECKING:
+    from prime.tui.chat import Chat
+
+
+async def go_back(chat: "Chat", step: int | None, options: dict[str, Any]) -> bool:
+    """Rewind with these options of `Client.rewind`. Returns False if the user backs out."""
+    client, session = chat.client, chat.link.started()
+    plan = await asyncio.to_thread(client.rewind, session, step, dry_run=True, **options)
+    for option, (title, choices) in _questions(plan).items():
+        if (answer := await chat.app.push_screen_wait(ListScreen(title, choices))) is None:
+            return False
+        options = options | {option: answer}
+    await chat.link.release()
+    plan = await asyncio.to_thread(client.rewind, session, step, **options)
+    await chat.open(session)
+    chat.app.prompt.focus()
+    files = counted(len(plan.restored) + len(plan.removed), "file")
+    lines = [f"Went back to step {plan.step}, and changed {files}. /redo takes it back."]
+    lines += (
+        [f"git: restored {clip(', '.join(plan.git_restored), 300)}."] if plan.git_restored else []
+    )
+    lines += [f"git: {place}." for place in plan.git_ahead]
+    lines += [f"{path} was left as it is: {why}." for path, why in plan.left.items()]
+    chat.app.tell("\n".join(lines))
+    return True
+
+
+def _questions(plan: Plan) -> dict[str, tuple[str, list[Choice[Any]]]]:
+    questions: dict[str, tuple[str, list[Choice[Any]]]] = {}
+    if names := clip(", ".join(plan.conflicts), 200):
+        questions["conflicts"] = (
+            "You have changed these too",
+            [
+                Choice("keep", "Keep them as they are", names),
+                Choice("overwrite", "Restore them", "/redo brings your edits back"),
+            ],
+        )
+    if plan.git_ahead:
+        questions["move_head"] = (
+            "HEAD has moved since",
+            [
+                Choice(False, "Leave it", "; ".join(plan.git_ahead)),
+                Choice(True, "Move it back", "/redo brings the commits back"),
+            ],
+        )
+    return questions
