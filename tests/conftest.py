@@ -9,6 +9,7 @@ from model_server import ModelServer
 from support import BUBBLEWRAP, SANDBOX, Harness
 
 from prime.app.frontend import Frontend
+from prime.learning import tutor
 from prime.models.choice import PROVIDERS, SERVERS
 from prime_kernels.environment import find_project_environment, prepare_environment
 from prime_kernels.kernel import Kernel
@@ -75,6 +76,18 @@ def home(tmp_path, monkeypatch, closed_url):
 def workspace(tmp_path):
     (tmp_path / "work").mkdir()
     return tmp_path / "work"
+
+
+@pytest.fixture
+def learning(monkeypatch, home):
+    monkeypatch.delenv("PRIME_LEARN")
+    monkeypatch.setattr(tutor, "_DELAY_SECONDS", 600)  # `study` does the work, at a known time
+
+
+@pytest.fixture
+def library(workspace):
+    with Frontend(str(workspace), None) as client:
+        yield client.editor(None, print).library
 
 
 @pytest.fixture

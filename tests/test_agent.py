@@ -9,7 +9,7 @@ from model_server import Code, call, deltas
 
 import prime
 from prime.agent.history import Messages
-from prime.core.events import CellFinished, Checked, Notice, Nudged, Replied
+from prime.core.events import CellFinished, Checked, Notice, Nudged, Printed, Replied
 
 FORMATS = pytest.mark.parametrize("cell_format", ["tool", "fenced"])
 
@@ -228,11 +228,11 @@ async def test_another_client_steers_and_stops_a_session(harness, workspace):
 
 
 async def test_cancelling_a_run_leaves_a_whole_log(harness):
-    harness.server.script(Code("!sleep 99"))
+    harness.server.script(Code("!echo begun; sleep 99"))
     client, replied = harness.client(), asyncio.Event()
 
     def watch(news):
-        if isinstance(getattr(news, "event", None), Replied):
+        if isinstance(news, Printed):
             replied.set()
 
     async with client.open(on_event=watch) as session:

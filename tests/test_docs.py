@@ -40,7 +40,7 @@ def test_every_command_of_the_tui_is_described():
 
 
 def test_links_lead_somewhere():
-    for file in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for file in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", file.read_text()):
             text = (file.parent / (target or file.name)).read_text()
             assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text.lower().replace(

@@ -122,6 +122,13 @@ async def test_history_comes_back_though_prime_was_killed_in_the_cell(harness, w
     assert history(workspace) == before
 
 
+async def test_a_clone_that_the_session_made_and_removed_stays_away(harness, workspace):
+    cells = Code("!git clone -q . copy"), Code("!rm -rf copy")
+    harness.client().rewind((await harness.run(*cells, "Over.")).session, 0)
+
+    assert not (workspace / "copy").exists()
+
+
 async def test_ordinary_work_loses_nothing(harness):
     script = "git commit -qm Three; git branch new; git branch -d new; git gc -q; git status"
     await harness.run(Code(f"!{script}"), "Over.")

@@ -245,3 +245,25 @@ def test_an_output_that_cannot_be_saved_says_so(tmp_path):
 def test_plain_text_has_no_control_characters_and_stays_as_it_is(text):
     assert plain(text).replace("\n", "").isprintable()
     assert plain(plain(text)) == plain(text)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "sys.stdout = sys.stderr = io.StringIO()",
+        "with open('r', 'w') as f: sys.stdout = f",
+        "with open('r', 'w') as f: sys.stderr = f; 1 / 0",
+        "sys.stdout.close()",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer)",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.detach())",
+        "sys.stdout = None",
+        "os.dup2(os.open(os.devnull, os.O_WRONLY), 1)",
+    ],
+)
+async def test_a_cell_that_takes_stdout_away_ends_and_the_next_one_prints(cell, code):
+    taken = await cell(f"import io, os, sys\n{code}", timeout=10)
+    after = await cell("print(1); print(2, file=sys.stderr); os.system('echo 3')")
+
+    assert taken.status == ("error" if "1 / 0" in code else "ok")
+    assert ("ZeroDivisionError" in taken.output) == ("1 / 0" in code)
+    assert after.output.split() == ["1", "2", "3", "0"]

@@ -1,6 +1,7 @@
 """Prime's own sessions over HTTP, and the server's guards."""
 
 import json
+import os
 import signal
 import threading
 
@@ -101,3 +102,19 @@ def test_it_is_closed_to_all_but_its_user(harness, home):
     assert (
         "Choose another --port" in harness.cli("serve", f"--port={served.url.split(':')[2]}").stderr
     )
+
+
+def test_a_run_on_a_server_goes_on_after_the_server_is_killed_and_started_again(harness, server):
+    served = harness.serve()
+    server.script(Code("n = 6"), Code("!touch begun; sleep 100"), Code("done(n * 7)"))
+    harness.settings, settings = {"server": served.url}, harness.settings
+    run = harness.start("Go", env=os.environ | {"PRIME_TOKEN": TOKEN})
+    wait_until((harness.workspace / "begun").exists)
+    served.process.kill()
+    served.process.wait()
+    harness.settings = settings
+    harness.serve(f"--port={served.url.rpartition(':')[2]}")
+    answer, told = run.communicate(timeout=60)
+
+    assert (answer, run.returncode) == ("42\n", 0)
+    assert "Trying again" in told and "The server is back" in told

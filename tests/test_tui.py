@@ -149,7 +149,7 @@ async def test_a_selected_step_is_diffed_copied_and_forked(harness, server, work
         assert "+two" not in user.screen()
         assert user.app.clipboard.startswith("!echo one")
         await user.press("escape", "up", "down", "f")
-        await user.sees("older   log.txt")
+        await user.sees("as they were after step 1")
         await user.press("enter")
         await user.until(lambda: user.session != parent)
         await user.say("!echo forked >> log.txt")

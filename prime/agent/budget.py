@@ -1,8 +1,10 @@
 """What a run has spent, with all its subagents and side calls, and whether it may go on."""
 
+import secrets
 import time
 from collections.abc import Callable
 
+from prime.agent.limits import Limit, reached
 from prime.core.events import Event, Json, Replied, Spent
 from prime.core.settings import Settings
 from prime.core.text import counted
@@ -13,14 +15,13 @@ def out_of_steps(limit: int) -> str:
 
 
 class Budget:
-    def __init__(
-        self,
-        settings: Settings,
-        spent_today: Callable[[], float],
-        payer_exhausted: Callable[[], str | None] = lambda: None,
-    ) -> None:
-        self._limits, self._spent_today = settings, spent_today
-        self._payer_exhausted = payer_exhausted
+    """Counts a run's steps, tokens, cost and time against its settings."""
+
+    def __init__(self, settings: Settings, outer: Callable[[], list[Limit]] = list) -> None:
+        """`outer` gives the limits that the run shares with others, such as the day's."""
+        self._settings = settings
+        self._outer = outer
+        self._key = secrets.token_hex(4)
         self.reset()
 
     def reset(self) -> None:
@@ -51,30 +52,36 @@ class Budget:
         self._claimed += not reason
         return reason
 
+    def limits(self) -> list[Limit]:
+        """Return all the limits on its tokens and cost."""
+        own = []
+        if tokens := self._settings.max_tokens:
+            name = f"The limit of {counted(tokens, 'token')}"
+            own.append(Limit(f"{self._key} tokens", "tokens", lambda: tokens - self.tokens, name))
+        if cost := self._settings.max_cost:
+            name = f"The limit of ${cost:g}"
+            own.append(
+                Limit(self._key, "cost", lambda: cost - self._known_cost, name, "--max-cost")
+            )
+        return own + self._outer()
+
     def exhausted(self, *, steps: bool = True) -> str | None:
-        limits = self._limits
-        if steps and limits.max_steps and self._claimed >= limits.max_steps:
-            return out_of_steps(limits.max_steps)
-        if limits.max_tokens and self.tokens >= limits.max_tokens:
-            return f"The limit of {counted(limits.max_tokens, 'token')} was reached."
-        if limits.max_cost and self._known_cost >= limits.max_cost:
-            return f"The limit of ${limits.max_cost:g} was reached."
-        if limits.daily_cost and self._spent_today() >= limits.daily_cost:
-            return f"Today's limit of ${limits.daily_cost:g} over all sessions was reached."
-        return self._payer_exhausted() or self.overtime()
+        most = self._settings.max_steps
+        if steps and most and self._claimed >= most:
+            return out_of_steps(most)
+        return reached(self.limits()) or self.overtime()
 
     def overtime(self) -> str | None:
-        limit = self._limits.max_time
-        return f"The limit of {limit:g} s was reached." if limit and self.seconds >= limit else None
+        most = self._settings.max_time
+        return f"The limit of {most:g} s was reached." if most and self.seconds >= most else None
 
     def left(self) -> Json:
-        limits = self._limits
-        costs = [limits.max_cost and limits.max_cost - self._known_cost]
-        costs.append(limits.daily_cost and limits.daily_cost - self._spent_today())
+        settings, limits = self._settings, self.limits()
+        cost = min((each.left() for each in limits if each.unit == "cost"), default=None)
         left = {
-            "steps": limits.max_steps and limits.max_steps - self._claimed,
-            "tokens": limits.max_tokens and limits.max_tokens - self.tokens,
-            "cost": min((round(cost, 4) for cost in costs if cost is not None), default=None),
-            "seconds": limits.max_time and round(limits.max_time - self.seconds),
+            "steps": settings.max_steps and settings.max_steps - self._claimed,
+            "tokens": min((each.left() for each in limits if each.unit == "tokens"), default=None),
+            "cost": cost and round(cost, 4),
+            "seconds": settings.max_time and round(settings.max_time - self.seconds),
         }
         return {name: value and max(value, 0) for name, value in left.items()}

@@ -5,12 +5,15 @@ from msgspec.structs import replace
 from prime.agent.history import Messages, effective
 from prime.agent.state import State
 from prime.core.events import Event, Listener, Live, Notice, Record, UserCell
+from prime.core.masking import Secrets
 from prime.store.inbox import Kind
 from prime.store.log import Log
 
 
 class Journal:
-    def __init__(self, log: Log, listener: Listener) -> None:
+    def __init__(self, log: Log, secrets: Secrets, listener: Listener) -> None:
+        self.secrets = secrets
+        log.mask = secrets.masked
         self.session, self.log, self._listener = log.session, log, listener
         self.messages, self.state = Messages(), State()
         for record in effective(log.read()):
@@ -23,12 +26,13 @@ class Journal:
         if isinstance(news, Notice):
             self.record(news)
         else:
-            self._listener(replace(news, session=self.session))
+            self._listener(replace(self.secrets.masked(news), session=self.session))
 
     def take_mail(self, *kinds: Kind) -> UserCell | None:
         """Returns the cell that it stopped at, which is to be run before the rest is taken."""
-        self._publish(taken := self.log.take_mail(*kinds))
-        return taken[-1].event if taken and isinstance(taken[-1].event, UserCell) else None
+        taken, cell = self.log.take_mail(*kinds)
+        self._publish(taken)
+        return cell
 
     def _publish(self, records: list[Record]) -> None:
         for record in records:

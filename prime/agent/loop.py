@@ -1,5 +1,6 @@
 """The agent: stream a reply, run its cell, record both, repeat."""
 
+import contextlib
 import functools
 import itertools
 import re
@@ -12,6 +13,7 @@ from prime.agent.compaction import Compactor
 from prime.agent.floor import Floor
 from prime.agent.hooks import Hooks
 from prime.agent.journal import Journal
+from prime.agent.limits import Meter, OverBudget
 from prime.agent.lore import Lore
 from prime.agent.powers import Powers
 from prime.agent.prompts import Briefing, fence
@@ -45,6 +47,7 @@ _SANDBOX_NOTES = {  # by what git prints when the sandbox has refused it
 }
 _STRATEGY = "prime_strategy_"
 NUDGE_AFTER, STUCK_AFTER = 3, 6  # steps in a row that get nowhere
+_WHILE_POLLING = 50, 100  # the same, for an agent that may be waiting for something
 
 
 class Company(Protocol):
@@ -52,6 +55,7 @@ class Company(Protocol):
 
     def powers(self) -> dict[str, Power]: ...
     def describe(self) -> list[str]: ...
+    def is_working(self) -> bool: ...
     def news(self) -> str | None: ...
     def model_named(self, name: str) -> Model: ...
 
@@ -73,6 +77,7 @@ class Agent:
         site: Site,
         models: Callable[[], Sequence[Model]],
         budget: Budget,
+        meter: Meter,
         company: Company,
         gate: Gate,
         lore: Lore,
@@ -87,7 +92,7 @@ class Agent:
         self._journal, self._state = journal, journal.state
         self._site, self._budget, self._company = site, budget, company
         self._gate, self._lore = gate, lore
-        self._replies = replies = Replies(models, briefing, journal)
+        self._replies = replies = Replies(models, meter, briefing, journal)
         own = Powers(journal, replies, budget, company.model_named, self._settings.max_parallel)
         powers = {"done": self._done, **own.by_name(), **company.powers(), **gate.powers()}
         self._sight = Sight(journal)
@@ -96,9 +101,11 @@ class Agent:
         kernel = site.kernel(powers, journal.session, briefing.workspace, helpers)
         code, timeout = briefing.prompts.variant.code, self._settings.cell_timeout
         self._hooks = hooks = Hooks(kernel, code, timeout, self._crashed)
+        self._nudged_at = 0  # the number of repeats at which it was told of them
         self._objections = 0  # of the variant's check, in this turn
         self._compactor = Compactor(briefing, journal, replies, hooks, self._inventory)
         self.workbench = Workbench(kernel, hooks, briefing, journal, scans)
+        self._tracks_files = bool(scans.workspace) and not briefing.remote
         self._given: tuple[str, str | None] | tuple[None, None] = None, None
         self._close_pending("lost")
 
@@ -120,7 +127,7 @@ class Agent:
                     return TurnEnded("failed", answer, f"The check still fails after {attempts}.")
             if state.fresh and await self._strategy():
                 continue
-            if reason := self._stuck():
+            if reason := await self._stuck():
                 return TurnEnded("failed", reason=reason)
             if reason := self._budget.claim_step():
                 return TurnEnded("limit", reason=reason)
@@ -131,6 +138,8 @@ class Agent:
             try:
                 await self._reply()
                 await self._act()
+            except OverBudget as error:
+                return TurnEnded("limit", reason=str(error))
             finally:
                 self._close_pending("skipped")
 
@@ -164,17 +173,18 @@ class Agent:
         self._journal.record(UserCellFinished(result.status, output, seconds), Nudged(note))
 
     async def _reply(self) -> None:
-        while True:
+        with contextlib.ExitStack() as reservation:  # which lasts until the spending is recorded
+            while True:
+                try:
+                    reply, spent, sample = await self._replies.step(self._fill_context, reservation)
+                    break
+                except Overflow as overflow:
+                    await self._compactor.recover(self._replies.model, overflow)
+            self._compactor.calibrate(spent)
             try:
-                reply, spent, sample = await self._replies.step(self._fill_context)
-                break
-            except Overflow as overflow:
-                await self._compactor.recover(self._replies.model, overflow)
-        self._compactor.calibrate(spent)
-        try:
-            await self.workbench.settle()  # first, so that a step's save lies within the step
-        finally:
-            self._journal.record(reply, spent, *filter(None, [sample]))
+                await self.workbench.settle()  # first, so that a step's save lies within the step
+            finally:
+                self._journal.record(reply, spent, *filter(None, [sample]))
 
     async def _fill_context(self, model: Model) -> None:
         await self._compactor.make_room(model)
@@ -189,21 +199,25 @@ class Agent:
             self._journal.record(Nudged(self._say("cut_off" if state.reply.cut_off else "empty")))
         while state.pending and state.answer is None:
             cell = state.pending[0]
-            if (
-                why := self._say(cell.problem)
-                if cell.problem
-                else await self._gate.objection(cell.code)
-            ):
+            if why := await self._objection(cell):
                 self._journal.record(CellFinished(cell.id, "skipped", why))
             elif (await self._run(cell)).death:
                 return  # the cells after it would find none of their variables
             if state.pending:
                 await self.workbench.settle()
 
+    async def _objection(self, cell: Cell) -> str | None:
+        if cell.problem:
+            return self._say(cell.problem)
+        # Without copies of the files, a mask that it wrote over a secret could not be mended.
+        if not self._tracks_files and (masks := self._journal.secrets.masks_in(cell.code)):
+            return self._say("mask_refused", mask=masks[0])
+        return await self._gate.objection(cell.code)
+
     async def _run(self, cell: Cell) -> CellResult:
         def finish(result: CellResult, seconds: float) -> None:
             status = result.status if self._given[0] is None or result.death else "ok"
-            shown = self._shown(result)
+            shown = self._shown(cell, result)
             self._journal.record(CellFinished(cell.id, status, shown, seconds, *self._given))
 
         self._given = None, None
@@ -218,13 +232,15 @@ class Agent:
         """Half as many characters as the context has tokens, which is about a sixth of it."""
         return min(OUTPUT_CHARACTERS, self._compactor.tokens(self._replies.model) // 2)
 
-    def _shown(self, result: CellResult) -> str:
+    def _shown(self, cell: Cell, result: CellResult) -> str:
         """The output, and what the model needs to know about how the cell ended."""
         reply, notes = self._state.reply, [self._ending_note(result)]
         if self._briefing.confined:
             notes += [
                 self._say(n) for n, said in _SANDBOX_NOTES.items() if said.search(result.output)
             ]
+        if masks := self._journal.secrets.masks_in(cell.code):
+            notes.append(self._say("mask_used", mask=masks[0]))
         if self._given[0] is not None:
             notes.append(self._say("answered"))
         elif reply and reply.fenced and any(itertools.islice(python_blocks(reply.text), 1, 2)):
@@ -296,16 +312,25 @@ class Agent:
             note = "mode_plan" if mode == "plan" else "mode_left" if told == "plan" else None
             self._journal.record(ModeSet(mode), *([Nudged(self._say(note))] if note else []))
 
-    def _stuck(self) -> str | None:
+    async def _stuck(self) -> str | None:
         state = self._state
         if state.unusable >= STUCK_AFTER:
             return f"The model gave {state.unusable} replies in a row that could not be used."
-        # Repeating a cell that works is polling, unless the model is too small to mean it.
-        if state.failing or self._replies.model.profile.small:
-            if state.repeats >= STUCK_AFTER:
-                return f"The agent is stuck: it repeated itself for {state.repeats} steps."
-            if state.repeats == NUDGE_AFTER:
-                self._journal.record(Nudged(self._say("repeating", times=state.repeats)))
+        if state.repeats < NUDGE_AFTER:
+            self._nudged_at = 0
+            return None
+        # A small model never means to poll.
+        polls = not (state.failing or self._replies.model.profile.small) and (
+            state.may_progress or self._company.is_working() or await self.workbench.has_jobs()
+        )
+        nudge_after, stuck_after = _WHILE_POLLING if polls else (NUDGE_AFTER, STUCK_AFTER)
+        if state.repeats < nudge_after:
+            self._nudged_at = 0
+        elif not 0 < self._nudged_at <= state.repeats:
+            self._nudged_at = state.repeats
+            self._journal.record(Nudged(self._say("repeating", times=state.repeats)))
+        elif state.repeats - self._nudged_at >= stuck_after - nudge_after:
+            return f"The agent is stuck: it repeated itself for {state.repeats} steps."
         return None
 
     def _close_pending(self, status: Literal["skipped", "lost"]) -> None:

@@ -11,8 +11,9 @@ from prime.agent import past
 from prime.agent.budget import Budget
 from prime.agent.compaction import ASSUMED_WINDOW
 from prime.agent.journal import Journal
+from prime.agent.limits import OverBudget
 from prime.agent.replies import Replies
-from prime.core.errors import PrimeError, StoreError
+from prime.core.errors import PrimeError, StoreError, UsageError
 from prime.core.events import CompactionAsked, Json
 from prime.models.base import Outage, Overflow
 from prime.models.model import Model
@@ -20,6 +21,7 @@ from prime_kernels.kernel import Power
 
 MAX_PROMPTS = 100_000  # in one `ask_many`
 _CHARACTERS_PER_TOKEN = 2.5  # on the safe side, and with room for the reply
+_FATAL = Outage, StoreError, OverBudget, UsageError  # they would fail the rest as well
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Powers:
         earlier = self.journal.state.unfinished_asks.get(batch, {})
         answers: list[Json] = [{"text": earlier.get(index)} for index in range(len(prompts))]
         queue = iter([index for index in range(len(prompts)) if index not in earlier])
-        fatal: Json = {}  # an outage would fail the rest as well, each after its retries
+        fatal: Json = {}
 
         async def work() -> None:
             nonlocal fatal
@@ -61,7 +63,7 @@ class Powers:
                     answers[index] = {"error": "It is too long: see budget.prompt_characters."}
                 except PrimeError as error:
                     answers[index] = {"error": str(error)}
-                    fatal = answers[index] if isinstance(error, Outage | StoreError) else fatal
+                    fatal = answers[index] if isinstance(error, _FATAL) else fatal
 
         await asyncio.gather(*(work() for _ in range(self.parallel)))
         return answers

@@ -1,6 +1,7 @@
 """Get a reply from the first model that will give one."""
 
 import asyncio
+import contextlib
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from prime.agent.cells import read_reply, split_thought
 from prime.agent.journal import Journal
+from prime.agent.limits import Meter
 from prime.agent.prompts import Briefing
 from prime.core.events import Asked, Live, Notice, Replied, Report, Sampled, Spent
 from prime.models.base import (
@@ -31,10 +33,15 @@ _RETRIES_BEFORE_FALLBACK = 2
 
 class Replies:
     def __init__(
-        self, models: Callable[[], Sequence[Model]], briefing: Briefing, journal: Journal
+        self,
+        models: Callable[[], Sequence[Model]],
+        meter: Meter,
+        briefing: Briefing,
+        journal: Journal,
     ) -> None:
         """`models` gives the chosen one and its fallbacks. The user may choose again."""
         self._chosen, self._briefing, self._journal = models, briefing, journal
+        self._meter = meter
         self._models = models()
         self._first = 0  # the models before this one have failed in this turn
         self._tokens: list[int] = []  # of the last sample, with its prompt
@@ -46,8 +53,10 @@ class Replies:
     def reset(self) -> None:
         self._models, self._first = self._chosen(), 0
 
-    async def step(self, make_room: Callable[[Model], Awaitable[None]]) -> Step:
-        """The agent's next reply, for the caller to record."""
+    async def step(
+        self, make_room: Callable[[Model], Awaitable[None]], held: contextlib.ExitStack
+    ) -> Step:
+        """Return the agent's next reply, for the caller to record before it closes `held`."""
         journal = self._journal
         if self._chosen() != self._models:
             self.reset()
@@ -56,6 +65,7 @@ class Replies:
             profile = await model.connect(journal.report)
             configured = self._briefing.configure(model.name, profile, model.sampling)
             configured = replace(configured, adapter=model.adapter and model.adapter.id)
+            configured = journal.secrets.masked(configured)
             if configured != journal.messages.configured:
                 journal.record(configured)
             await make_room(model)
@@ -63,7 +73,9 @@ class Replies:
             request = Request(messages, configured.tools, configured.sampling, journal.session)
             request = dataclasses.replace(request, wants_ids=self._briefing.settings.learn != "off")
             try:
-                completion, spent = await self._complete(model, request, "step", journal.report)
+                completion, spent = await self._complete(
+                    model, request, "step", journal.report, held
+                )
             except ToolsUnsupported:
                 if not configured.tools:
                     raise
@@ -112,11 +124,12 @@ class Replies:
 
         async def attempt(model: Model) -> str:
             await model.connect(self._journal.report)
-            messages = [{"role": "user", "content": prompt}]
+            messages = [{"role": "user", "content": self._journal.secrets.mask(prompt)}]
             request = Request(messages, [], model.sampling, self._journal.session, "side")
-            completion, spent = await self._complete(model, request, purpose, quietly)
-            text = split_thought(completion.text)[1]
-            self._journal.record(Asked(purpose, prompt, text, place), spent)
+            with contextlib.ExitStack() as held:
+                completion, spent = await self._complete(model, request, purpose, quietly, held)
+                text = split_thought(completion.text)[1]
+                self._journal.record(Asked(purpose, prompt, text, place), spent)
             return text
 
         return (
@@ -143,14 +156,28 @@ class Replies:
         return await self._first_to_serve(attempt, models, first + 1)
 
     async def _complete(
-        self, model: Model, request: Request, purpose: str, report: Report
+        self,
+        model: Model,
+        request: Request,
+        purpose: str,
+        report: Report,
+        held: contextlib.ExitStack,
     ) -> tuple[Completion, Spent]:
         retries = self._briefing.settings.retries
         if model in self._models[:-1]:
             retries = min(retries, _RETRIES_BEFORE_FALLBACK)
-        completion = await model.complete(request, report, retries)
-        spent = model.spent(request, completion, purpose)
-        if completion.refusal:
-            self._journal.record(spent)
-            raise Declined(f"It refused: {completion.refusal.rstrip('.')}")
+
+        def pay_for(broken: Completion) -> None:
+            self._journal.record(model.spent(request, broken, purpose))
+            if not (task := asyncio.current_task()) or not task.cancelling():
+                self._meter.require_covered()
+
+        with contextlib.ExitStack() as attempt:
+            request = await self._meter.admit(model, request, attempt)
+            completion = await model.complete(request, report, retries, pay_for)
+            spent = model.spent(request, completion, purpose)
+            if completion.refusal:
+                self._journal.record(spent)
+                raise Declined(f"It refused: {completion.refusal.rstrip('.')}")
+            held.push(attempt.pop_all())
         return completion, spent

@@ -6,7 +6,9 @@ from collections import deque
 from prime.core import events as e
 
 _CUE_CHARACTERS = 1000
-_LONGEST_CYCLE = 3  # cells that an agent may go round without it counting as progress
+_LONG_WAIT_SECONDS = 60
+_LONGEST_CYCLE = 5  # cells that an agent may go round without it counting as progress
+_WAITS = re.compile(r"sleep|\bwait\b")
 
 
 class State:
@@ -38,7 +40,9 @@ class State:
         self.unusable = 0  # replies in a row with neither an answer nor a cell that could run
         self.repeats = 0  # cells in a row whose code and result were those of a recent one
         self.failing = False  # whether all of those failed
+        self.may_progress = False  # whether any of those slept, or changed a file or a variable
         self._outcomes: deque[tuple[str, str]] = deque(maxlen=_LONGEST_CYCLE)
+        self._snapshots: deque[str] = deque(maxlen=_LONGEST_CYCLE)
 
     def apply(self, event: e.Event) -> None:
         match event:
@@ -74,7 +78,11 @@ class State:
             case e.Learned():  # what the context has of it is outdated
                 self.in_view.discard(event.place)
                 self.listed.discard(event.place)
+            case e.Saved() if event.replaced or event.git:
+                self.may_progress |= self.repeats > 1
             case e.Saved() if event.variables:
+                self.may_progress |= self.repeats > 1 and event.variables not in self._snapshots
+                self._snapshots.append(event.variables)
                 self.snapshot = event.variables
                 if event.exact:
                     self.unsaved = []
@@ -101,11 +109,13 @@ class State:
         if event.answer is not None:
             self.answer, self.value, self.repeats = event.answer, event.value, 0
             return
-        polls = event.status == "error" and "sleep" in code  # as in `!sleep 9; grep DONE log`
-        failed = event.status != "ok" and not polls
+        sleeps = bool(_WAITS.search(code))  # as in `!sleep 9; grep DONE log`
+        failed = event.status != "ok" and not (sleeps and event.status == "error")
         # Tracebacks differ in the cell's number, and nothing else.
         outcome = code, re.sub(r"Cell In\[\d+\]", "", event.output)
-        again = self.repeats and outcome in self._outcomes
+        has_waited = not failed and event.seconds >= _LONG_WAIT_SECONDS
+        again = bool(self.repeats) and outcome in self._outcomes and not has_waited
+        self.may_progress = sleeps or (again and self.may_progress)
         self.repeats = self.repeats + 1 if again else 1
         self.failing = failed and (self.failing or not again)
         self._outcomes.append(outcome)

@@ -109,6 +109,13 @@ class Workbench:
                 return list(await self._kernel.call("describe", beside_cells=True))
         return []
 
+    async def has_jobs(self) -> bool:
+        """Say whether a process that a cell started is still running."""
+        with contextlib.suppress(CallFailed):
+            if self._kernel.started:
+                return bool(await self._kernel.call("has_children", beside_cells=True))
+        return False
+
     async def look(self) -> None:
         """Record what others have done to the workspace, before code of the agent's runs there."""
         self._scans.begin()

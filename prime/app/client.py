@@ -28,14 +28,17 @@ from prime.core.events import (
     Requested,
     Result,
     Scope,
+    UserCell,
     UserMessage,
 )
 from prime.core.home import Home
+from prime.core.masking import Secrets
 from prime.core.pictures import attached
 from prime.core.project import Project
 from prime.core.settings import Settings, checked, load_settings
 from prime.core.text import clip, well_formed
 from prime.learning.lore import SessionLore
+from prime.learning.project_files import ProjectFileWatcher
 from prime.learning.studies import Studies
 from prime.learning.trial import Trial
 from prime.learning.variants.archive import Archive
@@ -124,7 +127,7 @@ class Client:
         settings = self._settings(workspace, info.id if info else None)
         problems = self._recover(workspace)
         instructions = outfit.instructions(
-            workspace, settings, problems.append, personal=not self._trial
+            self._store, workspace, settings, problems.append, personal=not self._trial
         )
         log = self._store.claim(info.id if info else self._store.create(workspace))
         async with contextlib.AsyncExitStack() as cleanup:
@@ -151,6 +154,7 @@ class Client:
 
             def make() -> Session:  # in a thread, as reading a long log takes seconds
                 home, prompts, today = self._home, Prompts(variant), datetime.date.today()
+                masking = Secrets.of(workspace, settings)
                 lore = SessionLore(
                     home,
                     self._store,
@@ -171,7 +175,7 @@ class Client:
                 tools = (
                     Tools(home, settings, Catalogue())
                     if sealed
-                    else outfit.tools(home, self._store, workspace, settings, log.session)
+                    else outfit.tools(home, self._store, workspace, settings, log.session, masking)
                 )
                 briefing = Briefing(
                     prompts,
@@ -185,7 +189,16 @@ class Client:
                     has_own_tmp=not place.backend or place.backend.has_own_tmp,
                 )
                 return Session(
-                    self._store, log, briefing, place, approvals, lore, tools, options, listener
+                    self._store,
+                    log,
+                    briefing,
+                    place,
+                    approvals,
+                    lore,
+                    tools,
+                    masking,
+                    options,
+                    listener,
                 )
 
             opened = self._open[log.session] = await asyncio.to_thread(make)
@@ -213,13 +226,22 @@ class Client:
         return self._store.read(self.info(session).id, after=after)
 
     def send(
-        self, session: str, message: str, *, queue: bool = False, pictures: Sequence[bytes] = ()
+        self,
+        session: str,
+        message: str,
+        *,
+        queue: bool = False,
+        pictures: Sequence[bytes] = (),
+        typed: str | None = None,
     ) -> None:
         """Steer a running agent at its next step, or with `queue` give it its next turn.
 
-        If no process has the session open, the message waits until it is resumed.
+        If no process has the session open, the message waits until it is resumed. If the user
+        did not write the message, `typed` has their own words, which alone can become a wish.
         """
-        self._mail(session, UserMessage(message, pictures=attached(pictures)), queued=queue)
+        self._mail(
+            session, UserMessage(message, pictures=attached(pictures), typed=typed), queued=queue
+        )
 
     def feedback(self, session: str, good: bool, comment: str = "") -> None:
         """Rate the work so far."""
@@ -230,7 +252,7 @@ class Client:
         rated = Rated(good, well_formed(comment).strip(), step)
         with self._claimed(session) as log:
             if log:
-                log.append(rated)
+                log.append(self._secrets_of(self.info(session)).masked(rated))
                 if self._settings(Path(self.info(session).workspace), session).learn != "off":
                     self._store.lessons.want(session, urgent=bool(rated.comment))
             else:
@@ -368,10 +390,17 @@ class Client:
         told = []
         for info in [] if self._trial else self._store.latest(workspace, _RECOVERED, "all"):
             if was_cut_off(self._home, info.id):
+                review = ProjectFileWatcher(self._store.changes, workspace, info.id).review
                 with self._claimed(info.id) as log:
-                    events = recover(log, info, self._home, lambda _: []) if log else []
-                told += [event.text for event in events if isinstance(event, Notice)]
+                    if log:
+                        events = recover(log, info, self._home, self._secrets_of(info), review)
+                        told += [event.text for event in events if isinstance(event, Notice)]
         return told
+
+    def _secrets_of(self, info: SessionInfo) -> Secrets:
+        if opened := self._open.get(info.id):
+            return opened.secrets
+        return Secrets.of(Path(info.workspace), self._settings(Path(info.workspace), info.id))
 
     def _find_home(self) -> Home:
         return Home.find()
@@ -445,6 +474,8 @@ class Client:
     def _mail(self, session: str, mail: Mail, *, queued: bool = False) -> None:
         check_own(info := self.info(session))
         session = info.id
+        if not isinstance(mail, UserCell):  # which must run as it was typed
+            mail = self._secrets_of(info).masked(mail)
         self._store.post(session, mail, queued=queued)
         self._signal(session, Wake(session))
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from prime.agent.instructions import find_instructions, own_instructions
 from prime.core.home import Home
+from prime.core.masking import Secrets
 from prime.core.settings import Settings
+from prime.learning.project_files import approved_content
 from prime.learning.variants.archive import Archive
 from prime.learning.wording import headline
 from prime.sessions.approvals import QUARANTINE
@@ -18,20 +20,30 @@ from prime_archive.variant import Variant
 
 
 def instructions(
-    workspace: Path, settings: Settings, complain: Callable[[str], None], *, personal: bool
+    store: Store,
+    workspace: Path,
+    settings: Settings,
+    complain: Callable[[str], None],
+    *,
+    personal: bool,
 ) -> dict[Path, str]:
+    def vet(file: Path, content: bytes) -> bytes | None:
+        return approved_content(store.changes, file, content, complain)
+
     if settings.audience:
-        return own_instructions(workspace)
+        return own_instructions(workspace, vet)
     own = claude.personal_instructions(complain) if personal else {}
-    return own | find_instructions(workspace)
+    return own | find_instructions(workspace, vet)
 
 
-def tools(home: Home, store: Store, workspace: Path, settings: Settings, session: str) -> Tools:
+def tools(
+    home: Home, store: Store, workspace: Path, settings: Settings, session: str, secrets: Secrets
+) -> Tools:
     servers = find_servers(home, home.config if settings.audience else workspace)
     if settings.audience:  # they run outside the sandbox, as the operator
         named = servers.servers.items()
         servers = Catalogue({k: v for k, v in named if k in settings.allow_mcp and not v.project})
-    return Tools(home, settings, servers, Services(home, store, settings, session))
+    return Tools(home, settings, servers, Services(home, store, settings, session, secrets))
 
 
 def cautions(

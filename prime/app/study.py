@@ -125,13 +125,12 @@ class _Replay:
         # Its code is the model's, and runs with nobody watching.
         if not Workplace.find(settings, home, self._workspace).backend:
             return None
-        tokens, cost = self._teachers.budget_left()
         settings = msgspec.structs.replace(
             settings,
             sandbox="strict",
             check_attempts=1,
-            max_tokens=tokens,
-            max_cost=cost,
+            max_tokens=None,
+            max_cost=None,
             max_steps=len(episode.steps) + _SPARE_STEPS,
             min_time=None,
             min_tokens=None,
@@ -143,7 +142,7 @@ class _Replay:
         with scratch() as copy, TrialClient(copy, trial, settings, home) as client:
             if not lay_out(past, self._workspace, copy, home):
                 return None
-            async with client.start("retry") as session:
+            async with client.start("retry", limits=self._teachers.own_limits()) as session:
                 result = await session.run(trial.prompt(self._teachers.prompts, task.text))
         tried = result.status in ("done", "failed") or (
             result.status == "limit" and trial.max_steps

@@ -3,12 +3,13 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from prime.agent.limits import Limit
 from prime.app.client import Client
 from prime.core.events import Listener
 from prime.core.home import Home
@@ -43,11 +44,14 @@ class TrialClient(Client):
         return self._fixed
 
     @contextlib.asynccontextmanager
-    async def start(self, purpose: str, on_event: Listener | None = None) -> AsyncIterator[Session]:
-        """Its log stays, and its snapshots go."""
+    async def start(
+        self, purpose: str, on_event: Listener | None = None, limits: Sequence[Limit] = ()
+    ) -> AsyncIterator[Session]:
+        """Open a session that spends from `limits` too. Its log stays, and its snapshots go."""
         session = self._store.create(self.workspace, purpose=purpose)
         try:
             async with self.open(session, on_event=on_event) as opened:
+                opened.share(limits)
                 yield opened
         finally:
             shutil.rmtree(self._home.session_folder(session), ignore_errors=True)

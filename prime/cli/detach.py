@@ -33,8 +33,9 @@ def start_detached(
 
     async def prepare() -> str:
         async with client.open(resume) as session:
+            await session.check()
             if task is not None:
-                session.post(task.text, inputs, pictures=task.pictures)
+                session.post(task.text, inputs, pictures=task.pictures, typed=task.typed)
             return session.id
 
     session = asyncio.run(prepare())

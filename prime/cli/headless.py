@@ -63,7 +63,7 @@ class Headless:
             if task is not None:
                 # Before the handlers below, which could not break off the reading of a pipe.
                 signal.signal(signal.SIGINT, signal.default_int_handler)
-                session.post(task.text, inputs, pictures=task.pictures)
+                session.post(task.text, inputs, pictures=task.pictures, typed=task.typed)
             if self._signal:  # nobody read the first notice
                 sys.exit(128 + self._signal)
             self._session, self._id = session, session.id

@@ -141,14 +141,24 @@ sessions.add_command(fork)
 )
 def export(session: str, output: Path | None, form: str | None) -> None:
     """Write a session as Markdown, JSON Lines or a Jupyter notebook."""
+    from msgspec.structs import replace
+
     from prime.app.export import to_jsonl, to_markdown, to_notebook
+    from prime.core.masking import Secrets
+    from prime_kernels.environment import repository_of
 
     writers = {"markdown": to_markdown, "jsonl": to_jsonl, "notebook": to_notebook}
     ending = f".{form}" if form else output.suffix.lower() if output else ".md"
     if not (name := _FORMATS.get(ending, form)):
         raise UsageError(f"{output} ends in none of {', '.join(_FORMATS)}. Give --format.")
     with any_client(None, {}) as client:
-        text = writers[name](client.events(session))
+        # An earlier release masked nothing, and a value may have become a secret since.
+        secrets = Secrets(repository_of(Path(client.info(session).workspace)))
+        records = [
+            replace(record, event=secrets.masked(record.event, replies=True, refresh=False))
+            for record in client.events(session)
+        ]
+    text = writers[name](records)
     if output:
         output.write_text(text, "utf-8")
     else:

@@ -46,6 +46,7 @@ class UserMessage(_Tagged, frozen=True, tag="user_message"):
     inputs: dict[str, str] = {}  # variables to set, each with the file that holds its value
     note: str = ""  # tells the model of them
     pictures: list[str] = []  # as data URLs
+    typed: str | None = None  # the user's own words, if a file or an agent wrote the text
 
 
 class UserCell(_Tagged, frozen=True, tag="user_cell"):
@@ -243,6 +244,7 @@ class Scored(_Tagged, frozen=True, tag="scored"):
     task: str
     score: float
     feedback: str
+    is_output: bool = False  # the feedback is what a check printed, and not the suite's own words
 
 
 class Crashed(_Tagged, frozen=True, tag="crashed"):

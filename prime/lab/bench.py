@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from prime.agent.budget import Budget
 from prime.agent.compaction import ASSUMED_WINDOW
+from prime.agent.limits import Limit, daily_limits, require_price
 from prime.agent.prompts import Prompts, root_digest
 from prime.app.client import Client
 from prime.core import events as e
@@ -59,12 +61,17 @@ class Bench(Client):
         async with contextlib.AsyncExitStack() as stack:
             self._teachers = await stack.enter_async_context(contextlib.aclosing(teachers))
             model = await teachers.model()  # which also keeps an engine loaded
+            self._require_price(model)
             self._cluster = None
             if self._ray:
                 joined = cluster.connect(self._ray, self._home, self._store)
                 self._cluster = stack.enter_context(joined)
             self._meter = energy.Meter(energy.processors() + energy.cards())
             yield model
+
+    def limits(self) -> list[Limit]:
+        """Return the limits that all the tasks of this run share."""
+        return []
 
     def settings_for(self, variant: Variant) -> Settings:
         """Those of a task's session, but for its limits."""
@@ -95,7 +102,9 @@ class Bench(Client):
                 yield outcome
             return
         meter = self._meter if _runs_here(sitting.settings) else energy.Meter([])
-        async with contextlib.aclosing(sit(sitting, self._home, hear, meter)) as outcomes:
+        async with contextlib.aclosing(
+            sit(sitting, self._home, hear, meter, self.limits())
+        ) as outcomes:
             async for outcome in outcomes:
                 yield outcome
 
@@ -149,6 +158,11 @@ class Bench(Client):
 
     def notify(self, text: str) -> None:
         self._tell(e.Notice(text))
+
+    def _require_price(self, model: Model) -> None:
+        require_price(
+            model, Budget(self.settings).limits() + daily_limits(self._store, self.settings)
+        )
 
     def _conditions(self) -> str:
         library = self._store.changes.library_generation() if self.settings.skills else 0

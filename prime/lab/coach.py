@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from prime.agent.compaction import ASSUMED_WINDOW
+from prime.agent.limits import Limit, Meter, OverBudget, daily_limits
 from prime.agent.prompts import Prompts, is_short
 from prime.app.trials import TrialClient, scratch
 from prime.core import events as e
@@ -23,7 +24,7 @@ from prime.learning.variants.evidence import transcript
 from prime.models.base import Declined, Overflow
 from prime.models.model import Model
 from prime.store.store import Store
-from prime_archive.lab import NoProposal
+from prime_archive.lab import NoProposal, OutOfBudget
 from prime_archive.tasks import Outcome, Task
 from prime_archive.variant import ROLES, SETTINGS, Variant
 from prime_kernels import nofollow
@@ -45,6 +46,7 @@ class Coach:
     home: Home
     search: str
     pay: Callable[[float], None]
+    limits: list[Limit]  # of the search
 
     def text(self, variant: Variant, file: str) -> str:
         return variant_files.whole(variant)[file]
@@ -84,9 +86,20 @@ class Coach:
 
     async def ask(self, program: str, instructions: str, inputs: dict[str, str]) -> dict[str, str]:
         try:
+            limits = self.limits + daily_limits(self.store, self.settings)
+            meter = Meter(self.store.reservations, lambda: limits)
             said = await self.teachers.predict(
-                self.model, program, instructions, inputs, self.search, "evolve", self._hear
+                self.model,
+                program,
+                instructions,
+                inputs,
+                self.search,
+                "evolve",
+                self._hear,
+                meter=meter,
             )
+        except OverBudget:
+            raise OutOfBudget from None
         except (Overflow, Declined) as error:
             raise NoProposal(f"{self.model.name}: {error}.") from error
         if said is None:
@@ -104,7 +117,7 @@ class Coach:
             shown = {f"traces/{n:02}.txt": f"{trace}\n" for n, trace in enumerate(traces, 1)}
             for path, text in (files | shown).items():
                 nofollow.write(folder, path, text.encode())
-            async with client.start("evolve", self._listen) as session:
+            async with client.start("evolve", self._listen, self.limits) as session:
                 result = await session.run(Prompts(variant).say("rewrite", **about))
             if result.status != "done":
                 raise NoProposal(f"Session {result.session} did not finish. {result.reason}")

@@ -3,11 +3,13 @@
 import dataclasses
 import functools
 import itertools
+import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
+from prime.agent.limits import Limit
 from prime.core import events as e
 from prime.core.errors import UsageError
 from prime.lab.bench import Bench
@@ -37,6 +39,7 @@ class Contest(Bench):
         if self.variant != self._serving[-1]:
             self.notify(f"Your `variant` setting keeps {self.variant.name} in use, whatever wins.")
         self.variant = self._serving[-1]
+        self._limit_key = secrets.token_hex(4)
         self._teacher: dict[str, Any] = {}  # the settings that lead to it
 
     def variants(self) -> list[Variant]:
@@ -92,6 +95,14 @@ class Contest(Bench):
             self.keep(variant, day, outcome, attempt)
         return outcomes
 
+    def limits(self) -> list[Limit]:
+        if not (most := self.settings.max_cost):
+            return []
+        name = f"The limit of ${most:g}"
+        return [
+            Limit(self._limit_key, "cost", lambda: self._rollouts.left().cost, name, "--max-cost")
+        ]
+
     def expose(self, days: list[Day]) -> None:
         self._store.variants.expose(task.digest for day in days for task in day)
 
@@ -109,7 +120,8 @@ class Contest(Bench):
         """As the teacher."""
         self._teacher = options_for(await self._teachers.address(name), self.settings_for(ROOT))
         self._teacher |= dict.fromkeys(["context_window", "max_reply_tokens", "adapter"])
-        return await self._teachers.model(name)
+        self._require_price(model := await self._teachers.model(name))
+        return model
 
     def _trial_for(self, day: Day, attempt: Attempt) -> Trial:
         if attempt.number and self._model.profile.small and not attempt.by_teacher:

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from prime.agent.budget import Budget
+from prime.agent.limits import Limit
 from prime.core import events as e
 from prime.core.errors import PrimeError, UsageError
 from prime.core.text import counted
@@ -24,7 +25,6 @@ from prime_archive.tasks import Day, Outcome, Suite, Task, days
 
 OUTAGES = 5  # tasks in a row that could not be tried, after which the rest would be none better
 OPEN = "open"
-_WHOLE_RUN = {"max_cost": "cost", "max_tokens": "tokens", "max_time": "seconds"}
 
 
 @dataclass
@@ -40,15 +40,14 @@ class Evaluation(Bench):
         if learns and (self.settings.learn == "off" or not self.settings.skills or self._ray):
             raise UsageError("--learn needs the library, no --ray, and `learn` not set to off.")
         self._learns, self._warn = learns, functools.cache(self.notify)
-        self.budget = Budget(
-            replace(self.settings, max_steps=None), self._store.spending.cost_today
-        )
+        self.budget = Budget(replace(self.settings, max_steps=None))
         self.progress = Progress()
         self._began = self._store.spending.learning_today()[1]
 
     async def run(
         self, on_outcome: Callable[[Outcome], None], jobs: int = 1, *, resume: bool = False
     ) -> None:
+        self._jobs = jobs
         async with self.connected() as model:
             queue = iter(left := self._days_left(resume, on_outcome))
             self._outdated = [] if resume else left  # the last run's stay until this one scores
@@ -69,6 +68,9 @@ class Evaluation(Bench):
                 for worker in workers:
                     worker.cancel()
                 await asyncio.wait(workers)
+
+    def limits(self) -> list[Limit]:
+        return self.budget.limits()
 
     def narrow(self, split: str | None, limit: int | None = None) -> None:
         """To the tasks with that label, or with "open" to those that are not sealed."""
@@ -107,7 +109,12 @@ class Evaluation(Bench):
 
     def _sitting(self, day: Day, **more: Any) -> Sitting:
         left = self.budget.left()
-        limits = {name: left[kind] or None for name, kind in _WHOLE_RUN.items()}
+        limits = {"max_time": left["seconds"] or None}
+        if self._ray:  # a worker's spending is known only at its end, so it gets a share
+            limits["max_cost"] = left["cost"] and left["cost"] / self._jobs / len(day)
+            limits["max_tokens"] = left["tokens"] and max(
+                left["tokens"] // self._jobs // len(day), 1
+            )
         return dataclasses.replace(self.sitting(self.variant, day, **limits), **more)
 
     async def _day(self, day: Day, on_outcome: Callable[[Outcome], None]) -> None:

@@ -144,12 +144,6 @@ class Evolution(Contest):
         if coach.name:
             own = self.estimate(coach.model, self.suite.tasks, max(left // _TAUGHT, TEACHER_TASKS))
             self.notify(f"{coach.name} proposes, and does some tasks. {own}")
-        for model in dict.fromkeys([self._model, coach.model]) if self.settings.max_cost else ():
-            if not model.profile.price:
-                self.notify(
-                    f"--max-cost cannot hold for {model.name}, unless its server reports costs. "
-                    "Add its price to the `prices` setting."
-                )
 
     async def _coach(self) -> Coach:
         teachers, settings = self._teachers, self.settings_for(ROOT)
@@ -169,6 +163,7 @@ class Evolution(Contest):
             self._home,
             self._id,
             self._rollouts.charge,
+            self.limits(),
         )
 
     def _operators(self, coach: Coach) -> dict[str, Operator]:

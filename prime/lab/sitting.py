@@ -2,12 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from prime.agent.budget import out_of_steps
+from prime.agent.limits import Limit
 from prime.agent.prompts import Prompts
 from prime.app.trials import TrialClient, scratch
 from prime.core import events as e
@@ -33,7 +34,7 @@ class Sitting:
 
 
 async def sit(
-    sitting: Sitting, home: Home, hear: e.Listener, meter: Meter
+    sitting: Sitting, home: Home, hear: e.Listener, meter: Meter, limits: Sequence[Limit] = ()
 ) -> AsyncGenerator[Outcome]:
     prompts, faults, feedback = Prompts(sitting.variant), [], ""
 
@@ -56,7 +57,7 @@ async def sit(
                 continue
             if not session:
                 client = TrialClient(room.folder, sitting.trial, room.settings, home)
-                start = stack.enter_context(client).start(sitting.purpose, listen)
+                start = stack.enter_context(client).start(sitting.purpose, listen, limits)
                 session = await stack.enter_async_context(start)
             prompt = sitting.trial.prompt(prompts, task.prompt)
             if feedback:
@@ -65,7 +66,8 @@ async def sit(
             if faults:
                 outcome = replace(outcome, score=0, feedback=faults[0], crashed=True)
             if outcome.score is not None:
-                session.record(e.Scored(task.id, outcome.score, outcome.feedback))
+                is_output = outcome.feedback not in ("", task.feedback)
+                session.record(e.Scored(task.id, outcome.score, outcome.feedback, is_output))
                 feedback = outcome.feedback if sitting.tells_feedback else ""
             yield outcome
 

@@ -11,8 +11,8 @@ import msgspec
 
 from prime.core.errors import UsageError
 from prime.core.locks import locked
-from prime.learning.library import Library
-from prime.learning.redaction import redact
+from prime.learning.library import IN_SYSTEM_PROMPT, Library
+from prime.learning.project_files import PROJECT_FILE
 from prime.learning.variants.promotions import promoted_files
 from prime.store.changes import Action, Author, Change
 from prime_skills.entry import Entry, Kind, SkillError, is_standard, parse, summary
@@ -34,6 +34,7 @@ class Editor:
     library: Library
     by: Author
     session: str | None = None
+    hears_user: bool = True  # False where another program may have written the user's words
 
     def create(
         self,
@@ -46,7 +47,7 @@ class Editor:
     ) -> Change:
         """With no `name`, it has the one that its text gives, or else `fallback`."""
         entry = self._parsed(content, fallback)
-        shelf = self.library.own_shelf(kind, scope or self.library.usual_scope)
+        shelf = self.library.own_shelf(kind, scope or "project")
         name = (
             name
             or entry.name
@@ -104,6 +105,8 @@ class Editor:
         if old:
             self.check_own(old)
         _check_files(shelf.kind, files)
+        if shelf.kind in IN_SYSTEM_PROMPT:  # so the status shows that the user has approved it
+            entry = replace(entry, status="pinned")
         key = old.key if old else shelf.key(entry.name)
         own = f"{key}/{old.file.name if old else 'SKILL.md'}" if shelf.kind == "skill" else key
         same = verbatim and parse(verbatim, entry.name) == entry
@@ -170,7 +173,7 @@ class Editor:
     def _parsed(self, content: bytes, name: str) -> Entry:
         if self.by == "user":
             return parse(content, name)
-        text = redact(content.decode(), self.library.settings.api_key_env)
+        text = self.library.redact(content.decode())
         return replace(parse(text.encode(), name), origin="agent", status="probation")
 
     def _commit(
@@ -184,13 +187,12 @@ class Editor:
         old: Stored | None,
     ) -> Change:
         changes = self.library.store.changes
-        overreach = self.by == "agent" and old and old.entry.status == "pinned"
-        waits = overreach or (self.by != "user" and self.library.settings.learn == "ask")
+        waits = self._needs_approval(shelf, entry, action, old)
         with self._locked():
             change = changes.begin(
                 why,
                 entry.description,
-                waits=bool(waits),
+                waits=waits,
                 action=action,
                 kind=shelf.kind,
                 name=entry.name,
@@ -204,6 +206,21 @@ class Editor:
             if not waits:
                 self._write(shelf, change, after)
         return change
+
+    def _needs_approval(
+        self, shelf: Shelf, entry: Entry, action: Action, old: Stored | None
+    ) -> bool:
+        """Only the user's word puts text in a system prompt or in other projects, or pins it."""
+        if self.by == "user":
+            return False
+        if self.library.settings.learn == "ask" or shelf.kind in IN_SYSTEM_PROMPT:
+            return True
+        if self.by == "agent" and old and old.entry.status == "pinned":
+            return True
+        is_shared = shelf.scope == "user" and bool(self.library.project) and not self.library.sight
+        is_users = self.by == "learning" and entry.origin == "wish" and self.hears_user
+        is_measured = action in ("prove", "retire")
+        return is_shared and not (is_users or is_measured)
 
     def _write(self, shelf: Shelf | None, change: Change, files: Files) -> None:
         if shelf:
@@ -220,6 +237,8 @@ class Editor:
                     f"The active variant has changed since {change.id}. "
                     "Use `prime archive promote` or `prime archive rollback`."
                 )
+            return None
+        if change.kind == PROJECT_FILE:  # the file stays as it is, and only counts or does not
             return None
         shelf = Shelf(Path(change.place).parent, "skill", "user")
         if shelf.current(files) != files:

@@ -32,6 +32,7 @@ class Signal:
     kind: Literal["task", "message", "rating", "check"]
     text: str
     good: bool = False
+    is_output: bool = False  # a program printed it, so a file or a cell may have written it
 
 
 @dataclass
@@ -87,13 +88,14 @@ def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> 
         step = episode.steps[-1] if episode and episode.steps else None
         if isinstance(event, e.UserMessage):
             said = clean(event.text, _TASK_CHARACTERS)
+            own = said if event.typed is None else clean(event.typed, _TASK_CHARACTERS)
             if episode and step:
-                episode.signals.append(Signal(number, "message", said))
+                episode.signals.append(Signal(number, "message", own))
                 step.after, step.last, episode.last = f"{step.after}\nUser: {said}", number, number
             if not episode or episode.ending:
                 episodes.append(Episode(record.session, number, said, last=number))
             if not step:
-                episodes[-1].signals.append(Signal(number, "task", said))
+                episodes[-1].signals.append(Signal(number, "task", own))
         if not episode:
             continue
         match event:
@@ -121,9 +123,15 @@ def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> 
                 kind: Literal["rating", "check"] = (
                     "rating" if isinstance(event, e.Rated) else "check"
                 )
-                _judge(episode, step, Signal(number, kind, clean(said), passed), passed)
-            case e.Scored(_, score, said) if step:
-                _judge(episode, step, Signal(number, "check", clean(said), score == 1), score)
+                _judge(
+                    episode,
+                    step,
+                    Signal(number, kind, clean(said), passed, kind == "check"),
+                    passed,
+                )
+            case e.Scored(_, score, said, is_output) if step:
+                signal = Signal(number, "check", clean(said), score == 1, is_output)
+                _judge(episode, step, signal, score)
             case e.TurnEnded():
                 episode.ending, episode.ended = event, number
             case _:

@@ -1,5 +1,7 @@
 """Score steps by what followed them, and find the hints in an episode."""
 
+import difflib
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,6 +15,7 @@ from prime_skills.words import likeness, terms
 _BATCH = 12  # steps in one request
 _CONTEXT = 2  # steps before those, as an answer alone seldom shows what was done
 _HINT_CHARACTERS = 600
+_COPIED_RUN, _COPIED_WORDS = 5, 16  # words in a row that make a quotation; the most to quote
 _EFFORT = 2  # mistakes before a success, from which it is worth a lesson
 
 
@@ -22,6 +25,7 @@ class Finding:
     text: str
     event: int = 0  # where the user said it
     lasting: bool = True
+    is_output: bool = False  # it is a check's own words: good for a retry, and never a lesson
 
 
 async def vote(teachers: Teachers, episode: Episode, after: int) -> dict[int, int]:
@@ -60,9 +64,9 @@ async def findings(
             _unless_none(written.hint) if written else failures[0].text.strip() if failures else ""
         )
         if hint or (failures and not written):
-            found.append(
-                Finding("check" if failures else "effort", clip(redact(hint), _HINT_CHARACTERS))
-            )
+            is_output = any(each.is_output and _is_copied(hint, each.text) for each in failures)
+            hint = clip(redact(hint), _HINT_CHARACTERS)
+            found.append(Finding("check" if failures else "effort", hint, is_output=is_output))
     return found
 
 
@@ -83,6 +87,14 @@ async def _wish(teachers: Teachers, episode: Episode, signal: Signal) -> Finding
             quote = max(cues.sentences(words), key=lambda sentence: likeness(sentence, quote))
         return Finding("user", words if complaint else quote, signal.event)
     return Finding("user", words * complaint, signal.event, lasting=False)
+
+
+def _is_copied(hint: str, output: str) -> bool:
+    """Say whether most of a hint stands word for word in an output, however it is introduced."""
+    ours, theirs = (re.findall(r"\w+", text.lower()) for text in (hint, output))
+    runs = difflib.SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
+    copied = sum(run.size for run in runs if run.size >= min(_COPIED_RUN, len(ours)))
+    return copied * 2 > len(ours) or copied >= _COPIED_WORDS
 
 
 def _unless_none(text: str) -> str:

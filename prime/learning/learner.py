@@ -12,10 +12,10 @@ from prime.learning import cues, judge, probation
 from prime.learning.editor import Editor
 from prime.learning.episode import Episode, read_episodes
 from prime.learning.library import Library
-from prime.learning.redaction import redact
 from prime.learning.teachers import Teachers
 from prime.learning.trial import SMALL_RETRIES, Trial, long_shots
 from prime.store.lessons import Hint
+from prime.store.store import PROXY
 from prime_skills import words
 from prime_skills.entry import Example
 from prime_skills.shelf import Shelf, Stored
@@ -43,7 +43,8 @@ class Learner:
         lessons, after = self._lessons, self._lessons.studied(session)
         last = next((record.number for record in self._store.read(session, limit=-1)), 0)
         after = max(after, self._store.find(session).fork_point or 0)
-        editor = Editor(self._library, "learning", session)
+        is_proxied = self._store.find(session).purpose == PROXY
+        editor = Editor(self._library, "learning", session, hears_user=not is_proxied)
         for episode in self._episodes(session, after, last):
             if episode.last <= after:
                 continue
@@ -63,7 +64,7 @@ class Learner:
 
     def _episodes(self, session: str, after: int = 0, until: int = 2**31 - 1) -> list[Episode]:
         """From a little before `after`, as a new message judges the turn that came before it."""
-        read, key = self._store.read, self._library.settings.api_key_env
+        read = self._store.read
         endings = read(session, "turn_ended", until=after, limit=-_TURNS_BACK)
         start = endings[0].number if len(endings) == _TURNS_BACK else 0
         spans = kept_spans(read(session, "rewound"), until)
@@ -73,7 +74,7 @@ class Learner:
         # What was said before a session was shared is not for its new audience's library.
         for share in self._store.audit.latest(1, subject=session, action="share"):
             records = [record for record in records if record.time > share.time]
-        return read_episodes(records, lambda text: redact(text, key))
+        return read_episodes(records, self._library.redact)
 
     async def _pair(self, episode: Episode, replay: Replay) -> None:
         """Replay the task without each skill on probation that it began with."""
@@ -111,7 +112,8 @@ class Learner:
         example = None
         if finding.source == "check" and episode.ending and episode.outcome != 1:
             hint, example = await self._retry(episode, hint, replay)
-        lesson = Lesson(finding.text, episode.task, wish, example, finding.lasting)
+        hint = replace(hint, text="") if finding.is_output else hint
+        lesson = Lesson(hint.text, episode.task, wish, example, finding.lasting)
         if (lesson.hint or example) and (wish or not self._was_refused(shelf, lesson)):
             why = f"{_SOURCES[finding.source]}, on the task: {clip(episode.task, 300)}"
             why += f"\nWith the hint, a retry passed in session {hint.retry}." * bool(hint.retry)
@@ -176,7 +178,7 @@ class Learner:
         ):
             return guess
         skills = "\n".join(
-            f"{name}: {clip(redact(s.entry.advice), 600)}" for name, s in near.items()
+            f"{name}: {clip(self._library.redact(s.entry.advice), 600)}" for name, s in near.items()
         )
         inputs = {
             "task": clip(lesson.task, 1000),

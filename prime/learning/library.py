@@ -2,14 +2,16 @@
 
 import functools
 import hashlib
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from prime.core.audiences import EVERYONE
 from prime.core.errors import Missing
 from prime.core.home import Home, claude_folder
+from prime.core.masking import Secrets
 from prime.core.settings import Settings
+from prime.learning.project_files import approved_content
+from prime.learning.redaction import redact
 from prime.store.changes import Change
 from prime.store.store import Store
 from prime_kernels.environment import repository_of
@@ -19,6 +21,7 @@ from prime_skills.index import Index
 from prime_skills.record import Record
 from prime_skills.shelf import FOLDERS, Scope, Shelf, Stored, slug
 
+IN_SYSTEM_PROMPT: tuple[Kind, ...] = "prompt", "role"
 _WISHES = 50
 _ELSEWHERE = {"skill": [".agents/skills", ".claude/skills"], "role": [".claude/agents"]}
 
@@ -37,12 +40,8 @@ class Library:
         self.project = workspace and repository_of(workspace)
         self._workspace, self._tell = workspace, functools.cache(tell)
         self.sight = store.people.sight(settings.audience) if settings.audience else None
-        self.finder = Finder(lambda: self.index, self._tell)
+        self.finder = Finder(lambda: self.index, self._tell, self._approved)
         self._shelves = {kind: self._find_shelves(kind) for kind in FOLDERS}
-
-    @property
-    def usual_scope(self) -> Scope:
-        return "project" if self.project and os.path.exists(self.project / ".git") else "user"
 
     @functools.cached_property
     def index(self) -> Index:
@@ -55,6 +54,14 @@ class Library:
         except SkillError as error:
             self._tell(str(error))
         return Index(cache / "index", embedder)
+
+    @functools.cached_property
+    def secrets(self) -> Secrets:
+        return Secrets.of(self._workspace, self.settings)
+
+    def redact(self, text: str) -> str:
+        """Mask the secrets that are known here, and what has the look of one."""
+        return redact(self.secrets.mask(text))
 
     def shelves(self, *kinds: Kind) -> list[Shelf]:
         """The nearest first."""
@@ -106,7 +113,7 @@ class Library:
         """For the user to mend or remove."""
         for shelf in [] if self.named(kind, name) else self.shelves(kind):
             if (key := shelf.key(name)) in shelf.list_keys() and (file := shelf.file(key)):
-                return Stored(Entry(name, "It could not be read.", ""), shelf, key, Path(file))
+                return Stored(Entry(name, "It could not be read.", ""), shelf, key, Path(file), b"")
         return self.get(kind, name)
 
     def wishes(self) -> list[Stored]:
@@ -121,6 +128,13 @@ class Library:
 
     def record(self, place: str | Path) -> Record:
         return Record(*self.store.lessons.tally(str(place)))
+
+    def _approved(self, stored: Stored) -> Stored | None:
+        """Return a project's entry as the user last approved it, if a cell has written it since."""
+        if not stored.shelf.within:
+            return stored
+        content = approved_content(self.store.changes, stored.file, stored.content, self._tell)
+        return stored.shelf.stored(stored.key, stored.file, content) if content else None
 
     def _find_shelves(self, kind: Kind) -> list[Shelf]:
         """Prime writes only in its home, where no cell can forge or redirect what it learns."""

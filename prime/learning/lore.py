@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -19,8 +20,8 @@ from prime.core.text import clip
 from prime.learning import past
 from prime.learning.editor import Editor
 from prime.learning.library import Library
+from prime.learning.project_files import ProjectFileWatcher
 from prime.learning.recall import BYTES_PER_TOKEN, WINDOW_SHARE, Recall
-from prime.learning.redaction import redact, secret_values
 from prime.learning.studies import Studies
 from prime.learning.trial import Trial
 from prime.learning.tutor import Tutor
@@ -28,9 +29,10 @@ from prime.learning.variants.promotions import Promotions
 from prime.learning.wording import headline
 from prime.store.store import Store
 from prime_kernels.kernel import Power
+from prime_kernels.writes import Writes
 from prime_skills import words
 from prime_skills.entry import Kind
-from prime_skills.shelf import Scope
+from prime_skills.shelf import FOLDERS, Scope, Stored
 
 _SESSION_CHARACTERS, _ROLES_CHARACTERS = 2000, 1000
 _MAX_EDITS = 1000  # from the cells of a session, while one process has it
@@ -62,7 +64,8 @@ class SessionLore:
         self._recall = Recall(self._library, prompts, trial.without if trial else (), draws)
         self._tutor: Tutor | None = None
         self._edits = 0
-        self._secrets = secret_values(settings.api_key_env)
+        self._workspace = workspace
+        self._watcher: ProjectFileWatcher | None = None
 
     def folders(self) -> tuple[Path, ...]:
         shelves = self._library.shelves("skill") if self._settings.skills else []
@@ -73,7 +76,7 @@ class SessionLore:
 
     def notes(self) -> list[str]:
         notes, room = [], self._settings.recall_tokens * BYTES_PER_TOKEN
-        for stored in self._library.all("prompt") if self._settings.skills else []:
+        for stored in self._approved("prompt"):
             if (
                 size := len((text := self._recall.wrap(stored, stored.entry.body)).encode())
             ) > room:
@@ -83,24 +86,33 @@ class SessionLore:
             else:
                 notes.append(text)
                 room -= size
-        roles = self._library.all("role") if self._settings.skills and not self._trial else []
+        roles = [] if self._trial else self._approved("role")
         names = clip(", ".join(each.entry.name for each in roles), _ROLES_CHARACTERS)
         return notes + [self._prompts.say("users_roles", names=names)] * bool(roles)
 
-    def role(self, name: str) -> str:
+    def role(self, name: str) -> str | None:
         stored = (
             self._library.named("role", name)
             if len(name) <= 64 and any(map(str.isalnum, name))
             else None
         )
-        return stored.entry.body if stored else self._prompts.variant.roles.get(name, name)
+        if stored and stored.entry.status == "pinned":
+            return stored.entry.body
+        return self._prompts.variant.roles.get(name)
 
     def attend(self, journal: Journal) -> None:
         self._root = journal
+        self._library.secrets = journal.secrets
         self._mind_privacy()
+        if not self._trial:  # whose folder no other session sees
+            changes = self._library.store.changes
+            self._watcher = ProjectFileWatcher(changes, self._workspace, journal.session)
         if self._learns:
             self._tutor = Tutor(self._library, journal, self._studies)
             self._tutor.resume()
+
+    def review(self, writes: Writes, granted: Sequence[Path]) -> list[e.Event]:
+        return self._watcher.review(writes, granted) if self._watcher else []
 
     def crashed(self, crash: e.Crashed) -> None:
         promotions = Promotions(self._library.home, self._library.store, self._settings.audience)
@@ -111,7 +123,8 @@ class SessionLore:
 
     def hear(self, record: e.Record) -> None:
         # The trainer may run where these variables are not set, so it is told now.
-        if self._secrets and any(map(context_text(record.event).__contains__, self._secrets)):
+        text = context_text(record.event) if isinstance(record.event, e.Replied) else ""
+        if self._library.secrets.mask(text) != text:
             self._library.store.lessons.note_secret(self._root.session, record.time)
         if self._tutor and record.session == self._root.session:
             self._tutor.hear(record)
@@ -179,6 +192,14 @@ class SessionLore:
         if self._tutor:
             await self._tutor.close()
 
+    def _approved(self, kind: Kind) -> list[Stored]:
+        """Return the entries for a system prompt, less any that an agent stored unasked."""
+        found = self._library.all(kind) if self._settings.skills else []
+        for name in (stored.entry.name for stored in found if stored.entry.status != "pinned"):
+            remedy = f"To use it, read and save it: prime {FOLDERS[kind]} edit {name}"
+            self._notices.append(f"An agent wrote the {kind} {name}, so it is left out. {remedy}")
+        return [stored for stored in found if stored.entry.status == "pinned"]
+
     def _demonstrate(self, recalled: e.Recalled, cue: str, as_examples: bool) -> e.Recalled:
         """With the variant's solved tasks that are nearest, the best last."""
         known = self._prompts.variant.demonstrations
@@ -219,9 +240,9 @@ class SessionLore:
         if self._edits > _MAX_EDITS:
             raise PrimeError(f"A session makes at most {_MAX_EDITS:,} edits to the library.")
         editor = Editor(self._library, "agent", self._root.session)
-        carried = {
-            path: redact(each, self._settings.api_key_env).encode() for path, each in files.items()
-        }
+        self._library.secrets.refresh()
+        name = self._library.redact(name)
+        carried = {path: self._library.redact(each).encode() for path, each in files.items()}
         if verb == "create":
             change = editor.create(kind, name, text.encode(), scope, carried)
         elif verb == "update":
@@ -239,7 +260,7 @@ class SessionLore:
             if s.id != self._root.session
         }
         return [
-            f"[session {key}]\n{clip(redact(text), _SESSION_CHARACTERS)}"
+            f"[session {key}]\n{clip(library.redact(text), _SESSION_CHARACTERS)}"
             for key, text in texts.items()
         ][:limit]
 

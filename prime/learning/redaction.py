@@ -1,42 +1,48 @@
 """Remove secrets from what is learned, or sent to a teacher."""
 
+import functools
 import os
 import re
 
-from prime_kernels.environment import is_secret
+from prime.core.credentials import KEY_SHAPES, reads_as_a_name
+from prime.core.masking import Secrets
 
 MASK = "[secret]"
-_SHORTEST = 8  # a shorter value would mask ordinary words
-_SHAPES = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
-    r"|\b(?:sk|rk|pk|xai|gsk|hf|npm|pypi|glpat|gh[pousr]|github_pat|xox[a-z])[-_](?=[\w-]{0,99}[A-Z\d])[\w-]{16,}"
-    r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\bAIza[\w-]{35}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-    re.S,
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?=(?:\s|\\n)+[A-Za-z\d+/])"
+    r"(?:(?:\s|\\n)+[A-Za-z\d+/=:,-]{4,}(?<!-----END))+(?:(?:\s|\\n)+-----END [A-Z ]*-----)?"
 )
-# What follows a label is a secret, unless it is code that fetches one.
-_VALUE = r"""(?:"[^"\n]{4,200}"|'[^'\n]{4,200}'|%s[^\s,;"'(\[$]{6,200}(?![^\s,;"']))"""
-_WITH_DIGIT = r"(?=[^\s(\[]{0,99}\d)"
-_LABEL = r"(?:pass(?:word|wd|phrase)|secret|token|(?:api|access|private|secret)[ _-]?key)"
-_LABELLED = [
-    re.compile(rf"""({_LABEL}["']?(?:: ?|=)){_VALUE % ""}""", re.I),
-    re.compile(rf"({_LABEL}(?: = | is )|\b(?:Bearer|Basic) ){_VALUE % _WITH_DIGIT}", re.I),
-]
-_LOGIN = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s@]{1,200}(?=@)")
-
-
-def secret_values(*variables: str | None) -> list[str]:
-    return [
-        value
-        for name, value in os.environ.items()
-        if name in variables or is_secret(name.removeprefix("PRIME_"), value)
-        if len(value) >= _SHORTEST
-    ]
+_LABELLED = re.compile(
+    r"""(?P<label>(?:(?P<password>pass(?:word|wd|phrase)?|pwd)|secret|token|[ _-]auth"""
+    r"""|(?:api|access|private|secret)[ _-]?key)["']?(?P<sign> ?= ?|: ?| is )"""
+    r"""|\b(?:Bearer|Basic) )"""
+    r"""(?P<quote>["']?)(?P<value>[^\s,;"'`()\[\]{}$<>&]{6,200})(?P=quote)(?![^\s,;"'`&)}])""",
+    re.I,
+)
+_LOGIN = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s@{}$<>\[\]%\"']{1,200}(?=@)")
 
 
 def redact(text: str, *variables: str | None) -> str:
-    """The values of secret variables and of those named, and what has the look of a key."""
-    for value in secret_values(*variables):
-        text = text.replace(value, MASK)
-    for pattern in (*_LABELLED, _LOGIN):
-        text = pattern.sub(rf"\1{MASK}", text)
-    return _SHAPES.sub(MASK, text)
+    """Mask the values of secret variables and of those named, and what has the look of a key."""
+    text = _environment(variables, tuple(os.environ.items())).mask(text)
+    text = _LABELLED.sub(_labelled, _LOGIN.sub(rf"\1{MASK}", text))
+    return KEY_SHAPES.sub(MASK, _PRIVATE_KEY.sub(MASK, text))
+
+
+@functools.lru_cache(4)
+def _environment(variables: tuple[str | None, ...], _environ: object) -> Secrets:
+    return Secrets(None, variables)
+
+
+def _labelled(found: re.Match[str]) -> str:
+    """What follows a label is a secret, unless it could be code or an ordinary word."""
+    label, quote, value = found["label"], found["quote"], found["value"]
+    is_argument = not quote and "=" in (found["sign"] or "") and not label.isupper()
+    is_chosen = found["password"] and not is_argument and any(map(str.isdigit, value))
+    is_code = not quote and (
+        found.string[found.end() : found.end() + 1] in (",", ")") and value.isidentifier()
+    )
+    is_template = "%s" in value or "://" in value or "\\" in value
+    if is_code or is_template or (reads_as_a_name(value) and not is_chosen):
+        return found[0]
+    return f"{label}{quote}{MASK}{quote}"

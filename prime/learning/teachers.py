@@ -7,12 +7,14 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from prime.agent.cells import split_thought
+from prime.agent.limits import Limit, Meter, OverBudget, daily_limits, reached
 from prime.agent.prompts import Prompts
 from prime.core.events import Json, Report, Spent
 from prime.core.pictures import picture_part, text_part
 from prime.learning.library import Library
 from prime.models.base import Declined, Overflow, PicturesUnsupported, Request
 from prime.models.choice import Address, choose
+from prime.models.chunks import Completion
 from prime.models.model import Model
 
 Purpose = Literal["judge", "hint", "skill"]
@@ -28,6 +30,8 @@ class Teachers:
         self.prompts = prompts
         self._settings, self._spending = library.settings, library.store.spending
         self._home, self._report = library.home, report
+        self._store = library.store
+        self._meter = Meter(library.store.reservations, self.limits)
         self._models: dict[str | None, Model] = {}
 
     async def model(self, name: str | None = None) -> Model:
@@ -46,13 +50,20 @@ class Teachers:
         own, _ = await choose(self._settings)
         return own if not name else Address.parse(name) if "@" in name else own.beside(name)
 
-    def budget_left(self) -> tuple[int, float]:
-        """Today's tokens and USD."""
-        tokens, cost = self._spending.learning_today()
-        return self._settings.learn_tokens - tokens, self._settings.learn_cost - cost
+    def limits(self) -> list[Limit]:
+        return [*self.own_limits(), *daily_limits(self._store, self._settings)]
+
+    def own_limits(self) -> list[Limit]:
+        """Return today's limits on learning. That on tokens holds where a price is unknown."""
+        settings, spent = self._settings, self._spending.learning_today
+        name = "Today's limit on learning"
+        return [
+            Limit("learning tokens", "tokens", lambda: settings.learn_tokens - spent()[0], name),
+            Limit("learning", "cost", lambda: settings.learn_cost - spent()[1], name),
+        ]
 
     def can_spend(self) -> bool:
-        return min(self.budget_left()) > 0
+        return not reached(self.limits())
 
     async def ask(
         self,
@@ -76,7 +87,7 @@ class Teachers:
                 with contextlib.suppress(Overflow, PicturesUnsupported):  # the words may do
                     return await self.predict(*asked, pictures=pictures)
             return await self.predict(*asked)
-        except (Overflow, Declined):
+        except (Overflow, Declined, OverBudget):
             return None
 
     async def predict(
@@ -89,8 +100,9 @@ class Teachers:
         purpose: str,
         pay: Callable[[Spent], None] = lambda _: None,
         pictures: Mapping[str, str] = {},
+        meter: Meter | None = None,
     ) -> Any:
-        """None if the reply cannot be read. `pictures` are by their captions."""
+        """None if the reply cannot be read. By default it is learning's budget that pays."""
         from prime.learning.programs import predict
 
         async def complete(messages: list[Json]) -> str:
@@ -99,11 +111,17 @@ class Teachers:
                 last = {"role": "user", "content": [*shown, text_part(messages[-1]["content"])]}
                 messages = [*messages[:-1], last]
             request = Request(messages, [], model.sampling | short, session, "side")
-            completion = await model.complete(
-                request, lambda _: None, min(self._settings.retries, _RETRIES)
-            )
-            self._spending.add(session, spent := model.spent(request, completion, purpose))
-            pay(spent)
+
+            def pay_for(completion: Completion) -> None:
+                self._spending.add(session, spent := model.spent(request, completion, purpose))
+                pay(spent)
+
+            with contextlib.ExitStack() as held:
+                request = await (meter or self._meter).admit(model, request, held)
+                retries = min(self._settings.retries, _RETRIES)
+                pay_for(
+                    completion := await model.complete(request, lambda _: None, retries, pay_for)
+                )
             return split_thought(completion.text)[1]
 
         return await predict(program, complete, instructions, **inputs)

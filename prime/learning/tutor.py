@@ -2,6 +2,7 @@
 
 import functools
 import time
+from pathlib import Path
 
 from prime.agent.journal import Journal
 from prime.core import events as e
@@ -9,6 +10,7 @@ from prime.learning import cues
 from prime.learning.library import Library
 from prime.learning.studies import Studies
 from prime.learning.wording import headline
+from prime_kernels.environment import repository_of
 
 _DELAY_SECONDS = 0.3  # in which a headless run ends, and so starts no process in vain
 
@@ -29,9 +31,10 @@ class Tutor:
     def hear(self, record: e.Record) -> None:
         urgent = False
         match record.event:
-            case e.UserMessage(text):
-                urgent = bool(self._journal.state.steps or cues.standing_wish(text))
-                if not urgent:
+            case e.UserMessage(text, typed=typed):
+                words, follows = text if typed is None else typed, self._journal.state.steps
+                urgent = bool(cues.standing_wish(words) or (follows and cues.objects(words)))
+                if not (urgent or follows):
                     return
             case e.Rated(comment=comment):
                 urgent = self._unheard = bool(comment)
@@ -49,9 +52,9 @@ class Tutor:
             self._store.lessons.backlog, audience=self._library.settings.audience
         )
         if set(waiting()) - own and not self._complaint:
-            if set(waiting(urgent=True)) - own:
+            if awaited := set(filter(self._bears_on_this, set(waiting(urgent=True)) - own)):
                 self._journal.record(e.Notice("First learning from what you said earlier."))
-            await self._studies.outwait(lambda: set(waiting(urgent=True)) - own)
+            await self._studies.outwait(lambda: awaited.intersection(waiting(urgent=True)))
             self._tell_changes()
         elif self._shared:
             self._tell_changes()
@@ -65,6 +68,18 @@ class Tutor:
     async def close(self) -> None:
         if not self._shared:
             await self._studies.close()
+
+    def _bears_on_this(self, session: str) -> bool:
+        """Say whether a correction in that session can hold for this one's project."""
+        workspace = Path(self._store.find(session).workspace)
+        if self._library.sight or repository_of(workspace) == self._library.project:
+            return True
+        after = self._store.lessons.studied(session)
+        said = (
+            each.event for each in self._store.read(session, "user_message", "rated", after=after)
+        )
+        texts = (getattr(each, "comment", None) or getattr(each, "text", "") for each in said)
+        return any(cues.scope_of(text) == "user" for text in texts)
 
     def _studied(self, problem: str) -> None:
         self._tell_changes()

@@ -47,6 +47,8 @@ def story(library: "Library", change: "Change") -> list[str]:
     lines = [headline(change), f"Change {change.id}, {change.status}, by {change.by}{source}."]
     if change.kind == "variant":
         return [*lines, change.why, f"prime archive show {change.origin}"]
+    if change.kind == "file":
+        return [*lines, change.why, change.place]
     project = PurePath(change.place).parents[1].name.rpartition("-")[0]
     scope = f"the project {project}" if change.scope == "project" else change.scope
     lines += [change.why, f"Scope: {scope}. Record: {library.record(change.place)}."]

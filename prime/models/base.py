@@ -36,6 +36,7 @@ class Profile:
     price: Price | None = None
     revision: str = ""  # of its weights
     vision: bool | None = None
+    longest_reply: int | None = None  # in tokens
 
     @property
     def small(self) -> bool:
@@ -50,6 +51,7 @@ class Request:
     session: str
     turn_type: Literal["main", "side"] = "main"
     wants_ids: bool = False
+    paid_reply_tokens: int | None = None  # the stream is cut off at about so many
     # A proxied client's own, which mean something to the provider alone.
     more_fields: Json = field(default_factory=dict)
     more_headers: Mapping[str, str] = field(default_factory=dict)
@@ -145,6 +147,12 @@ _DECLINED = re.compile(
 )
 
 
+_GIVE_A_KEY = (
+    "A provider's key goes only to that provider. Put this server's key in a variable, and name "
+    "it in the api_key_env setting, as with PRIME_API_KEY_ENV=MY_KEY."
+)
+
+
 def failure(status: int, detail: str, headers: Mapping[str, str], key: str | None) -> ModelError:
     """What an HTTP error means. `key` names the variable whose value was sent."""
     if len(secret := os.environ.get(key or "", "").strip()) >= 8:
@@ -159,7 +167,7 @@ def _meaning(status: int, detail: str, headers: Mapping[str, str], key: str | No
     if status == 402 or _DECLINED.search(detail):
         return Declined(message)
     if status in (401, 403):
-        remedy = f"Check {key}." if key else "Name the key's variable in the api_key_env setting."
+        remedy = f"Check {key}." if key else _GIVE_A_KEY
         return ModelError(f"The key was missing or refused ({message}). {remedy}")
     if status != 429 and _NO_TOOLS.search(detail):
         return ToolsUnsupported(message)

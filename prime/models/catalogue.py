@@ -30,7 +30,8 @@ def from_entry(entry: Json) -> Profile:
         Price(read, written, read if cached is None else cached, more) if read and written else None
     )
     window, tools = entry.get("max_input_tokens"), entry.get("supports_function_calling")
-    return Profile(window, tools, None, price, vision=entry.get("supports_vision"))
+    vision, longest = entry.get("supports_vision"), entry.get("max_output_tokens")
+    return Profile(window, tools, None, price, vision=vision, longest_reply=longest)
 
 
 @functools.cache

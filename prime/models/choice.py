@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from prime.core.settings import Settings
 from prime.engine.hardware import suitable_models
@@ -30,7 +31,17 @@ SERVERS = {  # by the prefix of their models' names
     "sglang": "http://127.0.0.1:30000/v1",
     "llama_cpp": "http://127.0.0.1:8080/v1",
 }
-_GATEWAYS = ("openai", "openrouter")  # whose usual key also goes to a URL that is given
+_GATEWAYS = ("openai", "openrouter")  # whose prefix is no part of a model's name at a URL
+_OWN_DOMAINS = {
+    "openai": ("api.openai.com",),
+    "openrouter": ("openrouter.ai",),
+    "anthropic": ("api.anthropic.com",),
+    "gemini": ("generativelanguage.googleapis.com",),
+    "vertex_ai": ("aiplatform.googleapis.com",),
+    "cohere": ("api.cohere.com", "api.cohere.ai"),
+}
+# These log in by other means than a key, and would do so at any URL. Each has a variable for one.
+SIGNING = {"bedrock": "AWS_BEDROCK_RUNTIME_ENDPOINT", "vertex_ai": "VERTEXAI_API_BASE"}
 # Providers whose API is not OpenAI's, so that even at a given URL they need litellm.
 _OWN_PROTOCOL = {"anthropic", "azure", "azure_ai", "bedrock", "cohere", "gemini", "vertex_ai"}
 _PROBE_SECONDS = 2
@@ -48,8 +59,9 @@ class Address:
         provider = cls(name).provider
         if provider in SERVERS:
             return cls(name, url or _server_url(provider), key)
-        usual = f"{provider.upper()}_API_KEY"
-        return cls(name, url or None, key or (usual if url and provider in _GATEWAYS else None))
+        if not key and url and provider in _GATEWAYS and is_providers_own(provider, url):
+            key = f"{provider.upper()}_API_KEY"
+        return cls(name, url or None, key or None)
 
     @classmethod
     def parse(cls, text: str) -> "Address":
@@ -77,6 +89,19 @@ class Address:
         """The name that its server knows it by."""
         prefixed = self.provider in (*SERVERS, *_GATEWAYS)
         return self.name.partition("/")[2] if prefixed else self.name
+
+
+def is_providers_own(provider: str, url: str) -> bool:
+    """Say whether a URL is the provider's, or the one that the provider's own variable names."""
+    prefix, given = provider.upper(), urlsplit(url)
+    variables = [f"{prefix}_API_BASE", f"{prefix}_BASE_URL", SIGNING.get(provider, "")]
+    if any(urlsplit(os.environ.get(each, ""))[:2] == given[:2] for each in variables):
+        return True
+    host = given.hostname or ""
+    if provider == "vertex_ai":  # a region comes before a hyphen
+        host = host.rpartition("-")[2]
+    domains = _OWN_DOMAINS.get(provider, ())
+    return given.scheme == "https" and any(f".{host}".endswith(f".{each}") for each in domains)
 
 
 def fallbacks(settings: Settings) -> list[Address]:

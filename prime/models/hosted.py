@@ -13,6 +13,7 @@ from prime.core.errors import UsageError
 from prime.core.events import Json, Report
 from prime.models import catalogue
 from prime.models.base import Declined, ModelError, Profile, Request, failure
+from prime.models.choice import SIGNING, Address, is_providers_own
 from prime.models.http import Endpoint, Protocol, Relay
 
 # Else litellm fetches tables from the web, and loads whatever .env file it finds.
@@ -25,14 +26,17 @@ _ORIGINALS: dict[Protocol, str] = {
     "openai": "https://api.openai.com",
     "anthropic": "https://api.anthropic.com",
 }
+_NO_KEY = "none"
 _CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 class Hosted:
     host = None
 
-    def __init__(self, name: str, url: str | None, key: str | None) -> None:
-        self._name, self._url, self._key = name, url, key
+    def __init__(self, address: Address) -> None:
+        self._name, self._url, self._key = address.name, address.url, address.key
+        self._is_foreign = False  # whether it is at a URL that must not get the provider's key
+        self._stand_in: str | None = None  # a key for litellm, which would else seek another
         self._provider = ""
         self._priced = False
         self._endpoint: Endpoint | None = None
@@ -40,12 +44,24 @@ class Hosted:
     async def connect(self, report: Report) -> Profile:
         litellm = await asyncio.to_thread(_litellm)
         try:
-            self._provider = litellm.get_llm_provider(self._name, api_base=self._url)[1]
+            _, self._provider, found, _ = litellm.get_llm_provider(self._name, api_base=self._url)
         except litellm.BadRequestError:
             raise UsageError(
                 f"No provider is known for the model {self._name!r}. Write it as provider/name, "
                 "as local/<hub id or folder>, or give its server with --base-url."
             ) from None
+        self._is_foreign = bool(self._url) and not is_providers_own(self._provider, self._url or "")
+        if self._is_foreign and self._provider in SIGNING:
+            raise UsageError(
+                f"{self._url} would get your {self._provider} login. If it is the provider's, name "
+                f"it in {SIGNING[self._provider]} too. If not, put openai/ before the model."
+            )
+        has_own = found or os.environ.get(f"{self._provider.upper()}_API_KEY")
+        borrows = not has_own and (
+            self._provider in litellm.openai_compatible_providers
+            or (self._provider.startswith("text-completion-") and "openai" not in self._provider)
+        )  # OPENAI_API_KEY
+        self._stand_in = _NO_KEY if self._is_foreign or self._key or borrows else None
         try:
             profile = catalogue.from_entry(litellm.get_model_info(self._name))
         except Exception:  # noqa: BLE001 - litellm's way to say that it is not in the table
@@ -65,7 +81,7 @@ class Hosted:
                 **body,
                 model=self._name,
                 api_base=self._url,
-                api_key=os.environ.get(self._key or ""),
+                api_key=os.environ.get(self._key or "") or self._stand_in,
                 extra_headers=request.headers,
                 max_retries=0,
                 drop_params=True,
@@ -87,7 +103,7 @@ class Hosted:
             url = (self._url or moved or _ORIGINALS[protocol]).rstrip("/")
             if protocol == "anthropic":
                 url = url.removesuffix("/messages").removesuffix("/v1") + "/v1"
-            self._endpoint = Endpoint(url, self._key or f"{prefix}_API_KEY", protocol)
+            self._endpoint = Endpoint(url, self._key_variable, protocol)
         return Relay(self._endpoint, self._name.removeprefix(f"{protocol}/"))
 
     async def close(self) -> None:
@@ -95,6 +111,10 @@ class Hosted:
             await self._endpoint.aclose()
         if self._provider:
             await _litellm().close_litellm_async_clients()
+
+    @property
+    def _key_variable(self) -> str | None:
+        return self._key or (None if self._is_foreign else f"{self._provider.upper()}_API_KEY")
 
     def _plain(self, chunk: Any) -> Json:
         plain: Json = chunk.model_dump(exclude_none=True)
@@ -115,8 +135,8 @@ class Hosted:
             response, "headers", {}
         )
         status = getattr(error, "status_code", 500)
-        key = self._key or f"{self._provider.upper()}_API_KEY"
-        if not os.environ.get(key) and key in str(error):
+        key = self._key_variable
+        if key and not os.environ.get(key) and key in str(error):
             status = 401  # some providers' missing keys are reported as a lost connection
         body = getattr(error, "body", None)  # which alone has OpenAI's code for the error
         code = body.get("code") if isinstance(body, dict) else None

@@ -40,6 +40,10 @@ T = TypeVar("T")
 LONGEST_WAIT = 600  # seconds that a Retry-After may ask for
 _PICTURE_TOKENS = 1500
 _CONNECT_RETRIES = 3  # a server that never answered is more likely mistyped than busy
+_SMALL = (
+    "is a small model, only good for a try-out: expect wrong answers. "
+    "For real work, set a provider's key or start a local server."
+)
 
 
 class Model:
@@ -68,8 +72,8 @@ class Model:
                 if self._settings.adapter:
                     await self._adopt_or_warn(self._settings.adapter, found, report)
                 self._profile = self._overruled(found)
-                for warning in self._warnings(self._profile):
-                    report(Notice(warning))
+                if self._profile.small:
+                    report(Notice(f"{self.name} {_SMALL}"))
         return self._profile
 
     @property
@@ -79,6 +83,11 @@ class Model:
     @property
     def host(self) -> Host | None:
         return self._backend.host
+
+    @property
+    def price(self) -> Price | None:
+        """Return the price that limits go by. A model that this machine runs costs nothing."""
+        return self.profile.price or (Price(0, 0, 0) if self.host and self.host.is_here else None)
 
     async def adopt(self, key: str, revision: str = "") -> None:
         adapter = read_adapter(folder := self._home.adapter_folder(key))
@@ -97,14 +106,31 @@ class Model:
     def forgo_tools(self) -> None:
         self._profile = replace(self.profile, tools=False)
 
-    async def complete(self, request: Request, report: Report, retries: int) -> Completion:
+    async def complete(
+        self,
+        request: Request,
+        report: Report,
+        retries: int,
+        on_broken: Callable[[Completion], None] = lambda _: None,
+    ) -> Completion:
+        """`on_broken` gets each reply that began and did not end, as that is paid for too."""
+
+        async def attempt() -> Completion:
+            completion = Completion()
+            try:
+                return await self._stream(request, report, completion)
+            except (ModelError, asyncio.CancelledError):
+                if completion.size or completion.usage:
+                    on_broken(completion)
+                raise
+
         try:
-            return await self._retry(lambda: self._stream(request, report), retries, report)
+            return await self._retry(attempt, retries, report)
         except ModelError as error:
             if not await self.recovers(error):
                 self._doubt_vision(request, error)
                 raise
-        return await self._retry(lambda: self._stream(request, report), retries, report)
+        return await self._retry(attempt, retries, report)
 
     async def recovers(self, error: ModelError) -> bool:
         """A server that was started again has lost the adapter, and is given it again."""
@@ -169,8 +195,10 @@ class Model:
             if self._settings.model in (None, self.name):  # and not a fallback, or a subagent's
                 report(Notice(f"{self.name} runs without the adapter {key}. {error}"))
 
-    async def _stream(self, request: Request, report: Report) -> Completion:
-        completion, patience = Completion(), self._settings.stall_timeout
+    async def _stream(self, request: Request, report: Report, completion: Completion) -> Completion:
+        patience, longest = self._settings.stall_timeout, MAX_CHARACTERS
+        if (paid := request.paid_reply_tokens) and "max_tokens" not in request.sampling:
+            longest = min(longest, paid * 4)
         try:
             async with (
                 asyncio.timeout(patience) as stall,
@@ -180,7 +208,7 @@ class Model:
                     stall.reschedule(asyncio.get_running_loop().time() + patience)
                     for delta in parsed(completion, chunk):
                         report(delta)
-                    if completion.size > MAX_CHARACTERS:
+                    if completion.size > longest:
                         completion.finish = "length"
                         break
         except TimeoutError:
@@ -225,21 +253,6 @@ class Model:
             profile = replace(profile, price=Price(read, written, read))
         return profile
 
-    def _warnings(self, profile: Profile) -> list[str]:
-        warnings = []
-        if profile.small:
-            warnings.append(
-                f"{self.name} is a small model, only good for a try-out: expect wrong answers. "
-                "For real work, set a provider's key or start a local server."
-            )
-        if (self._settings.max_cost or self._settings.daily_cost) and not profile.price:
-            limit = "--max-cost" if self._settings.max_cost else "daily_cost"
-            warnings.append(
-                f"{limit} cannot hold: the price of {self.name} is unknown, unless its server "
-                "reports costs. Add it to the `prices` setting, or use --max-tokens."
-            )
-        return warnings
-
 
 def estimate(request: Request) -> int:
     pictures = [each for message in request.messages for each in pictures_in(message)]
@@ -258,6 +271,6 @@ def _backend(address: Address, settings: Settings, cache: Path) -> Backend:
     if address.provider == "local":
         return Embedded(address.name.removeprefix("local/"), cache)
     if not address.served_at:
-        return Hosted(address.name, address.url, address.key)
+        return Hosted(address)
     endpoint = Endpoint(address.served_at, address.key)
     return Server(endpoint, address.served_name, settings.context_window)

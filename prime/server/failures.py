@@ -2,6 +2,7 @@
 
 from starlette.responses import JSONResponse
 
+from prime.agent.limits import OverBudget
 from prime.core.errors import Forbidden, InUse, Missing, PrimeError, UsageError
 from prime.models.base import ModelError, Overflow
 from prime.server.proxy import anthropic
@@ -18,7 +19,7 @@ _STATUSES: dict[type, int] = {
     InUse: 409,
     UsageError: 400,
 }
-_STATUSES |= {Overflow: 400, Exhausted: 429, ModelError: 502}
+_STATUSES |= {Overflow: 400, Exhausted: 429, OverBudget: 429, ModelError: 502}
 
 
 def status_of(error: Exception) -> int:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import uvicorn
 from fastapi import APIRouter
 
+from prime.agent.limits import daily_limits, require_price
 from prime.core.errors import PrimeError, UsageError
 from prime.core.home import Home
 from prime.core.keys import key_in
@@ -143,4 +144,5 @@ async def _connect(proxy: Proxy, service: Service) -> None:
     except PrimeError as error:
         _log.warning("The model is not there yet. %s", error)
     else:
+        require_price(upstream.model, daily_limits(service.store, service.settings))
         _log.info("The model is %s.", upstream.model.name)

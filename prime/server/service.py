@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from prime.agent.budget import Budget
+from prime.agent.limits import Limit, daily_limits, reached
 from prime.app.client import LIMITS, Client, check_own, folder_at
 from prime.core.errors import UsageError
 from prime.core.events import CompactionAsked, Json, Mode, UserCell
@@ -159,9 +159,12 @@ class Service(Client):
         """Whether a correction of theirs is yet to be learned."""
         return bool(self._store.lessons.backlog(urgent=True, audience=self.audience(person, None)))
 
+    def limits(self, person: str) -> list[Limit]:
+        """Return the limits on what the person spends today."""
+        return daily_limits(self._store, self.settings, self.audience(person, None))
+
     def exhausted(self, person: str) -> str | None:
-        daily = Settings(daily_cost=self.settings.daily_cost)
-        return Budget(daily, self._store.spending.cost_today).exhausted()
+        return reached(self.limits(person))
 
 
 def _studied(problem: str) -> None:

@@ -84,7 +84,11 @@ def routes(service: Service) -> APIRouter:
     async def send(person: Person, session: str, message: Message) -> None:
         """Begin a turn, or steer the one that runs."""
         session = service.reach(person, session).id
-        more: dict[str, Any] = {"queue": message.queue, "pictures": message.pictures}
+        more: dict[str, Any] = {
+            "queue": message.queue,
+            "pictures": message.pictures,
+            "typed": message.typed,
+        }
         await service.post(
             person, session, "message", lambda: service.send(session, message.text, **more)
         )

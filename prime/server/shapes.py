@@ -28,6 +28,9 @@ class Message(Body):
     text: str
     queue: bool = Field(default=False, description="Wait for the turn's end, and do not steer it.")
     pictures: list[Base64Bytes] = []
+    typed: str | None = Field(
+        default=None, description="Your own words, if you did not write `text`."
+    )
 
 
 class Text(Body):

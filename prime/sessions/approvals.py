@@ -125,7 +125,7 @@ class Approvals:
             await asyncio.sleep(_POLL_SECONDS)
             if stopped():  # before the session is open, nothing else reads stops
                 raise PrimeError("Stopped by the user.")
-            for record in self._log.take_mail("decision"):
+            for record in self._log.take_mail("decision")[0]:
                 self._listener(record)
                 if isinstance(late := record.event, Decided) and late.request in self._decisions:
                     self._decisions[late.request] = self._decisions[late.request] or late

@@ -1,15 +1,18 @@
 """Look at the workspace before and after each cell, and record what changed and by whom."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from prime.core.events import Event, Notice, Saved
 from prime.core.home import Home
+from prime.core.masking import Secrets
 from prime.core.text import clip
 from prime.sessions.files.entries import Files
 from prime.sessions.files.tracker import FileTracker
 from prime.sessions.git.tracker import GitTracker
+from prime.sessions.unmasking import restore_secrets
 from prime_kernels.environment import repository_of
 from prime_kernels.launcher import Launcher
 from prime_kernels.sandbox.repository import common_folder
@@ -18,14 +21,17 @@ from prime_kernels.writes import Writes
 GIT_STATE = "git.json"  # in the session's folder, until the session is closed in good order
 _PATIENCE_SECONDS = 3  # after which a wait for the copies is explained
 
-Review = Callable[[Writes], list[Event]]
+Review = Callable[[Writes, Sequence[Path]], list[Event]]
 """Looks at what the session has written, in a thread, and returns the events to record."""
 
 
 class Trackers:
     """The trackers of one session's files and git history. Its methods block."""
 
-    def __init__(self, session: str, workspace: Path, home: Home, files: Files) -> None:
+    def __init__(
+        self, session: str, workspace: Path, home: Home, files: Files, secrets: Secrets
+    ) -> None:
+        self._secrets = secrets
         self.files = FileTracker(workspace, home, files)
         self.git = GitTracker(workspace, home, home.session_folder(session) / GIT_STATE)
         self._session = session
@@ -44,10 +50,21 @@ class Trackers:
         self._during_last_scan = read_writes()
         writes.add(self._during_last_scan)
         events: list[Event] = [*self.files.save(found, writes)]
+        events += self._restore_secrets(events)
         if own := self.git.own(edits, writes):
             events.append(Saved(workspace=str(self.files.workspace), git=own))
         remedy = f"To bring it back: prime sessions rewind {self._session} STEP"
         return events + [Notice(f"A cell made {loss}. {remedy}") for loss in self.git.losses(own)]
+
+    def _restore_secrets(self, events: list[Event]) -> list[Event]:
+        files = self.files
+        if events:
+            self._secrets.refresh()
+        if not (paths := restore_secrets(events, files.workspace, self._secrets, files.contents)):
+            return []
+        mending = Writes({f"{files.workspace}/{path}" for path in paths}, until=time.time_ns())
+        notice = f"A cell wrote a secret's mask in {', '.join(paths)}. The value was put back."
+        return [*files.save_again(paths, mending), Notice(notice)]
 
     def uncopied(self) -> list[Event]:
         """Name what a rewind could not bring back."""
@@ -123,9 +140,9 @@ class Checkpoints:
     def _scan(self, thorough: bool) -> list[Event]:
         assert self._launcher
         events = []
+        sandbox = self._launcher.terms.sandbox
+        granted = sandbox.writable if sandbox else ()
         if trackers := self._trackers:
-            sandbox = self._launcher.terms.sandbox
-            granted = sandbox.writable if sandbox else ()
             events += trackers.scan(self._read_for_trackers, granted, thorough=thorough)
             events += trackers.uncopied() if self._is_first else []
-        return events + self._review(self._read_for_review())
+        return events + self._review(self._read_for_review(), granted)

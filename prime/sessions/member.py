@@ -35,7 +35,7 @@ class Member:
     ) -> None:
         self.tree, self.briefing, self.parent, self.name = tree, briefing, parent, name
         self.depth: int = parent.depth + 1 if parent else 0
-        self.journal = Journal(log, tree.hear)
+        self.journal = Journal(log, tree.secrets, tree.hear)
         self.subagents = Subagents(self, Member)
         self.running: asyncio.Task[TurnEnded] | None = None
         self.failure: BaseException | None = None  # that ended the last turn
@@ -146,6 +146,7 @@ class Member:
                     tree.machines.site(self.briefing.remote),
                     functools.partial(tree.models, self._model),
                     tree.budget,
+                    tree.meter,
                     self.subagents,
                     gate,
                     tree.lore,

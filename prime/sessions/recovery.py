@@ -5,6 +5,7 @@ from pathlib import Path
 
 from prime.core.events import Event, Notice, Replied, UserCell
 from prime.core.home import Home
+from prime.core.masking import Secrets
 from prime.sessions.checkpoints import GIT_STATE, Review, Trackers
 from prime.sessions.files.entries import files_after
 from prime.store.log import Log
@@ -21,7 +22,9 @@ def was_cut_off(home: Home, session: str) -> bool:
     return any((home.session_folder(session) / name).exists() for name in (GIT_STATE, WRITE_LOG))
 
 
-def recover(log: Log, info: SessionInfo, home: Home, review: Review) -> list[Event]:
+def recover(
+    log: Log, info: SessionInfo, home: Home, secrets: Secrets, review: Review
+) -> list[Event]:
     """Record its last writes, and set aside hooks among them. `info` predates the claim."""
     folder, workspace, records = home.session_folder(info.id), Path(info.workspace), log.read()
     write_log = folder / WRITE_LOG
@@ -36,10 +39,10 @@ def recover(log: Log, info: SessionInfo, home: Home, review: Review) -> list[Eve
     hooks = Guard(workspace).sweep(Writes(changed), GitFolders([workspace]).find(changed))
     events: list[Event] = [*map(Notice, hooks)]
     if (folder / GIT_STATE).exists():
-        trackers = Trackers(info.id, workspace, home, files_after(records, workspace))
+        trackers = Trackers(info.id, workspace, home, files_after(records, workspace), secrets)
         unread = [writes]
         events += trackers.scan(lambda: unread.pop() if unread else Writes(), thorough=True)
-    events += review(writes)
+    events += review(writes, ())
     if events:
         log.append(*events)
     for name in (GIT_STATE, WRITE_LOG):

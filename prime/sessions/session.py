@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import BinaryIO, assert_never
 
+from prime.agent.limits import Limit
 from prime.agent.lore import Lore
 from prime.agent.prompts import Briefing
 from prime.core.errors import PrimeError, StoreError, UsageError
 from prime.core.events import Event, Json, Listener, Result, Rewound, TurnEnded, UserMessage
+from prime.core.masking import Secrets
 from prime.core.pictures import attached
 from prime.core.settings import Settings
 from prime.models.choice import Address
@@ -43,13 +45,17 @@ class Session:
         approvals: Approvals,
         lore: Lore,
         toolbox: Toolbox,
+        secrets: Secrets,
         options: Json,
         listener: Listener,
     ) -> None:
         """`options` are the settings that a resume keeps."""
         self.id = log.session
+        self.secrets = secrets
         self._log, self._options = log, options
-        self._tree = Tree(self.id, briefing, workplace, approvals, store, lore, toolbox, listener)
+        self._tree = Tree(
+            self.id, briefing, workplace, approvals, store, lore, toolbox, secrets, listener
+        )
         workspace, home, trackers = briefing.workspace, workplace.home, None
         if isinstance(log.last_event(), Rewound):
             Rewinder(self.id, workspace, home, log.read()).finish(log)
@@ -58,9 +64,9 @@ class Session:
             briefing = dataclasses.replace(briefing, workspace=folder, remote=remote)
         elif briefing.settings.track_files:
             files = files_after(store.read(self.id, "saved"), workspace)
-            trackers = Trackers(self.id, workspace, home, files)
+            trackers = Trackers(self.id, workspace, home, files, secrets)
         self._root = Member(self._tree, log, briefing)
-        self._tree.checkpoints = Checkpoints(trackers, lambda _: [], self._root.journal.record)
+        self._tree.checkpoints = Checkpoints(trackers, lore.review, self._root.journal.record)
         self._poked = asyncio.Event()
         self._beaten = time.monotonic()
         self._woken: set[str] = set()  # agents with mail from the user, which they may have missed
@@ -126,6 +132,14 @@ class Session:
             self.stop()
             await asyncio.gather(*filter(None, [root.running]), return_exceptions=True)
 
+    async def check(self) -> None:
+        """Raise if no turn could begin, for a caller that leaves the turn to another process."""
+        await self._tree.check(self.notify)
+
+    def share(self, limits: Sequence[Limit]) -> None:
+        """Have it spend from these limits too."""
+        self._tree.shared_limits = limits
+
     def begin(self) -> None:
         """In the event loop, which the constructor need not be."""
         self._tree.lore.attend(self._root.journal)
@@ -140,6 +154,7 @@ class Session:
         inputs: Mapping[str, BinaryIO] | None = None,
         *,
         pictures: Sequence[bytes] = (),
+        typed: str | None = None,
     ) -> None:
         """Put a task in the inbox, for the next `run`."""
         folder = self._tree.home.session_folder(self.id) / "inputs"
@@ -147,7 +162,8 @@ class Session:
         listing = ", ".join(f"`{name}` ({about})" for name, (_, about) in kept.items())
         note = self._tree.briefing.prompts.say("inputs", listing=listing) if kept else ""
         paths = {name: str(path) for name, (path, _) in kept.items()}
-        self._tree.store.post(self.id, UserMessage(task, paths, note, attached(pictures)))
+        message = UserMessage(task, paths, note, attached(pictures), typed)
+        self._tree.store.post(self.id, self.secrets.masked(message))
 
     def stop(self, reason: str = _BY_THE_USER) -> None:
         """Interrupt the running turn. The kernel keeps its variables."""

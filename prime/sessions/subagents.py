@@ -57,6 +57,9 @@ class Subagents:
     def describe(self) -> list[str]:
         return [f"{name} ({status})" for name, status in self._statuses().items()]
 
+    def is_working(self) -> bool:
+        return any(child.running for child in self.awake.values())
+
     def ended(self, child: "Member", ending: TurnEnded) -> None:
         if ending != _STOPPED:
             self._unheard[child.name] = ending
@@ -101,9 +104,13 @@ class Subagents:
             tree.subagents += 1
             variant = owner.briefing.prompts.variant.id
             session = tree.store.create(folder, variant, parent=owner.journal.session, name=name)
+            if role and tree.lore.role(role) is None:  # a cell's words join no system prompt
+                task = f"{task}\n\n{self._say('role_given', role=role)}"
             # Its task first: a subagent that the log names always has one.
             tree.store.post(session, self._message(task, inputs))
-            owner.journal.record(Spawned(name, session, str(folder), role, model, remote))
+            owner.journal.record(
+                Spawned(name, session, str(folder), role and tree.secrets.mask(role), model, remote)
+            )
         self._wake(name).start()
         return name
 
@@ -138,7 +145,8 @@ class Subagents:
     async def tell_parent(self, text: str) -> None:
         assert self._owner.parent
         note = self._say("from_subagent", name=self._owner.name, text=clip(text, _NOTE_CHARACTERS))
-        self._tree.store.post(self._owner.parent.journal.session, Nudged(note, rejects=True))
+        told = self._tree.secrets.masked(Nudged(note, rejects=True))
+        self._tree.store.post(self._owner.parent.journal.session, told)
 
     async def status(self, name: str) -> str:
         return self._tree.store.find(self._named(name).agent).status
@@ -181,7 +189,7 @@ class Subagents:
         if name not in self.awake:
             spawned, own = self._named(name), self._owner.briefing
             settings = replace(own.settings, check=None, min_time=None, min_tokens=None)
-            role = self._tree.lore.role(spawned.role) if spawned.role else ""
+            role = (spawned.role and self._tree.lore.role(spawned.role)) or ""
             briefing = dataclasses.replace(
                 own,
                 settings=settings,
@@ -199,7 +207,9 @@ class Subagents:
     def _message(self, text: str, inputs: dict[str, list[str]]) -> UserMessage:
         listing = ", ".join(f"`{name}` ({kind})" for name, (_, kind) in inputs.items())
         note = self._say("inputs", listing=listing) if inputs else ""
-        return UserMessage(text, {name: path for name, (path, _) in inputs.items()}, note)
+        return UserMessage(
+            self._tree.secrets.mask(text), {name: path for name, (path, _) in inputs.items()}, note
+        )
 
     async def _add_worktree(self, here: Path, remote: str | None) -> Path:
         """Made in the sandbox, as git runs hooks that a cell may have written."""

@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from prime.agent.budget import Budget
+from prime.agent.limits import Limit, Meter, daily_limits, require_price
 from prime.agent.lore import Lore
 from prime.agent.prompts import Briefing
 from prime.core.errors import PrimeError
 from prime.core.events import Listener, Live, Record
+from prime.core.masking import Secrets
+from prime.models.base import Outage
 from prime.models.choice import Address, choose, fallbacks
 from prime.models.model import Model
 from prime.sessions.approvals import Approvals
@@ -44,12 +47,15 @@ class Tree:
         store: Store,
         lore: Lore,
         toolbox: Toolbox,
+        secrets: Secrets,
         listener: Listener,
     ) -> None:
         self.root, self.briefing, self.home, self.store = root, briefing, workplace.home, store
         self.workplace, self.approvals, self.mode = workplace, approvals, briefing.settings.mode
         self.settings, self.lore, self._listener = briefing.settings, lore, listener
-        self.budget = Budget(self.settings, store.spending.cost_today, self._payer_exhausted)
+        self.shared_limits: Sequence[Limit] = ()  # those of a suite, or of learning
+        self.budget = Budget(self.settings, self._outer_limits)
+        self.meter = Meter(store.reservations, self.budget.limits, self.settings.max_parallel)
         self.subagents = len(store.descendants(root))
         self.address: Address | None = None
         # By depth: an agent waits only on those below it, so it never holds a place they need.
@@ -61,6 +67,7 @@ class Tree:
         self._models: dict[Address, Model] = {}
         self._cleanup = contextlib.AsyncExitStack()
         self.toolbox = toolbox
+        self.secrets = secrets
         self._cleanup.push_async_callback(toolbox.close)
 
     async def start(self, announce: Callable[[str], None]) -> None:
@@ -80,6 +87,14 @@ class Tree:
             self._first_address = self.address
             if not self.settings.model:
                 announce(f"Using {self.address.name}, {why}.")
+
+    async def check(self, announce: Callable[[str], None]) -> None:
+        """Raise now what the first step would: that there is no sandbox, or no price."""
+        await self.start(announce)
+        if any(limit.option for limit in self.budget.limits()):
+            with contextlib.suppress(Outage):  # the step checks again, once it is over
+                await (model := self.models()[0]).connect(lambda _: None)
+                require_price(model, self.budget.limits())
 
     def confine(self) -> None:
         """Bring the sandbox into line with the mode and the grants."""
@@ -133,9 +148,9 @@ class Tree:
             decision = await approvals.ask(self.settings, "unconfined", "", doubt)
             self.workplace = dataclasses.replace(place, is_waived=decision.granted)
 
-    def _payer_exhausted(self) -> str | None:
+    def _outer_limits(self) -> list[Limit]:
         payer = self.settings.audience and self.store.people.payer(self.root)
-        return self.store.people.exhausted(payer) if payer else None
+        return [*daily_limits(self.store, self.settings, payer), *self.shared_limits]
 
     def _confine_remotes(self) -> None:
         if self.settings.remotes:

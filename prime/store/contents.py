@@ -32,6 +32,11 @@ class Contents:
             return True
         return False
 
+    def size(self, key: str) -> int:
+        with contextlib.suppress(FileNotFoundError):
+            return (self._folder / key).stat().st_size
+        return 0
+
     def get(self, key: str) -> bytes | None:
         """None if it was pruned, or a power cut came before it reached the disk."""
         with contextlib.suppress(FileNotFoundError):

@@ -2,13 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from prime.core.errors import StoreError
-from prime.core.events import Event, Record, Spent, TurnEnded
+from prime.core.events import Event, Record, Spent, TurnEnded, UserCell
 from prime.store import inbox, records, schema
 from prime.store.database import Database
 from prime.store.schema import events, sessions
@@ -23,6 +23,7 @@ _RENEW = sessions.update().where(
 class Log:
     def __init__(self, database: Database, session: str, lease: int) -> None:
         self._database, self.session, self._lease = database, session, lease
+        self.mask: Callable[[Event], Event] = lambda event: event  # applied to all that is written
         last = sa.select(sa.func.max(events.c.number)).where(events.c.session == session)
         with database.transaction() as connection:
             self._last: int = connection.scalar(last) or 0
@@ -44,16 +45,19 @@ class Log:
         self._last += len(added)
         return added
 
-    def take_mail(self, *kinds: inbox.Kind) -> list[Record]:
-        """Move mail from the inbox to the log in one commit, up to the first cell."""
+    def take_mail(self, *kinds: inbox.Kind) -> tuple[list[Record], UserCell | None]:
+        """Move mail from the inbox to the log in one commit, up to the first cell.
+
+        That cell is returned too, as it was typed and with no secret masked.
+        """
         if not (rows := self._waiting(*kinds)):
-            return []
+            return [], None
         last = next((at for at, row in enumerate(rows) if row["kind"] == "cell"), len(rows))
         with self._writing() as connection:
-            taken = inbox.remove(connection, rows[: last + 1])
-            added = self._write(connection, [inbox.mail_of(row) for row in taken])
+            mail = [inbox.mail_of(row) for row in inbox.remove(connection, rows[: last + 1])]
+            added = self._write(connection, mail)
         self._last += len(added)
-        return added
+        return added, next((each for each in mail if isinstance(each, UserCell)), None)
 
     def take_signals(self) -> list[inbox.Signal]:
         if not (rows := self._waiting("signal")):
@@ -94,7 +98,7 @@ class Log:
         self, connection: sa.Connection, new: Sequence[Event], copied: bool = False
     ) -> list[Record]:
         added = [
-            Record(self.session, number, time.time(), event)
+            Record(self.session, number, time.time(), self.mask(event))
             for number, event in enumerate(new, self._last + 1)
         ]
         for record in added:

@@ -54,7 +54,7 @@ MIGRATIONS: list[Callable[[sa.Connection], None]] = [
     lambda _: None,  # events gained pictures, which an older Prime cannot read
     schema.exchanges.create,
     _add_teams,
-    lambda _: None,
+    schema.reservations.create,  # and events gained a rewind's options and git's edits
 ]
 """The first takes version 1 to version 2, and so on. A change of an event's shape needs one too."""
 

@@ -12,7 +12,6 @@ from prime.core.audiences import EVERYONE, is_group
 from prime.core.errors import Missing, UsageError
 from prime.store.database import Database
 from prime.store.schema import groups, members, people, sessions, tokens
-from prime.store.spending import Spending
 
 MOST_TOKENS = 100  # of one person
 _HOLDER = sa.select(tokens.c.person).where(tokens.c.digest == sa.bindparam("digest"))
@@ -114,19 +113,6 @@ class People:
 
     def holder(self, token: str) -> str | None:
         return self._database.value(_HOLDER, digest=_digest(token)) or None
-
-    def exhausted(self, person: str) -> str | None:
-        """Why they can spend no more today."""
-        for each in self.all(name=person):
-            if each.daily_tokens is None and each.daily_cost is None:
-                return None
-            count, cost = Spending(self._database).person_today(person)
-            if each.daily_tokens is not None and count >= each.daily_tokens:
-                return f"{person} has used today's {each.daily_tokens:,} tokens."
-            if each.daily_cost is not None and cost >= each.daily_cost:
-                return f"{person} has used today's ${each.daily_cost:g}."
-            return None
-        return f"{person} has left the team."
 
     def payer(self, session: str) -> str | None:
         return self._database.value(sa.select(sessions.c.payer).filter_by(id=session)) or None

@@ -108,6 +108,16 @@ spending = sa.Table(
     sa.Column("person", Text),
 )
 
+# The most that each request under way can take from each limit.
+reservations = sa.Table(
+    "reservations",
+    metadata,
+    sa.Column("id", Text, primary_key=True),
+    sa.Column("holder", Text, nullable=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("amounts", sa.JSON, nullable=False),
+)
+
 # What the user has allowed for good, each in one folder.
 grants = sa.Table(
     "grants",

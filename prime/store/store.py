@@ -23,6 +23,7 @@ from prime.store.grants import Grants
 from prime.store.lessons import Lessons
 from prime.store.log import Log
 from prime.store.people import People
+from prime.store.reservations import Reservations
 from prime.store.schedules import Schedules
 from prime.store.schema import blobs, large_fields, sessions, spending
 from prime.store.spending import Spending
@@ -71,6 +72,7 @@ class Store:
         self.grants = Grants(database)
         self.lessons = Lessons(database)
         self.people = People(database)
+        self.reservations = Reservations(database)
         self.schedules = Schedules(database)
         self.spending = Spending(database)
         self.trainings = Trainings(database)

@@ -50,9 +50,6 @@ class Team(Service):
     def did(self, person: str, action: str, subject: str, detail: str = "") -> None:
         self._store.audit.add(person, action, subject, detail)
 
-    def exhausted(self, person: str) -> str | None:
-        return self._people.exhausted(person) or super().exhausted(person)
-
     def workspace_for(self, session: str, cwd: str | None) -> Path:
         """In the home, which sandboxes hide."""
         if cwd:
@@ -82,7 +79,7 @@ class Team(Service):
             if action:
                 self.did(person, action, session)
             if action in _COSTLY:
-                if reason := self._people.exhausted(person):
+                if reason := self.exhausted(person):
                     raise Exhausted(reason)
                 self._store.assign(root, payer=person)
             if wakes:

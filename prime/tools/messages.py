@@ -29,6 +29,7 @@ _MOST_FOLDERS = 200
 class Message:
     text: str
     pictures: list[bytes]
+    typed: str | None = None  # the user's own words, where the text is that of a command's file
 
 
 def find_commands(
@@ -83,7 +84,7 @@ def compose(typed: str, workspace: Path) -> Message:
     files = dict.fromkeys(
         workspace / re.sub("^~(?=/)", lambda _: str(Path.home()), name) for name in names
     )
-    return Message(text, [_content(file) for file in files])
+    return Message(text, [_content(file) for file in files], None if text == typed else typed)
 
 
 def _content(file: Path) -> bytes:

@@ -16,6 +16,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from prime.core import masking
 from prime.core.audiences import EVERYONE
 from prime.core.errors import Missing, PrimeError
 from prime.core.events import Json
@@ -34,7 +35,10 @@ _COMMAND_CHARACTERS = 10_000
 
 
 class Services:
-    def __init__(self, home: Home, store: Store, settings: Settings, session: str) -> None:
+    def __init__(
+        self, home: Home, store: Store, settings: Settings, session: str, masked: masking.Secrets
+    ) -> None:
+        self._masked = masked
         self._store, self._settings, self._session = store, settings, session
         self._blobs, self._secrets = Blobs(home, settings.blobs_url), Secrets(home, store.database)
         self._audience = settings.audience
@@ -135,6 +139,7 @@ class Services:
             self._saw(*(audience for audience, _ in found))
             return sorted({name for _, name in found})
         value = self._secrets.get(name, self._sight() or [])
+        self._masked.add(name, value)
         self._store.lessons.note_secret(self._session, time.time())
         self._store.audit.add(self._actor(), "use secret", self._session, name)
         return value

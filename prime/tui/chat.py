@@ -110,7 +110,13 @@ class Chat:
             self.client.run_cell(session, body)
         else:
             message = await asyncio.to_thread(compose, text, self.client.workspace(session))
-            self.client.send(agent, message.text.strip(), queue=queue, pictures=message.pictures)
+            self.client.send(
+                agent,
+                message.text.strip(),
+                queue=queue,
+                pictures=message.pictures,
+                typed=message.typed,
+            )
         self.posted()
 
     def _is_users(self, name: str) -> bool:

@@ -16,7 +16,14 @@ _REST = 100  # times as long as a look at every file takes, before the next
 
 
 class Finder:
-    def __init__(self, index: Callable[[], Index], complain: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        index: Callable[[], Index],
+        complain: Callable[[str], None],
+        vet: Callable[[Stored], Stored | None] = lambda stored: stored,
+    ) -> None:
+        """`vet` gives what is to stand for an entry that was read, if anything is."""
+        self._vet = vet
         self._index, self._complain = index, complain
         self._keys: dict[Shelf, tuple[int, list[str]]] = {}
         self._synced: tuple[object, float] = None, 0.0  # in which state, and until when that holds
@@ -26,7 +33,8 @@ class Finder:
     def read(self, shelf: Shelf, key: str) -> Stored | None:
         """One bad file hides no other."""
         try:
-            return _read(shelf, key, stamp) if (stamp := shelf.stamp(key)) else shelf.read(key)
+            stored = _read(shelf, key, stamp) if (stamp := shelf.stamp(key)) else shelf.read(key)
+            return stored and self._vet(stored)
         except SkillError as error:
             self._complain(str(error))
             return None

@@ -74,14 +74,21 @@ class Shelf:
     def read(self, key: str) -> "Stored | None":
         if not (found := self.file(key)):
             return None
-        file = Path(found)
         try:
-            entry = parse(self._content(file), key if self.kind == "skill" else file.stem)
+            content = self._content(Path(found))
         except (SkillError, OSError, RuntimeError) as error:
+            raise SkillError(f"{found} was left out. {error}") from error
+        return self.stored(key, Path(found), content)
+
+    def stored(self, key: str, file: Path, content: bytes) -> "Stored":
+        """Return the entry that a file of this shelf would be with that content."""
+        try:
+            entry = parse(content, key if self.kind == "skill" else file.stem)
+        except SkillError as error:
             raise SkillError(f"{file} was left out. {error}") from error
         if not (self.own or self.borrowed):
             entry = replace(entry, origin=self.scope, status="pinned")
-        return Stored(entry, self, key, file)
+        return Stored(entry, self, key, file, content)
 
     def current(self, paths: Files) -> dict[str, bytes | None]:
         files = {path: self.folder / path for path in paths}
@@ -123,6 +130,7 @@ class Stored:
     shelf: Shelf
     key: str
     file: Path
+    content: bytes
 
     @property
     def place(self) -> Path:

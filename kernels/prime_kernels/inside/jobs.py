@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from prime_kernels.inside import host
 
 SHELL = shutil.which("bash") or "/bin/sh"
@@ -71,6 +73,16 @@ class Job:
     def __repr__(self) -> str:
         state = "still running" if self.exit_code is None else f"exit status {self.exit_code}"
         return f"<job {self.command!r}: {state}>"
+
+
+def has_children() -> bool:
+    """Say whether anything that this kernel has started is running. The host calls this."""
+    for process in psutil.Process(os.getppid()).children(recursive=True):
+        with contextlib.suppress(psutil.Error, ProcessLookupError):
+            is_ours = process.pid != os.getpid() and os.getsid(process.pid) == os.getpid()
+            if is_ours and process.status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
 
 
 def background(command: str) -> Job:

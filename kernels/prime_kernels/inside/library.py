@@ -30,8 +30,9 @@ class Shelf:
     """What later sessions will know. The user sees each edit, and can undo it.
 
     `skills` say how to do a kind of task, and `memory` holds facts. Both come back when they fit a
-    task. `prompts` join your system prompt from the next session on. `roles` are for
-    spawn(task, role=name). Start a text with one sentence that says when it applies.
+    task. `prompts` join your system prompt, and `roles` are for spawn(task, role=name). Those two,
+    and all in the scope "user", wait for the user's approval.
+    Start a text with one sentence that says when it applies.
     """
 
     def __init__(self, kind: str) -> None:

@@ -28,7 +28,7 @@ from IPython.utils.text import SList
 from traitlets import Type
 from traitlets.config import Config
 
-from prime_kernels.inside import commands, helpers, hooks, host, pictures
+from prime_kernels.inside import commands, helpers, hooks, host, jobs, pictures
 from prime_kernels.inside.snapshots import Snapshots
 
 # The debugger would double the time and memory that a start takes.
@@ -44,6 +44,8 @@ _IMPORTED_LATE = [
     "importlib.readers",
 ]
 _OWN_FRAME = re.compile(r"\s*File .*/(IPython|ipykernel|prime_kernels)/")
+_pipe: list[int] = []  # a spare descriptor of the pipe that takes all output
+_streams: dict[str, io.TextIOWrapper] = {}
 
 
 class _PrintedResults(ZMQShellDisplayHook):
@@ -80,6 +82,12 @@ class _Shell(ZMQInteractiveShell):
         """`%%bash`. IPython's feeds the script on stdin, where a command can eat the rest of it."""
         self.exit_status, _ = commands.run(cell, self.user_ns)
 
+    async def run_ast_nodes(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return await super().run_ast_nodes(*arguments, **options)
+        finally:
+            _restore_streams()
+
     def init_user_ns(self) -> None:
         super().init_user_ns()  # type: ignore[no-untyped-call]
         # A script's `exit()` should end the cell, and not the kernel with all its variables.
@@ -91,7 +99,7 @@ class _Shell(ZMQInteractiveShell):
 
     def _showtraceback(self, etype: Any, evalue: Any, stb: list[str]) -> None:
         if kept := [entry for entry in stb if not _OWN_FRAME.match(entry)]:
-            print(self.InteractiveTB.stb2text(kept).rstrip(), file=sys.__stdout__)
+            print(self.InteractiveTB.stb2text(kept).rstrip(), file=_stream(1))
 
     def _tee(self, channel: str) -> Any:
         return contextlib.nullcontext()  # IPython would keep a copy of all output in memory
@@ -144,9 +152,26 @@ def warm_up() -> None:
     TransformerManager().transform_cell("import os")  # compiles the tokenizer's patterns
 
 
+class _Unclosable(io.FileIO):
+    def close(self) -> None:
+        """Stay open, as a wrapper that a cell has put around it closes it when it is dropped."""
+
+
 def _stream(descriptor: int) -> io.TextIOWrapper:
-    raw = io.FileIO(descriptor, "w", closefd=False)
+    raw = _Unclosable(descriptor, "w", closefd=False)
     return io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
+
+
+def _restore_streams() -> None:
+    """Undo what a cell did to stdout and stderr: replace them, close them or redirect them."""
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        with contextlib.suppress(Exception):  # whatever a cell has put there
+            getattr(sys, name).flush()
+        with contextlib.suppress(OSError):  # a cell has closed every descriptor
+            os.dup2(_pipe[0], descriptor)
+        if name not in _streams or _streams[name].buffer is None:  # a cell has detached it
+            _streams[name] = _stream(descriptor)
+        vars(sys).update({name: _streams[name], f"__{name}__": _streams[name]})
 
 
 def _allow_asyncio_run() -> None:
@@ -169,8 +194,8 @@ def _allow_asyncio_run() -> None:
 def serve(request: dict[str, Any]) -> None:
     connection = request["connection"]
     os.chdir(request["cwd"])
-    vars(sys).update(stdout=_stream(1), stderr=_stream(2))
-    vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
+    _pipe.append(os.dup(1))
+    _restore_streams()
     config = Config(
         Session={"key": connection.pop("key").encode(), "digest_history_size": 0},
         HistoryManager={"enabled": False},
@@ -198,6 +223,6 @@ def serve(request: dict[str, Any]) -> None:
     for name in ("bash", "sh"):
         shell.magics_manager.magics["cell"][name] = shell.script
     _allow_asyncio_run()
-    host.connect(app.kernel, Snapshots(shell, Path(request["snapshots"])), hooks)
+    host.connect(app.kernel, Snapshots(shell, Path(request["snapshots"])), hooks, jobs)
     helpers.install(shell, request["helpers"])
     app.start()

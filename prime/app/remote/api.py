@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar
 
 import httpx2
@@ -17,7 +17,7 @@ from prime.models.http import LOOPBACK
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 60  # with a server that is being started again
+PATIENCE_SECONDS = 60  # with a server that is being started again
 _EVENT_BYTES = 256 * 1024**2
 
 
@@ -53,9 +53,11 @@ class Api:
         )
         return list(map(_record, lines))
 
-    async def follow(self, session: str, after: int) -> AsyncIterator[e.Record | e.Live]:
-        """For ever. A stream that breaks is taken up where it was."""
-        heard = time.monotonic()
+    async def follow(
+        self, session: str, after: int, on_lost: Callable[[str], None], on_found: Callable[[], None]
+    ) -> AsyncIterator[e.Record | e.Live]:
+        """Yield a session's events for ever. A stream that breaks is taken up where it was."""
+        heard, is_lost = time.monotonic(), False
         async with httpx2.AsyncClient(**self._options) as http:
             while True:
                 try:
@@ -65,6 +67,9 @@ class Api:
                             if not response.is_success:
                                 await response.aread()
                                 self._checked(response)
+                            if is_lost:
+                                on_found()
+                                is_lost = False
                             try:
                                 async for event in httpx2.EventSource(response, _EVENT_BYTES):
                                     if "number" not in (line := json.loads(event.data)):
@@ -74,9 +79,12 @@ class Api:
                                     yield _record(line)
                             finally:
                                 heard = time.monotonic()
-                except _Unreachable:
-                    if time.monotonic() - heard > _PATIENCE_SECONDS:
+                except _Unreachable as error:
+                    if time.monotonic() - heard > PATIENCE_SECONDS:
                         raise
+                    if not is_lost:
+                        on_lost(str(error))
+                is_lost = True
                 await asyncio.sleep(1)
 
     def close(self) -> None:

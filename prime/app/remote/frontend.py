@@ -95,10 +95,16 @@ class RemoteFrontend(Frontend):
         return self.api.call("GET", _at(self.mirror.root, "diff"), diffs.Diff, params=params)
 
     def send(
-        self, session: str, message: str, *, queue: bool = False, pictures: Sequence[bytes] = ()
+        self,
+        session: str,
+        message: str,
+        *,
+        queue: bool = False,
+        pictures: Sequence[bytes] = (),
+        typed: str | None = None,
     ) -> None:
         attached = [base64.b64encode(each).decode() for each in pictures]
-        self._order(session, "messages", text=message, queue=queue, pictures=attached)
+        self._order(session, "messages", text=message, queue=queue, pictures=attached, typed=typed)
 
     def run_cell(self, session: str, code: str) -> None:
         self._order(session, "cells", text=code)

@@ -30,6 +30,15 @@ _OPENING_TAG = re.compile(r"^[ \t]*<([a-z][\w-]{0,40})[^<>\n]{0,200}>", re.I | r
 _LONE_CLOSING = re.compile(r"</(?:system-reminder|document)>", re.I)
 _STAMP = re.compile(r"\s*\[[A-Za-z][^\[\]\n]{0,100}\]\s*")  # a time, or [Request interrupted]
 _OUTPUT = re.compile(r"[{\[]|(?:observation|output|result|tool [\w ]{1,20}|format error)s?:", re.I)
+# How harnesses begin what they write in the user's role, with no tag around it.
+_INSERTED = re.compile(
+    r"^\W*(?:Base directory for this skill:|This session is being continued from"
+    r"|Another (?:Claude session|language model)|\w+ hook (?:feedback|\w+ error)"
+    r"|AGENTS\.md instructions for|Caveat: The messages below|Contents of \S+"
+    r"|(?:The c|C)onversation (?:history|summary)\b|Summary of (?:the )?(?:earlier|previous))",
+    re.M,
+)
+_INTERRUPTED = "[Request interrupted by user"
 _UNIQUE_ID = 12  # characters, from which a call's id tells one conversation from another
 _YES = {"1", "true", "yes", "on"}
 
@@ -43,6 +52,7 @@ class Conversation:
     messages: list[Json]  # all but system messages, which clients rewrite as they go
     sources: list[int]  # the index of each in the request
     digests: list[str]  # of the first so many messages, from none to all
+    sent: list[Json]  # the request's own messages, whose blocks of text are still apart
 
     @classmethod
     def read(
@@ -59,7 +69,16 @@ class Conversation:
             digests.append(extend(digests[-1], message))
         is_side = _is_side(body, headers, opening, messages)
         is_done = says_done(headers)
-        return cls(name, is_side, is_done, opening, messages, [at for at, _ in said], digests)
+        return cls(
+            name,
+            is_side,
+            is_done,
+            opening,
+            messages,
+            [at for at, _ in said],
+            digests,
+            body["messages"],
+        )
 
     @property
     def replies(self) -> list[int]:
@@ -74,12 +93,39 @@ class Conversation:
     def words(self, at: int) -> tuple[str, str]:
         """Of a message in the user's role: what a person wrote, and what a harness added."""
         text = text_of(self.messages[at])
-        words, added = _untagged(text)
+        if self._is_harness_alone(at):
+            return "", text
+        own, inserted = _without_insertions(text, self.sent[self.sources[at]].get("content"))
+        if inserted and not own.strip():
+            return "", text
+        words, added = _untagged(own)
+        added = f"{inserted}\n{added}".strip()
         if stamp := _STAMP.match(words):
             words, added = words[stamp.end() :], f"{stamp[0].strip()}\n{added}".strip()
         if at == 0:
-            return (words, added) if words else (text, "")
+            return (words, added) if words or inserted else (text, "")
         return ("", text) if not words or _OUTPUT.match(words) else (words, added)
+
+    def _is_harness_alone(self, at: int) -> bool:
+        """A person speaks after an answer. After a tool's result, only one who has interrupted."""
+        follows_result = at and self.messages[at - 1]["role"] == "tool"
+        return bool(follows_result) and _INTERRUPTED not in text_of(self.messages[at])
+
+
+def _without_insertions(text: str, content: object) -> tuple[str, str]:
+    """Split a message's text from the skills, commands and summaries that a harness put in it."""
+    blocks = [text]
+    if isinstance(content, list):
+        blocks = [part["text"] for part in content if part["type"] == "text"]
+    own: list[str] = []
+    inserted: list[str] = []
+    follows_command = False
+    for block in blocks:
+        is_command = "<command-name>" in block and "<local-command-stdout>" not in block
+        is_inserted = follows_command or is_command or _INSERTED.search(_untagged(block)[0])
+        (inserted if is_inserted else own).append(block)
+        follows_command = is_command
+    return "\n".join(own) if inserted else text, "\n".join(inserted)
 
 
 def says_done(headers: Mapping[str, str]) -> bool:

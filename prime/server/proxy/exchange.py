@@ -24,6 +24,7 @@ from prime.server.proxy.upstream import Upstream
 
 _MISSHAPEN = TypeError, AttributeError, LookupError, ValueError
 _PING_SECONDS = 15
+_REPLY_LIMITS = "max_completion_tokens", "max_tokens"
 _log = logging.getLogger(__name__)
 
 
@@ -62,11 +63,15 @@ class Exchange(Response):
         with contextlib.suppress(*_MISSHAPEN):  # the model may yet make sense of it
             conversation = Conversation.read(self._dialect, self._body, self._given, self._person)
         try:
-            async with self._proxy.admit(self._person, self._body, conversation) as (
-                upstream,
-                place,
-            ):
-                body, request = self._prepare(upstream, conversation, place)
+            async with contextlib.AsyncExitStack() as stack:
+                admission = self._proxy.admit(self._person, self._body, conversation)
+                upstream, place = await stack.enter_async_context(admission)
+                held = stack.enter_context(contextlib.ExitStack())
+                body, asked = self._prepare(upstream, conversation, place)
+                request = await self._proxy.meter(self._person).admit(upstream.model, asked, held)
+                if request.sampling != asked.sampling:  # its reply is capped, to fit the budget
+                    name = next(filter(body.get, _REPLY_LIMITS), "max_tokens")
+                    body[name] = request.sampling["max_tokens"]
                 reply = Reply(self._dialect, body, upstream, request)
                 try:
                     try:

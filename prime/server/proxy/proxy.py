@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from prime.agent.limits import Limit, Meter
 from prime.core.errors import InUse, PrimeError
 from prime.core.events import Json
 from prime.server import metrics
@@ -63,6 +64,12 @@ class Proxy:
                 yield upstream, place
         finally:
             self._scribe.leave(place)
+
+    def meter(self, person: str) -> Meter:
+        def limits() -> list[Limit]:
+            return self._service.limits(person)
+
+        return Meter(self._store.reservations, limits, self._service.settings.max_parallel)
 
     async def record(self, conversation: Conversation | None, place: Place, reply: Reply) -> None:
         """Neither a client that hangs up nor a slow log stops the writing."""

@@ -1,17 +1,16 @@
 """The log's side of a proxied request: find its session, recall for it, and write it down."""
 
+import json
 import secrets
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from prime.agent.history import context_text
 from prime.agent.state import State
 from prime.core import events as e
 from prime.core.pictures import pictures_in
 from prime.learning import cues
 from prime.learning.recall import WINDOW_SHARE
-from prime.learning.redaction import secret_values
 from prime.models.base import Request
 from prime.models.chunks import Completion
 from prime.server.proxy.conversation import Conversation, digest_of, extend
@@ -124,22 +123,27 @@ class Scribe:
             events += transcript.replied(reply, model.name, completion.finish in (None, "length"))
             events.append(model.spent(request, completion, "step"))
             earlier = self._tokens.pop((session, transcript.step - 1), [])
+            masking = upstream.recall.library.secrets
+            masking.refresh()
             sample = model.sample(request, completion, earlier)
-            if sample and not any(map(pictures_in, conversation.messages)):
+            # Its ids would spell out any secret that the request held.
+            text = sample and json.dumps([request.messages, reply], ensure_ascii=False)
+            has_secret = text and masking.mask(text) != text
+            if sample and not (has_secret or any(map(pictures_in, conversation.messages))):
                 events.append(sample)
             ends = conversation.is_done or not (calls and completion.finish)
             cut = e.TurnEnded("interrupted", reason="The reply was cut short.")
             events += [e.TurnEnded("done", completion.text) if completion.finish else cut] * ends
-            records = log.append(*events)
+            masked = [masking.masked(each, replies=True, refresh=False) for each in events]
+            records = log.append(*masked)
             said = [each.text for each in new if isinstance(each, e.UserMessage)]
             if is_new:
                 # Learning passes over a history that Prime was not there for, as over a fork's.
-                title = title_of(next((x.text for x in events if isinstance(x, e.UserMessage)), ""))
+                title = title_of(next((x.text for x in masked if isinstance(x, e.UserMessage)), ""))
                 log.update(title=title, fork_point=len(past) if conversation.answered else None)
             log.update(holder=None, **({} if ends else {"status": "interrupted"}))
             self._mark(conversation, place, reply, is_new)
-            values = secret_values(upstream.settings.api_key_env)
-            if any(value in text for text in map(context_text, events) for value in values):
+            if masked != events:
                 store.lessons.note_secret(session, records[0].time)
             corrects = any(
                 cues.standing_wish(text) or (conversation.answered and cues.objects(text))
@@ -183,7 +187,8 @@ class Scribe:
         }
         reply = last.get("replied")
         transcript = Transcript(reply if isinstance(reply, e.Replied) else None)
-        past: list[e.Event] = [] if last.get("configured") == configured else [configured]
+        masked = upstream.recall.library.secrets.masked(configured)
+        past: list[e.Event] = [] if last.get("configured") == masked else [configured]
         if is_new:
             for at in range(conversation.answered):
                 past += transcript.said(conversation, at, at + 1)

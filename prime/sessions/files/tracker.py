@@ -13,7 +13,15 @@ from prime.core.events import FileChanges, Saved
 from prime.core.files import replace_file
 from prime.core.home import Home
 from prime.core.text import well_formed
-from prime.sessions.files.entries import IGNORED, UNKNOWN, Files, content_key, file_entry, plain
+from prime.sessions.files.entries import (
+    IGNORED,
+    UNKNOWN,
+    Files,
+    content_key,
+    file_entry,
+    is_ignored,
+    plain,
+)
 from prime.sessions.files.listing import Stamp, is_settled, stamp_of
 from prime.sessions.files.scanner import Changes, Scanner
 from prime.store.contents import Contents
@@ -83,6 +91,13 @@ class FileTracker:
             Saved(files=changed, workspace=folder, replaced=own),
         ]
         return [event for event in events if event.files]
+
+    def save_again(self, paths: list[str], writes: Writes) -> list[Saved]:
+        """Save files that Prime itself has changed since the last scan."""
+        found = Changes({path: (self.workspace / path).lstat() for path in paths})
+        found.ignored = {path for path in paths if is_ignored(self.files.get(path))}
+        found.left_alone = self._left_alone or {}
+        return self.save(found, writes)
 
     def look(self, path: str) -> str | None:
         """Return the entry of one path as it is now, with a copy kept. A folder has none."""

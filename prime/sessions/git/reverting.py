@@ -56,6 +56,8 @@ def revert_repositories(
     outcome = Outcome()
     for name, own in sorted(edits.items()):  # a repository comes before its worktrees
         folder = GitFolder(Path(name), workspace)
+        if "HEAD" in own and not own["HEAD"][0][0]:  # the session made it, and it stays as it is
+            continue
         reverter = _Reverter(folder, Backup(home, folder.path), own, outcome, dry_run)
         try:
             reverter.repair()
@@ -74,7 +76,7 @@ class _Reverter:
         self._backup = backup
         # A name's later edits are taken back first.
         self._edits = [(n, e) for n, chain in edits.items() for e in chain[::-1] if e[0] != e[1]]
-        self._names = {name for name, _ in self._edits}
+        self._names = {name for name, (before, _) in self._edits if before}
         self._now: State = {}
         self._outcome = outcome
         self._dry_run = dry_run

@@ -56,7 +56,7 @@ class GitTracker:
             before = each.state
             room -= each.scan(writes, room, thorough=thorough)
             is_changed |= each.state is not before
-            if before and each.state is not before:
+            if each.state is not before:
                 pairs = {n: (before.get(n), each.state.get(n)) for n in before | each.state}
                 edits[str(path)] = {n: pair for n, pair in pairs.items() if pair[0] != pair[1]}
         if is_changed:
@@ -70,11 +70,14 @@ class GitTracker:
         found = {path: self._followed[Path(path)].own(each, writes) for path, each in edits.items()}
         return {path: own for path, own in found.items() if own}
 
-    def losses(self, edits: dict[str, GitEdits]) -> list[str]:
-        found = {
-            path: _listed(self._followed[Path(path)].losses(each)) for path, each in edits.items()
-        }
-        return [f"{path} lose {lost}" for path, lost in found.items() if lost]
+    def losses(self, edits: dict[str, GitEdits]) -> Iterator[str]:
+        """Name each repository that these edits have harmed, with what it has lost."""
+        for path, own in edits.items():
+            follower = self._followed[Path(path)]
+            others = (each for each in self._followed.values() if each is not follower)
+            has_moved = any(x.state == follower.last and not x.last for x in others)
+            if not has_moved and (lost := _listed(follower.losses(own))):
+                yield f"{path} lose {lost}"
 
     def close(self) -> None:
         self._state_file.unlink(missing_ok=True)
@@ -91,6 +94,7 @@ class _Follower:
 
     def __init__(self, folder: GitFolder, backup: Backup) -> None:
         self.state: State = {}
+        self.last: State = {}  # the state before it
         self._folder = folder
         self._backup = backup
         self._listings: dict[str, Listing] = {}
@@ -121,7 +125,7 @@ class _Follower:
         elif (lost_objects or is_first) and not folder.is_of_worktree:
             is_whole = "overwritten" not in lost_objects and folder.is_whole(commits_in(self.state))
             state[OBJECTS] = "whole" if is_whole else "damaged"
-        self.state = state
+        self.last, self.state = self.state, state
         return size
 
     def own(self, edits: GitEdits, writes: Writes) -> GitEdits:
@@ -132,7 +136,6 @@ class _Follower:
             name: edit
             for name, edit in edits.items()
             if (wrote_index if name.startswith(INDEX) else wrote_more)
-            if edit[0] or not name.startswith(FILE)
         }
 
     def _wrote_more_than_index(self, writes: Writes) -> bool:

@@ -1,0 +1,30 @@
+"""Put a secret back where a cell has written its mask, as when it rewrites a file that it read."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from prime.core.events import Event, FileChanges, Saved
+from prime.core.masking import MASK, Secrets
+from prime.sessions.files.entries import content_key, file_entry, mode_of
+from prime.sessions.files.writing import write_files
+from prime.store.contents import Contents
+
+_MAX_BYTES = 4 * 1024**2  # a model does not write a larger file out
+
+
+def restore_secrets(
+    events: Iterable[Event], workspace: Path, secrets: Secrets, contents: Contents
+) -> list[str]:
+    """Mend the files that the session has just changed. Returns the paths of those mended."""
+    mended: FileChanges = {}
+    for saved in (event for event in events if isinstance(event, Saved)):
+        for path, before in saved.replaced.items():
+            entry, old_key = saved.files[path], content_key(before)
+            if not (entry and (key := content_key(entry)) and contents.size(key) <= _MAX_BYTES):
+                continue
+            content = contents.get(key) or b""
+            if b"[secret:" in content and MASK.search(content.decode(errors="replace")):
+                earlier = (contents.get(old_key) if old_key else None) or b""
+                if (whole := secrets.unmasked(content, earlier, workspace / path)) != content:
+                    mended[path] = file_entry(mode_of(entry), contents.put(whole))
+    return sorted(mended.keys() - write_files(workspace, mended, contents).keys())

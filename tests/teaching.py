@@ -1,0 +1,30 @@
+"""Scripted judges and writers, and a way to have learning do its work now."""
+
+from prime.app.study import Student
+
+SMALL = "openai/tiny-0.5B"  # no capable judge
+
+
+async def study():
+    with Student() as student:
+        return [problem async for problem in student.work() if problem]
+
+
+def serve(server, main, **programs):
+    """A side request is answered by the first output field that it asks for."""
+
+    def answer(request):
+        if request["headers"]["x-turn-type"] == "main":
+            return main(request["messages"][-1]["content"])
+        outputs = request["messages"][0]["content"].partition("output fields")[2]
+        return programs.get(outputs.split("`")[1], "Unreadable.")
+
+    server.answer = answer
+
+
+def sides(server):
+    return [each for each in server.requests if each["headers"]["x-turn-type"] == "side"]
+
+
+def advice(library):
+    return [stored.entry.advice for stored in library.all("skill")]
