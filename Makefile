@@ -29,6 +29,7 @@ lint: .venv/has-dev .venv/has-local
 bench: .venv/has-dev
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/sandbox.py
+	$(BIN)/python benchmarks/release.py
 	$(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/subagents.py
 	$(BIN)/python benchmarks/tui.py

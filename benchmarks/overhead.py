@@ -100,6 +100,9 @@ def make_repository(folder: Path, files: int) -> Path:
         file = folder / f"package{number % 50}" / f"module{number}.py"
         file.parent.mkdir(exist_ok=True)
         file.write_text(f"VALUE = {number}\n" * 100)
+    identity = ["-c", "user.name=Benchmark", "-c", "user.email=b@example.org", "-c", "gc.auto=0"]
+    for words in (["add", "."], ["commit", "--quiet", "--allow-empty", "--message=First"]):
+        subprocess.run(["git", *identity, *words], cwd=folder, check=True)
     return folder
 
 

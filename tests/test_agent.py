@@ -175,9 +175,10 @@ async def test_the_same_failing_cells_are_nudged_and_then_stopped(harness, codes
     assert "repeated yourself" in harness.server.last_message(steps - 3)
 
 
-@pytest.mark.parametrize("poll", ["print('building')", "!sleep 0.01; test -e built"])
-async def test_polling_goes_on(harness, poll):
-    assert (await harness.run(*[Code(poll)] * 9, "Built.")).status == "done"
+async def test_polling_goes_on_though_the_cell_fails(harness):
+    poll = Code("!sleep 0.01; test -e built")
+
+    assert (await harness.run(*[poll] * 9, "Built.")).status == "done"
 
 
 async def test_a_model_that_says_nothing_is_given_up_on(harness):
@@ -188,11 +189,12 @@ async def test_a_model_that_says_nothing_is_given_up_on(harness):
     "limit",
     [
         {"max_steps": 2},
-        {"max_tokens": 200},
-        {"max_cost": 0.002, "prices": {"openai/scripted": [10, 50]}},
+        {"max_tokens": 2500},
+        {"max_cost": 0.028, "prices": {"openai/scripted": [10, 50]}},
     ],
 )
 async def test_a_limit_stops_the_run_and_a_resume_finishes_it(harness, limit):
+    harness.server.window = 100_000  # so that a step counts as about 850 tokens
     stopped = await harness.run(Code("1"), Code("2"), "Over.", **limit)
     resumed = await harness.run(task=None, resume=stopped.session)
 

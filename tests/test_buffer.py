@@ -127,7 +127,7 @@ async def test_each_reason_for_leaving_out_is_counted(harness, turn, home, tmp_p
     await turn(outcome=None)
     await turn(outcome=0, hint={"tries": 3})
     await turn(outcome=None, hint={})
-    await turn(Code("print('hunter2' * 2)"), "Done.")
+    await turn(Code("key = 'hunter2hunter2'"), "Done.")
     monkeypatch.delenv("SHOP_TOKEN")  # as in the service
     with sqlite3.connect(home / "log.db") as log:
         log.execute("update episodes set time = ? where session = ?", (time.time() - 4e6, old))

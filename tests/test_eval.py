@@ -124,7 +124,8 @@ def test_feedback_becomes_an_example_that_pairs_prove_while_a_harmful_skill_reti
 @needs_sandbox
 def test_a_budget_covers_the_whole_run(evaluate, server):
     server.answer = lambda _: "a"
-    ran = evaluate([{"prompt": "Say a", "answer": "a"}] * 5, "--max-tokens", "200", "--jobs", "1")
+    server.window = 100_000  # so that a task counts as about 850 tokens
+    ran = evaluate([{"prompt": "Say a", "answer": "a"}] * 5, "--max-tokens", "2500", "--jobs", "5")
 
     assert (ran.returncode, ran.result["passed"], ran.result["unscored"]) == (3, 2, 3)
 

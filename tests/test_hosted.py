@@ -9,7 +9,7 @@ import prime
 from prime.core.events import Notice, Spent
 from prime.models import catalogue
 from prime.models.base import Declined, Overflow, Request, ToolsUnsupported
-from prime.models.choice import PROVIDERS
+from prime.models.choice import PROVIDERS, Address
 from prime.models.hosted import Hosted
 
 HELLO = Request([{"role": "user", "content": "Hello"}], [], {}, "session")
@@ -192,7 +192,7 @@ async def test_a_whole_reply_of_geminis_is_no_outage(server, monkeypatch):
         200,
         stream,
     )
-    backend = Hosted("gemini/gemini-pro-latest", server.root, "GEMINI_API_KEY")
+    backend = Hosted(Address("gemini/gemini-pro-latest", server.root, "GEMINI_API_KEY"))
 
     chunks = [chunk async for chunk in backend.stream(HELLO)]
 
@@ -222,4 +222,4 @@ async def test_each_providers_refusal_is_understood(
     server.orders |= dict.fromkeys(paths, lambda _: (status, json.dumps({"error": said})))
 
     with pytest.raises(meaning):
-        await anext(Hosted(model, server.root, "THE_KEY").stream(HELLO))
+        await anext(Hosted(Address(model, server.root, "THE_KEY")).stream(HELLO))

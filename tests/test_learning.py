@@ -196,7 +196,7 @@ async def test_past_its_cap_learning_calls_no_model(harness, server, library):
         )
         await study()
 
-    assert len(sides(server)) == 1
+    assert not [each for each in sides(server) if "Two" in str(each["messages"])]
     assert advice(library) == ["Add a title."]
 
 

@@ -72,7 +72,10 @@ memory.create("gone", "Soon."); memory.delete("gone")
 from skills.tidy_csv import tool
 done([tool.strip(" a "), list(memory.list()), list(skills.search("csv"))])"""
     assert (await harness.run(Code(keep))).answer == "['a', ['port'], ['tidy-csv']]"
-    assert len(harness.seen(e.Learned)) == 7
+    learned = harness.seen(e.Learned)
+    assert len(learned) == 7
+    for each in learned[3:5]:
+        harness.cli("changes", "approve", each.change, check=True)
 
     server.script_by_task(Which=[Code("done(spawn('Look', role='critic').result())")], Look=["Ok."])
     await harness.run(task="Which is the staging port?")

@@ -165,7 +165,7 @@ def test_the_anthropic_sdk_gets_streams_tools_and_pictures_from_any_model(served
 def test_anthropic_itself_gets_all_that_its_client_sent(harness, server, other_server, home):
     write_skill(home / "skills", "weather", "Report the weather in Celsius.")
     harness.settings = {"model": "anthropic/claude-sonnet-5-5", "base_url": server.root}
-    served = harness.serve(ANTHROPIC_API_KEY="the-real-key")
+    served = harness.serve(ANTHROPIC_API_KEY="the-real-key", ANTHROPIC_BASE_URL=server.root)
     counts = {"input_tokens": 5, "cache_read_input_tokens": 90, "output_tokens": 1}
     head = {"id": "m", "type": "message", "role": "assistant", "content": [], "usage": counts}
     events = [

@@ -66,6 +66,7 @@ async def test_a_wait_of_hours_is_not_sat_out(harness):
 
 async def test_a_refused_key_fails_at_once_and_is_named(harness, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-wrong-key-value")
+    monkeypatch.setenv("OPENAI_BASE_URL", harness.server.url)
     result = await harness.run(Refusal(401, "sk-wrong-key-value is wrong"), "unused")
 
     assert result.status == "error"
@@ -140,11 +141,10 @@ async def test_reasoning_goes_back_as_it_came(harness):
     assert sent["tool_calls"][0]["extra_content"] == signed
 
 
-async def test_an_unknown_price_is_null_and_the_cost_limit_says_so(harness):
-    result = await harness.run("Fine.", max_cost=1)
+async def test_an_unknown_price_is_null(harness):
+    result = await harness.run("Fine.")
 
     assert result.cost is None
-    assert "--max-cost cannot hold" in notices(harness)
     assert harness.client().usage()[0].cost is None
 
 

@@ -37,7 +37,7 @@ def sql(store, statement):
 def as_format_5(store):
     for table in ("members", "tokens", "people", "groups", "secrets", "audit", "slack_messages"):
         sql(store, f"drop table {table}")
-    for table in ("schedules", "apps", "exchanges", "trainings"):
+    for table in ("schedules", "apps", "exchanges", "trainings", "reservations"):
         sql(store, f"drop table {table}")
     sql(store, "drop index ix_sessions_audience")
     for column in ("audience", "payer", "private_since", "secret_since"):
@@ -109,7 +109,7 @@ def test_a_process_that_lost_its_session_cannot_write(store, tmp_path, monkeypat
         with pytest.raises(StoreError, match="taken over"):
             write()
     old.release()
-    assert [record.event for record in new.take_mail("message")] == [e.UserMessage("Hello")]
+    assert [record.event for record in new.take_mail("message")[0]] == [e.UserMessage("Hello")]
 
 
 def test_many_first_uses_of_one_store_agree(tmp_path, url):

@@ -38,7 +38,7 @@ first = a.result()"""
     child = harness.server.requests[1]
     assert (result.answer, result.steps) == ("(True, {42}, {'a': 'done'})", 4)
     assert child["headers"]["x-session-id"] == harness.seen(Spawned)[0].agent
-    assert child["messages"][0]["content"].endswith("You scale.")
+    assert "You scale." in child["messages"][1]["content"]
     assert "`box` (Box)" in child["messages"][1]["content"]
     assert [info.id for info in harness.client().sessions()] == [result.session]
 
@@ -153,7 +153,8 @@ async def test_side_calls_are_within_the_budget(harness):
 
 
 async def test_the_daily_cap_covers_all_sessions(harness):
-    settings = {"daily_cost": 0.004, "prices": {"openai/scripted": [10, 50]}}
+    harness.server.window = 100_000  # so that a step counts as about 850 tokens
+    settings = {"daily_cost": 0.037, "prices": {"openai/scripted": [10, 50]}}
     first = await harness.run(Code("1"), "Over.", **settings)
     second = await harness.run(Code("1"), "Over.", **settings)
 

@@ -47,7 +47,8 @@ class Editor:
     ) -> Change:
         """With no `name`, it has the one that its text gives, or else `fallback`."""
         entry = self._parsed(content, fallback)
-        shelf = self.library.own_shelf(kind, scope or "project")
+        usual = self.library.usual_scope if self.by == "user" else "project"
+        shelf = self.library.own_shelf(kind, scope or usual)
         name = (
             name
             or entry.name

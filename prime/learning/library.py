@@ -43,6 +43,10 @@ class Library:
         self.finder = Finder(lambda: self.index, self._tell, self._approved)
         self._shelves = {kind: self._find_shelves(kind) for kind in FOLDERS}
 
+    @property
+    def usual_scope(self) -> Scope:
+        return "project" if self.project and os.path.exists(self.project / ".git") else "user"
+
     @functools.cached_property
     def index(self) -> Index:
         from prime_skills.embedder import Embedder

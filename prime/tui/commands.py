@@ -147,7 +147,7 @@ async def _diff(chat: "Chat", step: str) -> None:
         chat.app.tell(f"No file was changed in {what}.")
 
 
-@command("rewind [STEP] [PART]", "Go back to a step; or only `conversation`, `files` or a path")
+@command("rewind [STEP] [PART]", "Go back to a step: all, or only conversation, files or a path")
 async def _rewind(chat: "Chat", words: str) -> None:
     _require_rest(chat)
     if not chat.link.owned and chat.client.is_open(session := _session(chat)):

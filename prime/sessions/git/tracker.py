@@ -74,9 +74,14 @@ class GitTracker:
         """Name each repository that these edits have harmed, with what it has lost."""
         for path, own in edits.items():
             follower = self._followed[Path(path)]
-            others = (each for each in self._followed.values() if each is not follower)
-            has_moved = any(x.state == follower.last and not x.last for x in others)
-            if not has_moved and (lost := _listed(follower.losses(own))):
+            commits = {*commits_in(follower.last)}
+            new = (
+                each
+                for each in self._followed.values()
+                if not each.last and edits.get(str(each.path))
+            )
+            has_moved = any(commits <= {*commits_in(each.state)} for each in new)
+            if not (has_moved and "HEAD" in own) and (lost := _listed(follower.losses(own))):
                 yield f"{path} lose {lost}"
 
     def close(self) -> None:
@@ -93,6 +98,7 @@ class _Follower:
     """Follows one of git's folders. It runs git only when a file there has changed."""
 
     def __init__(self, folder: GitFolder, backup: Backup) -> None:
+        self.path = folder.path
         self.state: State = {}
         self.last: State = {}  # the state before it
         self._folder = folder
@@ -150,7 +156,7 @@ class _Follower:
     def losses(self, edits: GitEdits) -> Iterator[str]:
         """Name what these edits have put out of the user's reach."""
         if edits.get("HEAD", ("", ""))[1] is None:
-            if not self._folder.is_of_worktree:  # whose commits are in the main repository
+            if commits_in(self.last) and not self._folder.is_of_worktree:
                 yield "all of its history"
             return
         for name, (before, after) in edits.items():
