@@ -3,14 +3,13 @@
 import contextlib
 import fcntl
 import os
+import stat
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
-
-import psutil
 
 from prime_kernels.supervisor.plan import UNLOGGED
 
@@ -70,7 +69,8 @@ class WriteLog:
                 self._collect()
                 writes = self._unread[index]
                 # A file that is still open can change again with no call that is logged.
-                held_open = self._open_among(writes.paths)
+                sandboxes = self._sandboxes() if writes.paths else ()
+                held_open = writes.paths.intersection(_open_for_writing(sandboxes))
                 self._unread[index] = Writes({*held_open}, held_open=held_open)
                 writes.held_open |= held_open
                 return writes
@@ -101,14 +101,23 @@ class WriteLog:
         for writes in self._unread:
             writes.add(new)
 
-    def _open_among(self, paths: set[str]) -> set[str]:
-        found = set()
-        for sandbox in self._sandboxes() if paths else ():
-            with contextlib.suppress(psutil.Error):
-                for process in psutil.Process(sandbox).children(recursive=True):
-                    with contextlib.suppress(psutil.Error):
-                        found |= {each.path for each in process.open_files() if each.mode != "r"}
-        return found & paths
+
+def _open_for_writing(processes: Iterable[int]) -> Iterator[str]:
+    """Yield what these processes and their descendants hold open for writing.
+
+    psutil would read every process of the machine for this, at each step.
+    """
+    for process in processes:
+        with contextlib.suppress(OSError):  # it has just ended
+            for link in os.scandir(f"/proc/{process}/fd"):
+                with contextlib.suppress(OSError):
+                    if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        yield os.readlink(link.path)  # noqa: PTH115
+        with contextlib.suppress(OSError):
+            for thread in os.scandir(f"/proc/{process}/task"):
+                with contextlib.suppress(OSError):
+                    children = Path(thread.path, "children").read_text().split()
+                    yield from _open_for_writing(map(int, children))
 
 
 def read_paths(log: BinaryIO) -> set[str]:

@@ -19,7 +19,7 @@ from prime.agent.powers import Powers
 from prime.agent.prompts import Briefing, fence
 from prime.agent.replies import Replies
 from prime.agent.sight import Sight
-from prime.agent.workbench import Scans, Workbench
+from prime.agent.workbench import Depth, Scans, Workbench
 from prime.core.events import (
     Cell,
     CellFinished,
@@ -155,7 +155,7 @@ class Agent:
         self._replies.reset()
         self._objections = 0
         await self.workbench.prepare()
-        self.workbench.save()  # the user may have changed files since the last turn
+        self.workbench.save(Depth.FILES)  # the user may have changed files since the last turn
 
     async def _read_mail(self, *kinds: Kind) -> None:
         while cell := self._journal.take_mail(*kinds):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import enum
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -20,12 +21,20 @@ _LISTED_CHARACTERS = 600
 _LOAD_SECONDS = 120
 
 
+class Depth(enum.IntEnum):
+    """How much a look at the workspace covers."""
+
+    WRITTEN = 1  # what the session has written, where that is logged
+    FILES = 2  # every file, whoever has changed it
+    OBJECTS = 3  # and each of git's objects
+
+
 class Scans(Protocol):
     """The session's looks at its workspace, which record what they find."""
 
     workspace: str | None  # None if its files are not tracked
 
-    def begin(self, *, thorough: bool = False) -> None: ...
+    def begin(self, depth: Depth) -> None: ...
     async def wait(self) -> None: ...
 
 
@@ -118,13 +127,13 @@ class Workbench:
 
     async def look(self) -> None:
         """Record what others have done to the workspace, before code of the agent's runs there."""
-        self._scans.begin()
+        self._scans.begin(Depth.FILES)
         await self._scans.wait()
 
-    def save(self, *, thorough: bool = False) -> None:
+    def save(self, depth: Depth = Depth.WRITTEN) -> None:
         """Begin to save variables and files. That goes on while the model is called."""
         self._due = self._cells
-        self._scans.begin(thorough=thorough)
+        self._scans.begin(depth)
         if not self._saving:
             self._saving = asyncio.create_task(self._save())
 

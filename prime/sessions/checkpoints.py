@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from prime.agent.workbench import Depth
 from prime.core.events import Event, Notice, Saved
 from prime.core.home import Home
 from prime.core.masking import Secrets
@@ -39,13 +40,17 @@ class Trackers:
         self._during_last_scan = Writes()
 
     def scan(
-        self, read_writes: Callable[[], Writes], granted: Sequence[Path] = (), *, thorough: bool
+        self, read_writes: Callable[[], Writes], granted: Sequence[Path] = (), *, depth: Depth
     ) -> list[Event]:
         """Return the events for all that has changed. Cells can write the `granted` folders too."""
         writes = read_writes()
         writes.add(self._during_last_scan)
-        found = self.files.changes()
-        edits = self.git.scan([*self._roots, *granted], writes, thorough=thorough)
+        is_narrow = depth == Depth.WRITTEN and not writes.unlogged
+        found = self.files.changes(writes.paths if is_narrow else None)
+        edits = {}
+        if writes.paths or not is_narrow:
+            roots = [*self._roots, *granted]
+            edits = self.git.scan(roots, writes, thorough=depth == Depth.OBJECTS)
         # A write that came meanwhile may be seen by this scan or by the next.
         self._during_last_scan = read_writes()
         writes.add(self._during_last_scan)
@@ -90,8 +95,7 @@ class Checkpoints:
         self._record = record
         self._launcher: Launcher | None = None
         self._scanning: asyncio.Task[None] | None = None
-        self._is_due = False
-        self._is_thorough = False
+        self._due: Depth | None = None
         self._is_first = True
 
     def watch(self, launcher: Launcher) -> None:
@@ -99,10 +103,9 @@ class Checkpoints:
         self._read_for_trackers = launcher.writes.reader()
         self._read_for_review = launcher.writes.reader()
 
-    def begin(self, *, thorough: bool = False) -> None:
+    def begin(self, depth: Depth) -> None:
         """Start a scan, or have another follow the one that runs."""
-        self._is_due = True
-        self._is_thorough |= thorough
+        self._due = max(depth, self._due or depth, Depth.FILES if self._is_first else depth)
         if self._launcher and not self._scanning:
             self._scanning = asyncio.create_task(self._scan_while_due())
 
@@ -120,7 +123,7 @@ class Checkpoints:
     async def close(self) -> None:
         """Take a last look, once the sandbox has ended with all its jobs."""
         if self._launcher:
-            self.begin()
+            self.begin(Depth.WRITTEN)
             await self.wait()
             self._launcher.writes.file.unlink(missing_ok=True)
             if self._trackers:
@@ -128,21 +131,20 @@ class Checkpoints:
 
     async def _scan_while_due(self) -> None:
         try:
-            while self._is_due:
-                thorough = self._is_thorough
-                self._is_due = self._is_thorough = False
-                if events := await asyncio.to_thread(self._scan, thorough):
+            while depth := self._due:
+                self._due = None
+                if events := await asyncio.to_thread(self._scan, depth):
                     self._record(*events)
                 self._is_first = False
         finally:
             self._scanning = None
 
-    def _scan(self, thorough: bool) -> list[Event]:
+    def _scan(self, depth: Depth) -> list[Event]:
         assert self._launcher
         events = []
         sandbox = self._launcher.terms.sandbox
         granted = sandbox.writable if sandbox else ()
         if trackers := self._trackers:
-            events += trackers.scan(self._read_for_trackers, granted, thorough=thorough)
+            events += trackers.scan(self._read_for_trackers, granted, depth=depth)
             events += trackers.uncopied() if self._is_first else []
         return events + self._review(self._read_for_review(), granted)

@@ -9,6 +9,7 @@ import msgspec
 from prime.agent.journal import Journal
 from prime.agent.loop import Agent
 from prime.agent.prompts import Briefing
+from prime.agent.workbench import Depth
 from prime.core.errors import PrimeError
 from prime.core.events import Notice, TurnEnded
 from prime.sessions.gate import Gate
@@ -101,7 +102,7 @@ class Member:
             ending = msgspec.structs.replace(ending, answer=state.answer or state.sent_back)
         await self.subagents.interrupt()
         if self._agent and not self.parent:
-            self._agent.workbench.save(thorough=True)  # subagents, jobs and checks change files too
+            self._agent.workbench.save(Depth.OBJECTS)  # subagents, jobs and checks change files too
         await self._settle()
         self.journal.record(ending)
         return ending

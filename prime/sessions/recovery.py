@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from prime.agent.workbench import Depth
 from prime.core.events import Event, Notice, Replied, UserCell
 from prime.core.home import Home
 from prime.core.masking import Secrets
@@ -41,7 +42,7 @@ def recover(
     if (folder / GIT_STATE).exists():
         trackers = Trackers(info.id, workspace, home, files_after(records, workspace), secrets)
         unread = [writes]
-        events += trackers.scan(lambda: unread.pop() if unread else Writes(), thorough=True)
+        events += trackers.scan(lambda: unread.pop() if unread else Writes(), depth=Depth.OBJECTS)
     events += review(writes, ())
     if events:
         log.append(*events)

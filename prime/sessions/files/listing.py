@@ -25,19 +25,20 @@ class Listing:
         self.files: list[str] = []  # links and all else that is no folder count too
         self.folders: list[str] = []
         self.stamps: dict[str, Stamp | None] = {}  # None for a file that was too fresh to trust
+        self.has_new_names = True  # whether names may have changed since the files were looked at
         self._listed: Stamp | None = None
 
-    def read_names(self) -> bool:
-        """Bring `files` and `folders` up to date. Returns whether they may have changed."""
+    def read_names(self) -> None:
+        """Bring `files` and `folders` up to date."""
         now, status = time.time_ns(), os.lstat(self.path)
         if stamp_of(status) == self._listed:
-            return False
+            return
         # The log cannot hold a name that is not Unicode, so nothing ever touches such a file.
         entries = [each for each in os.scandir(self.path) if _is_text(each.name)]
         self.folders = [each.name for each in entries if each.is_dir(follow_symlinks=False)]
         self.files = [each.name for each in entries if not each.is_dir(follow_symlinks=False)]
         self._listed = stamp_of(status) if is_settled(status, now) else None
-        return True
+        self.has_new_names = True
 
     def read_changes(self) -> dict[str, os.stat_result | None]:
         """Return the status of each file that may have changed, or None for one that has gone."""
@@ -52,6 +53,7 @@ class Listing:
             found = {name: status for name in self.files if (status := _look(name, descriptor))}
         finally:
             os.close(descriptor)
+        self.has_new_names = False
         if [*map(stamp_of, found.values())] == [*self.stamps.values()] and (
             found.keys() == self.stamps.keys()
         ):

@@ -40,7 +40,9 @@ class Scanner:
         self._too_large: set[str] = set()
         self._verdicts: dict[tuple[IgnoreRules, str], bool] = {}
 
-    def scan(self) -> Changes:
+    def scan(self, written: Collection[str] | None = None) -> Changes:
+        """Given the full paths that were `written`, look only at the folders that hold them."""
+        touched = {path.rpartition("/")[0] for path in written or ()}
         changes, walked = Changes(), set()
         queue = [("", IgnoreRules())]
         files = ignored = 0
@@ -54,7 +56,8 @@ class Scanner:
                     continue
                 listing = self._listings[folder]
                 rules = self._rules_in(folder, rules)
-                for name, status in listing.read_changes().items():
+                is_due = written is None or listing.path in touched or listing.has_new_names
+                for name, status in listing.read_changes().items() if is_due else ():
                     changes.files[folder + name] = status
                     if status and (name == ".git" or rules.ignores(folder + name)):
                         changes.ignored.add(folder + name)

@@ -5,6 +5,7 @@ import hashlib
 import os
 import stat
 import time
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -49,8 +50,8 @@ class FileTracker:
         self._uncopied: dict[str, Stamp] = {}
         self._left_alone: Files | None = None  # None before the first scan
 
-    def changes(self) -> Changes:
-        return self._scanner.scan()
+    def changes(self, written: Collection[str] | None = None) -> Changes:
+        return self._scanner.scan(written)
 
     def save(self, found: Changes, writes: Writes) -> list[Saved]:
         """Copy what has changed, and return the events that say so."""

@@ -186,7 +186,8 @@ class _Follower:
             try:
                 # There can be thousands of loose objects, and git never rewrites one.
                 is_loose = "objects/" in name and not name.endswith(("pack/", "info/"))
-                if listing.read_names() or thorough or not is_loose:
+                listing.read_names()
+                if listing.has_new_names or thorough or not is_loose:
                     changes |= {name + file: each for file, each in listing.read_changes().items()}
             except OSError:
                 continue
