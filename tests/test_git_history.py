@@ -40,27 +40,27 @@ def history(folder):
 
 
 def losses(harness):
-    return [each.text for each in harness.seen(Notice) if " lose " in each.text]
+    return [each.text for each in harness.seen(Notice) if "was lost" in each.text]
 
 
 @pytest.mark.parametrize(
     ("place", "script", "lost"),
     [
-        ("top", "rm -rf .git", "all of its history"),
+        ("top", "rm -rf .git", "all of it"),
         ("top", f"git branch -D side; git tag -d v1; {PRUNE}", "the branch side, the tag v1"),
         ("top", f"git stash clear; {PRUNE}", "the stash “On main: first”"),
         ("top", f"git reset -q --hard HEAD~; git stash clear; {PRUNE}", "commits of main"),
-        ("top", "rm .git/index", "its index"),
-        ("top", "for f in .git/{HEAD,index,packed-refs}; do echo x > $f; done", "all of its"),
+        ("top", "rm .git/index", "the index"),
+        ("top", "for f in .git/{HEAD,index,packed-refs}; do echo x > $f; done", "all of it"),
         (
             "top",
             "chmod -R u+w .git/objects; for f in .git/objects/*/*; do echo > $f; done",
             "objects",
         ),
-        ("subfolder", f"rm -rf {COMMON}/objects", "all of its history"),
-        ("worktree", f"rm -rf {COMMON}/objects", "all of its history"),
-        ("worktree", f"rm -rf {COMMON}/*", "all of its history"),
-        ("nested", "rm -rf work", "all of its history"),
+        ("subfolder", f"rm -rf {COMMON}/objects", "all of it"),
+        ("worktree", f"rm -rf {COMMON}/objects", "all of it"),
+        ("worktree", f"rm -rf {COMMON}/*", "all of it"),
+        ("nested", "rm -rf work", "all of it"),
     ],
 )
 async def test_lost_history_is_told_of_at_once_and_comes_back(

@@ -58,8 +58,10 @@ class Trackers:
         events += self._restore_secrets(events)
         if own := self.git.own(edits, writes):
             events.append(Saved(workspace=str(self.files.workspace), git=own))
-        remedy = f"To bring it back: prime sessions rewind {self._session} STEP"
-        return events + [Notice(f"A cell made {loss}. {remedy}") for loss in self.git.losses(own)]
+        remedy = (
+            f"To bring it back, go to an earlier step: prime sessions rewind {self._session} STEP"
+        )
+        return events + [Notice(f"{loss} {remedy}") for loss in self.git.losses(own)]
 
     def _restore_secrets(self, events: list[Event]) -> list[Event]:
         files = self.files

@@ -82,7 +82,7 @@ class GitTracker:
             )
             has_moved = any(commits <= {*commits_in(each.state)} for each in new)
             if not (has_moved and "HEAD" in own) and (lost := _listed(follower.losses(own))):
-                yield f"{path} lose {lost}"
+                yield f"History was lost in {path}: {lost}."
 
     def close(self) -> None:
         self._state_file.unlink(missing_ok=True)
@@ -157,7 +157,7 @@ class _Follower:
         """Name what these edits have put out of the user's reach."""
         if edits.get("HEAD", ("", ""))[1] is None:
             if commits_in(self.last) and not self._folder.is_of_worktree:
-                yield "all of its history"
+                yield "all of it"
             return
         for name, (before, after) in edits.items():
             if name.startswith(STASH) and not after:
@@ -171,7 +171,7 @@ class _Follower:
         if edits.get(OBJECTS, ("", ""))[1] == "damaged":
             yield "objects"
         if not self._has_index() and any(name.startswith(INDEX) for name in edits):
-            yield "its index"
+            yield "the index"
 
     def _has_index(self) -> bool:
         return os.path.exists(self._folder.path / "index") and self._folder.works("ls-files")
