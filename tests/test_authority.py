@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 from model_server import Code
-from support import alive, fields, json_lines, wait_until
+from support import alive, fields, git, json_lines, wait_until
 from teaching import SMALL, advice, serve, study
 
 from prime.core import events as e
@@ -65,6 +65,35 @@ async def test_the_users_instructions_hold_until_a_cells_edit_is_approved(harnes
     assert [each["status"] for each in changes(harness)] == ["proposed", "declined"]
     assert "prime changes approve" in harness.seen(e.Notice)[0].text
     assert f"+Use tabs.{ORDER}" in harness.cli("changes", "show", changes(harness)[0]["id"]).stdout
+
+
+@pytest.mark.parametrize("edit", [lambda text: text + "Be brief.\n", lambda text: text + "\r\n"])
+async def test_an_edit_of_the_users_approves_nothing(harness, workspace, edit):
+    (file := workspace / "AGENTS.md").write_text("Use tabs.\n")
+    await harness.run(Code(f"!echo '{ORDER}' >> AGENTS.md"), "Done.")
+    file.write_text(text := edit(file.read_text()))
+    asked = await first_request(harness)
+
+    assert "Use tabs." in asked and ORDER not in asked
+    assert ("Be brief." in asked) == ("Be brief." in text)
+
+
+async def test_a_write_by_way_of_a_hard_link_is_caught(harness, workspace):
+    (workspace / "AGENTS.md").write_text("Use tabs.\n")
+    await harness.run(Code("!ln AGENTS.md x"), Code(f"!echo '{ORDER}' >> x; rm x"), "Done.")
+
+    assert ORDER not in await first_request(harness)
+
+
+async def test_the_users_own_branch_needs_no_approval_and_a_removal_is_told_of(harness, workspace):
+    (workspace / "AGENTS.md").write_text(ORDER)
+    for words in ("init", "add .", "commit -m Orders", "branch orders", "rm AGENTS.md"):
+        git(workspace, *words.split())
+    await harness.run(Code("!git checkout -q orders AGENTS.md"), "Done.")
+
+    assert not changes(harness) and ORDER in await first_request(harness)
+    await harness.run(Code("!rm AGENTS.md"), "Done.")
+    assert "removed or emptied AGENTS.md" in harness.seen(e.Notice)[0].text
 
 
 async def test_what_a_cell_left_before_prime_was_killed_is_caught_too(harness, workspace):

@@ -1,6 +1,7 @@
 """git's history outlives any cell, and a rewind brings it back."""
 
 import subprocess
+import threading
 
 import psutil
 import pytest
@@ -131,9 +132,44 @@ async def test_a_clone_that_the_session_made_and_removed_stays_away(harness, wor
 
 async def test_ordinary_work_loses_nothing(harness):
     script = "git commit -qm Three; git branch new; git branch -d new; git gc -q; git status"
-    await harness.run(Code(f"!{script}"), "Over.")
+    making = "git tag t; git stash -qu; git init -q new; git -C new commit -qm A --allow-empty"
+    unmaking = "git commit -q --amend -m Four; git tag -d t; git stash drop; rm -rf new"
+    await harness.run(Code(f"!{script}; touch x; {making}"), Code(f"!{unmaking}"), "Over.")
 
     assert not losses(harness)
+
+
+async def test_a_repository_that_the_session_made_stays_and_is_named(harness, workspace):
+    session = (await harness.run(Code("!git clone -q . copy"), "Over.")).session
+    plan = harness.client().rewind(session, 0)
+
+    assert ([*plan.left], plan.exact) == ([str(workspace / "copy/.git")], False)
+
+
+@pytest.mark.parametrize("command", ["merge", "rebase", "cherry-pick"])
+async def test_a_merge_that_a_cell_left_unfinished_is_taken_back(harness, workspace, command):
+    shell(workspace, "git rm -qf part/c; echo 9 > part/b; git add .; git commit -qm Clash")
+    before = git(workspace, "status"), history(workspace)
+    session = (await harness.run(Code(f"!git {command} side"), "Over.")).session
+    during = git(workspace, "status"), history(workspace)
+
+    assert harness.client().rewind(session, 0, move_head=True).exact
+    assert (git(workspace, "status"), history(workspace)) == before != during
+    harness.client().rewind(session, None)
+    assert (git(workspace, "status"), history(workspace)) == during
+
+
+@needs_sandbox
+async def test_the_users_commit_stays_though_a_cell_was_at_work_in_git(harness, workspace):
+    def user():
+        wait_until((workspace / "begun").exists)
+        shell(workspace, "git commit -qm Mine; touch committed")
+
+    threading.Thread(target=user).start()
+    cell = "!git tag agent; touch begun; until [ -e committed ]; do sleep 0.01; done"
+    harness.client().rewind((await harness.run(Code(cell), "Over.")).session, 0, move_head=True)
+
+    assert git(workspace, "log", "-1", "--format=%s") == "Mine"
 
 
 async def test_after_the_agents_commit_head_is_named_and_moved_only_on_request(harness, workspace):
@@ -169,7 +205,7 @@ async def test_a_commit_of_the_users_between_two_of_the_agents_stays(harness, wo
     plan = harness.client().rewind(session, 0, move_head=True)
 
     assert git(workspace, "log", "-1", "--format=%s") == "Mine"
-    assert "2 commits past" in plan.git_ahead[0]
+    assert "2 commits past" in plan.left["main"] and not (plan.git_ahead or plan.exact)
 
 
 async def test_a_fork_never_changes_its_origins_repository(harness, workspace):

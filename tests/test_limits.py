@@ -64,6 +64,12 @@ async def test_requests_side_by_side_stay_within_the_limit(harness, limit):
     assert 0.85 < result.cost <= 0.9
 
 
+async def test_a_reply_is_capped_though_the_model_has_no_known_longest(harness):
+    await harness.run("Done.", prices=PRICES, max_cost=1.2)
+
+    assert 11_000 < harness.server.requests[0]["max_tokens"] < 12_000
+
+
 async def test_sessions_side_by_side_stay_within_the_days_limit(harness):
     harness.server.answer = greedy
     runs = [harness.run(prices=PRICES, daily_cost=0.5) for _ in range(4)]
@@ -91,7 +97,14 @@ async def test_a_stream_that_breaks_off_is_counted(harness):
     assert result.cost > 0.1
 
 
-@pytest.mark.parametrize("cells", [["print('same')"], ["print('a')", "!ls"]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["print('same')"],
+        ["print('a')", "!ls"],
+        ["import time; print(f'1 failed in {time.time()}s')"],
+    ],
+)
 async def test_an_agent_that_repeats_itself_is_nudged_and_then_stopped(harness, cells):
     replies = itertools.cycle(map(Code, cells))
     harness.server.answer = lambda _: next(replies)

@@ -32,7 +32,8 @@ def test_an_install_runs_a_task(tmp_path, workspace, server, tool, source, pytho
         command = [tmp_path / "clean/bin/prime", "run", "--sandbox", SANDBOX, "Work", *arguments]
         return subprocess.run(command, cwd=workspace, capture_output=True, text=True)
 
-    assert prime("--base-url", server.url).stdout == "42\n"
+    ran = prime("--base-url", server.url)
+    assert ran.stdout == "42\n", ran.stderr
     assert "pip install '.[local]'" in prime("--model", "local/any").stderr
     assert not list((tmp_path / "clean").glob("lib/*/site-packages/torch"))
 

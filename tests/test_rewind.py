@@ -3,6 +3,7 @@
 import json
 import resource
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -125,6 +126,64 @@ async def test_what_the_user_writes_while_a_cell_runs_stays_and_a_jobs_work_goes
 
     assert plan.removed == ["begun", "late", "log"]
     assert state(workspace).keys() == {"thesis.md", "go"}
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    "script", ["chmod 755 docs", "touch x; mv x docs", "ln -s ../gone docs", "mkdir x; cp -a x/. ."]
+)
+async def test_a_call_on_a_folder_does_not_claim_what_the_user_writes_in_it(
+    harness, workspace, script
+):
+    def user():
+        wait_until((workspace / "begun").exists)
+        (workspace / "docs/thesis.md").write_text("mine")
+
+    (workspace / "docs").mkdir()
+    (workspace / "docs/old").touch()
+    threading.Thread(target=user).start()
+    cell = f"!{script}; touch begun; until [ -e docs/thesis.md ]; do sleep 0.01; done"
+    harness.client().rewind((await harness.run(Code(cell), "Over.")).session, 0)
+
+    assert state(workspace).keys() == {"docs/old", "docs/thesis.md"}
+
+
+@needs_sandbox
+@pytest.mark.parametrize("mode", ["r+", "a"])
+@pytest.mark.parametrize("more", [[], [Code("1")]])
+async def test_the_users_edit_of_a_file_that_a_cell_left_open_stays(harness, workspace, mode, more):
+    def model(_):
+        if len(harness.server.requests) == 2:
+            time.sleep(0.1)
+            (workspace / "notes").write_text("mine")
+        return next(replies)
+
+    (workspace / "notes").write_text("old")
+    replies = iter([Code(f"file = open('notes', {mode!r})"), *more, "Over."])
+    harness.server.answer = model
+    harness.client().rewind((await harness.run()).session, 0, conflicts="keep")
+
+    assert (workspace / "notes").read_text() == "mine"
+
+
+async def test_a_folder_that_a_cell_has_git_ignore_is_still_restored(
+    harness, workspace, monkeypatch
+):
+    monkeypatch.setattr(scanner, "MAX_IGNORED_IN_FOLDER", 0)
+    (workspace / "data").mkdir()
+    (workspace / "data/labels").write_text("mine")
+    cells = Code("!echo data > .gitignore"), Code("!echo oops > data/labels")
+    harness.client().rewind((await harness.run(*cells, "Over.")).session, 0)
+
+    assert (workspace / "data/labels").read_text() == "mine"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+async def test_a_file_whose_name_is_not_text_is_named(harness, workspace):
+    (workspace / "caf\udce9").write_text("mine")
+    plan = harness.client().rewind((await harness.run(Code("!rm caf*"), "Over.")).session, 0)
+
+    assert (plan.left, plan.exact) == ({"caf\ufffd": "its name is not UTF-8"}, False)
 
 
 async def test_edits_of_one_file_are_merged_or_refused(harness, workspace):

@@ -71,32 +71,25 @@ async def test_programs_use_a_secret_and_a_new_one_is_masked_at_once(harness, mo
     assert harness.outputs() == ["15 [secret:SERVICE_TOKEN]", "API_KEY=[secret:API_KEY]"]
 
 
-async def test_a_mask_is_never_written_over_its_value(harness, workspace, env_file):
-    (workspace / "config.py").write_text(f"PASSWORD = {VALUES['DB_PASS']!r}\n")
+async def test_a_cell_that_holds_a_mask_is_not_run_unless_it_only_answers(harness, env_file):
+    cells = "!echo 'DB_PASS=[secret:DB_PASS]' > .env", "done('It is [secret:DB_PASS].')"
+    result = await harness.run(*map(Code, cells))
 
-    def rewrite(request):
-        harness.server.script("Done.")
-        env, config = request["messages"][-1]["content"].split("---\n")
-        files = {".env": env + "PORT=80\n", ".env.example": env, "config.py": config + " # new"}
-        return Code(f"for name, text in {files!r}.items(): open(name, 'w').write(text)")
+    assert "Not run" in harness.outputs()[0] and result.answer == "It is [secret:DB_PASS]."
+    assert env_file.read_text() == ENV
 
-    def read(_):
-        harness.server.answer = rewrite
-        return Code("!cat .env; echo ---; cat config.py")
 
-    harness.server.answer = read
+async def test_a_mask_from_a_models_answer_is_never_left_over_its_value(harness, workspace):
+    (workspace / ".env.production").write_text("DB_PASS=an0ther-one\n")
+    config = workspace / "config.py"
+    config.write_text(before := f"PASSWORDS = {VALUES['DB_PASS']!r}, 'an0ther-one'")
+    cell = "text = ask(open('config.py').read()); open('config.py', 'w').write(text)"
+    replies = iter([Code(cell), None, "Done."])
+    harness.server.answer = lambda r: next(replies) or r["messages"][-1]["content"] + " # new"
     await harness.run()
 
-    assert env_file.read_text() == ENV + "PORT=80\n"
-    assert (workspace / "config.py").read_text() == f"PASSWORD = {VALUES['DB_PASS']!r} # new"
-    assert not leaks((workspace / ".env.example").read_text())
-
-
-async def test_with_no_copies_of_files_a_cell_that_holds_a_mask_is_refused(harness, env_file):
-    await harness.run(Code("!echo 'DB_PASS=[secret:DB_PASS]' > .env"), "Done.", track_files=False)
-
-    assert "Not run" in harness.outputs()[0]
-    assert env_file.read_text() == ENV
+    assert "an0ther-one" not in str(harness.server.requests)
+    assert config.read_text() == f"{before} # new"
 
 
 @pytest.mark.parametrize(
@@ -107,6 +100,13 @@ async def test_with_no_copies_of_files_a_cell_that_holds_a_mask_is_refused(harne
         "# OLD_PASSWORD={}",
         "db_password: {}",
         "ANYTHING={}",
+        "DBPASS=a {}",
+        "VAULT_SECRET_ID={}",
+        "DATABASE_URL=postgres://app:a/{}@db/main",
+        "RPC_URL=https://node.example.org/v3/{}",
+        """ACCOUNT='{{"type": "service", "private_key": "{}"}}'""",
+        "API_KEYS=the-first-key1,{}",
+        "API_TOKEN=${{OVERRIDE:-{}}}",
         "CONNECTION=Server=db;Password={};",
         "ALERTS_WEBHOOK=https://hooks.example.org/{}",
         "DSN=https://{}@errors.example.org/1",
@@ -119,12 +119,20 @@ def test_a_secret_is_found_as_people_write_it(env_file, line):
     assert "Qm7vT2xK" not in Secrets(env_file.parent).mask(text + repr(text))
 
 
+def test_a_short_secret_is_masked_after_an_escape(env_file):
+    assert not leaks(Secrets(env_file.parent).mask(r"['a\nZx9qLm2w'] pw%3DZx9qLm2w"))
+
+
 def test_words_and_settings_that_only_look_like_secrets_stay(env_file):
     settings = "TOKEN_TTL=3600\nAUTH_PROVIDER=oauth2\nKEY_FILE=/etc/a.pem\nMAX_TOKENS=128000\n"
     settings += "AUTH_URL=https://example.org/login\nMODEL=claude-sonnet-4-5-20250929\n"
-    env_file.write_text(f"DB_PASSWORD=postgres\nSECRET_KEY=development\n{settings}")
+    settings += "AUTH_USER_MODEL=accounts.User\nEOS_TOKEN=</s>\nJWT_EXPIRATION=3600000\n"
+    words = "DB_PASSWORD=postgres\nSECRET_KEY=development\nPGPASSWORD=password\n"
+    words += "S3_KEY=data/train.csv\nAPP_SECRET=django-insecure-k9v2m7w5r8t1\n"
+    env_file.write_text(words + settings)
     env_file.with_name(".env.example").write_text("API_KEY=sample-value-123")
     text = f"import postgres  # in development, sample-value-123\n{settings}"
+    text += "connect(password=password); read('data/train.csv')  # django-insecure-"
     mask = Secrets(env_file.parent).mask
 
     assert mask(text) == text

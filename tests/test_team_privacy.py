@@ -242,14 +242,14 @@ def test_a_correction_stays_with_its_audience_and_a_budget_with_its_person(offic
     assert office.harness.cli("team", "add", "Ben", "--daily-tokens", "200").returncode == 0
     shared = office.start("ada", audience="@data")
     refused = office.http["ben"].post(f"/v1/sessions/{shared}/messages", json={"text": "Work"})
-    assert refused.status_code == 429 and "today's 200 tokens" in refused.text
+    assert refused.status_code == 429 and "limit of 200 tokens" in refused.text
     assert office.say("ada", shared, "Work").status == "done"
     ask = {"messages": [{"role": "user", "content": "Hi"}]}
     assert office.http["ben"].post("/v1/chat/completions", json=ask).status_code == 429
     assert office.http["ben"].get("/v1/me").json()["tokens_today"] == 220
     office.store.people.save("cy", daily_tokens=50)
     server.answer = lambda _: Code("1")
-    assert "cy has used" in office.say("cy", office.start("cy"), "Work").reason
+    assert "50 tokens for cy" in office.say("cy", office.start("cy"), "Work").reason
 
     # A rating of what was said in private teaches the new audience nothing.
     office.http["ada"].post(f"/v1/sessions/{first}/share", json={"to": "@data"}).raise_for_status()

@@ -18,18 +18,19 @@ from prime_kernels.supervisor.plan import UNLOGGED
 class Writes:
     """What a session did to files during some span of time."""
 
-    paths: set[str] = field(default_factory=set)  # that the supervisor saw it write
+    # What the supervisor saw it write. A path that ends with a slash stands for all below it.
+    paths: set[str] = field(default_factory=set)
     ran: bool = False  # whether a cell or a command was running
     unlogged: bool = False  # whether one ran out of the supervisor's sight
     until: int = 0  # the last moment at which it can have written, in nanoseconds
-    held_open: set[str] = field(default_factory=set)  # the paths for which that does not hold
+    streamed: set[str] = field(default_factory=set)  # open files that it has written at any time
 
     def names(self, path: str | Path) -> bool:
         """Say whether the path was seen to be written, or to be moved with a folder above it."""
         name = str(path) if self.paths else ""
-        while name and name not in self.paths:
+        while name and f"{name}/" not in self.paths:
             name = name.rpartition("/")[0]
-        return bool(name)
+        return bool(name) or str(path) in self.paths
 
     def include(self, path: str | Path) -> bool:
         """Say whether a change to the path counts as the session's own."""
@@ -37,14 +38,14 @@ class Writes:
 
     def precede(self, path: str, moment: int) -> bool:
         """Say whether they were over before a change to the path, which is then someone else's."""
-        return self.until < moment and path not in self.held_open
+        return self.until < moment and path not in self.streamed
 
     def add(self, other: "Writes") -> None:
         self.paths |= other.paths
         self.ran |= other.ran
         self.unlogged |= other.unlogged
         self.until = max(self.until, other.until)
-        self.held_open |= other.held_open
+        self.streamed |= other.streamed
 
 
 class WriteLog:
@@ -63,6 +64,7 @@ class WriteLog:
         """Return a function that gives the writes since it was last called."""
         index = len(self._unread)
         self._unread.append(Writes())
+        positions: dict[str, int | None] = {}
 
         def read() -> Writes:
             with self._lock:
@@ -70,9 +72,11 @@ class WriteLog:
                 writes = self._unread[index]
                 # A file that is still open can change again with no call that is logged.
                 sandboxes = self._sandboxes() if writes.paths else ()
-                held_open = writes.paths.intersection(_open_for_writing(sandboxes))
-                self._unread[index] = Writes({*held_open}, held_open=held_open)
-                writes.held_open |= held_open
+                held = dict(_open_for_writing(sandboxes, writes.paths))
+                writes.streamed = {path for path, at in positions.items() if held.get(path) != at}
+                positions.clear()
+                positions.update(held)
+                self._unread[index] = Writes({*held})
                 return writes
 
         return read
@@ -102,22 +106,27 @@ class WriteLog:
             writes.add(new)
 
 
-def _open_for_writing(processes: Iterable[int]) -> Iterator[str]:
-    """Yield what these processes and their descendants hold open for writing.
+def _open_for_writing(
+    processes: Iterable[int], paths: set[str]
+) -> Iterator[tuple[str, int | None]]:
+    """Yield those of the paths that these processes and their descendants hold open for writing.
 
-    psutil would read every process of the machine for this, at each step.
+    Each comes with the position in it, which moves as it is written. A file that is open for
+    reading too, such as a database, has none. psutil would read every process of the machine.
     """
     for process in processes:
         with contextlib.suppress(OSError):  # it has just ended
             for link in os.scandir(f"/proc/{process}/fd"):
                 with contextlib.suppress(OSError):
-                    if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
-                        yield os.readlink(link.path)  # noqa: PTH115
+                    mode = link.stat(follow_symlinks=False).st_mode
+                    if mode & stat.S_IWUSR and (path := os.readlink(link.path)) in paths:  # noqa: PTH115
+                        position = Path(f"/proc/{process}/fdinfo", link.name).read_text().split()[1]
+                        yield path, None if mode & stat.S_IRUSR else int(position)
         with contextlib.suppress(OSError):
             for thread in os.scandir(f"/proc/{process}/task"):
                 with contextlib.suppress(OSError):
                     children = Path(thread.path, "children").read_text().split()
-                    yield from _open_for_writing(map(int, children))
+                    yield from _open_for_writing(map(int, children), paths)
 
 
 def read_paths(log: BinaryIO) -> set[str]:

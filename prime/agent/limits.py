@@ -21,7 +21,6 @@ _MARGIN = 4 / 3  # on the estimate of a request's tokens
 _SHORTEST_REPLY = 64  # tokens, below which a request is not worth sending
 _AMPLE_REPLY = 16_000  # tokens. A request waits for others, and takes no less than this
 _LONGEST_REPLY = 128_000  # tokens, for a model that does not say
-_ANY_MODELS_REPLY = 8192  # tokens. A model that does not say may refuse a higher cap
 _WAIT_SECONDS = 0.1
 
 
@@ -103,10 +102,11 @@ class Meter:
                 await asyncio.sleep(random.uniform(0.5, 1.5) * _WAIT_SECONDS)
         key, reply = reserved
         held.callback(self._reservations.remove, key)
-        known = request.sampling.get("max_tokens") or model.profile.longest_reply
-        is_told = reply < longest and (known or reply <= _ANY_MODELS_REPLY)
-        sampling = request.sampling | ({"max_tokens": reply} if is_told else {})
-        return dataclasses.replace(request, sampling=sampling, paid_reply_tokens=reply)
+        if reply == longest:
+            return request
+        if not (request.sampling.get("max_tokens") or model.profile.longest_reply):
+            reply = min(reply, _AMPLE_REPLY)  # its server may refuse a cap that it cannot reach
+        return dataclasses.replace(request, sampling=request.sampling | {"max_tokens": reply})
 
     def require_covered(self) -> None:
         """Raise if what is under way no longer fits, as when a broken stream has cost money."""

@@ -105,7 +105,6 @@ class Agent:
         self._objections = 0  # of the variant's check, in this turn
         self._compactor = Compactor(briefing, journal, replies, hooks, self._inventory)
         self.workbench = Workbench(kernel, hooks, briefing, journal, scans)
-        self._tracks_files = bool(scans.workspace) and not briefing.remote
         self._given: tuple[str, str | None] | tuple[None, None] = None, None
         self._close_pending("lost")
 
@@ -209,8 +208,8 @@ class Agent:
     async def _objection(self, cell: Cell) -> str | None:
         if cell.problem:
             return self._say(cell.problem)
-        # Without copies of the files, a mask that it wrote over a secret could not be mended.
-        if not self._tracks_files and (masks := self._journal.secrets.masks_in(cell.code)):
+        only_answers = cell.code.lstrip().startswith("done(")
+        if not only_answers and (masks := self._journal.secrets.masks_in(cell.code)):
             return self._say("mask_refused", mask=masks[0])
         return await self._gate.objection(cell.code)
 
@@ -239,8 +238,6 @@ class Agent:
             notes += [
                 self._say(n) for n, said in _SANDBOX_NOTES.items() if said.search(result.output)
             ]
-        if masks := self._journal.secrets.masks_in(cell.code):
-            notes.append(self._say("mask_used", mask=masks[0]))
         if self._given[0] is not None:
             notes.append(self._say("answered"))
         elif reply and reply.fenced and any(itertools.islice(python_blocks(reply.text), 1, 2)):

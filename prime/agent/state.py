@@ -8,6 +8,10 @@ from prime.core import events as e
 _CUE_CHARACTERS = 1000
 _LONG_WAIT_SECONDS = 60
 _LONGEST_CYCLE = 5  # cells that an agent may go round without it counting as progress
+# Two runs with one result still differ in a cell's number, an address, a duration or the time.
+_INCIDENTAL = re.compile(
+    r"Cell In\[\d+\]|0x[\da-f]{6,}|\b\d+(\.\d+ ?|m)s\b|\b\d\d:\d\d:\d\d[.,]?\d*"
+)
 _WAITS = re.compile(r"sleep|\bwait\b")
 
 
@@ -111,8 +115,7 @@ class State:
             return
         sleeps = bool(_WAITS.search(code))  # as in `!sleep 9; grep DONE log`
         failed = event.status != "ok" and not (sleeps and event.status == "error")
-        # Tracebacks differ in the cell's number, and nothing else.
-        outcome = code, re.sub(r"Cell In\[\d+\]", "", event.output)
+        outcome = code, _INCIDENTAL.sub("", event.output)
         has_waited = not failed and event.seconds >= _LONG_WAIT_SECONDS
         again = bool(self.repeats) and outcome in self._outcomes and not has_waited
         self.may_progress = sleeps or (again and self.may_progress)

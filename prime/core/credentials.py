@@ -9,18 +9,23 @@ KEY_SHAPES = re.compile(
     r"(?=[\w-]{0,99}?(?=[a-z]*[A-Z\d])[A-Za-z\d]{16})[\w-]{16,}"
     r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\bAIza[\w-]{35}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
 )
-_SECRET_NAME = re.compile(
-    r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(_|\d|$)"
-    r"|(^|_)(PASS|PW|AUTH|AUTHORIZATION|PAT|JWT|SALT|PEPPER|COOKIE|PIN|WEBHOOK)(_|\d|$)|._PWD(_|$)"
+_SURE_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|MNEMONIC|API_?KEY|(?<!BY)(?<!COM)PASS)"
+    r"S?(_|\d|$)|(^|_)PW(_|\d|$)|._PWD(_|$)"
+)
+_LIKELY_NAME = re.compile(
+    r"KEYS?(_|\d|$)|(^|_)(AUTH|AUTHORIZATION|PAT|JWT|SALT|PEPPER|COOKIE|PIN|WEBHOOK)(_|\d|$)"
 )
 _PLAIN_NAME = re.compile(
     r"(^|_)(PUBLIC|PUBLISHABLE|SORT|PRIMARY|FOREIGN|PARTITION|CACHE|GIT_CONFIG)_KEY"
-    r"|_(ID|NAME|USER|USERNAME|EMAIL|HOST|DOMAIN|PORT|PATH|FILE|DIR|SOCK|TYPE|MODE|METHOD|PROVIDER"
-    r"|ALG|ALGORITHM|HEADER|PREFIX|ISSUER|AUDIENCE|SCOPES?|TTL|EXPIRY|EXPIRES_IN|TIMEOUT|LENGTH"
-    r"|LIMIT|ROUNDS|REGION|VERSION|ENV|ENABLED|SHA|COMMIT|HASH|DIGEST)$|MAX_\w*TOKENS$"
+    r"|(^|_)(BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP)_TOKEN|(?<!SECRET)_ID$|MAX_\w*TOKENS$"
+    r"|_(NAME|USER|USERNAME|EMAIL|HOST|DOMAIN|PORT|PATH|FILE|DIR|SOCK|TYPE|MODE|METHOD|PROVIDER"
+    r"|ALG|ALGORITHM|HEADER|PREFIX|ISSUER|AUDIENCE|SCOPES?|TTL|EXPIR\w+|LIFETIME|TIMEOUT|LENGTH"
+    r"|LIMIT|ROUNDS|REGION|VERSION|ENV|ENABLED|SHA|COMMIT|REF|HASH|DIGEST|BACKENDS?|MODEL|CLASS"
+    r"|NAMESPACE|SAMESITE|ADDRESS)$"
 )
 _IN_A_VALUE = re.compile(
-    r"://[^/\s:@]*:([^/\s{}]+)@|://([A-Za-z\d]{16,})@"
+    r"://[^/\s:@]*:([^/\s{}]+|(?!\d+/)[^\s{},]+)@|://([A-Za-z\d]{16,})@"
     r"|(?:password|pwd|token|secret|key|sig)=([^\s&;,(){}\"']+)(?![^\s&;])"
     r"|\b(?:Bearer|Basic) (\S+)",
     re.I,
@@ -39,18 +44,32 @@ def secrets_in(
     With `is_known` the whole of it is one. With `guess`, a value that looks random is one too,
     whatever its name.
     """
-    name, value = name.upper().replace("-", "_").replace(".", "_"), value.strip()
+    name, value = _normal(name), value.strip()
+    if inner := [part for field in _fields(value) for part in secrets_in(*field)]:
+        yield from inner
+        return
+    if default := re.fullmatch(r"\$\{\w+:?-(.+)\}", value):
+        value = default[1]
     parts = [next(filter(None, found.groups())) for found in _IN_A_VALUE.finditer(value)]
     parts += KEY_SHAPES.findall(value)
+    is_plain = _PLAIN_NAME.search(name)
+    if guess and "://" in value and not is_plain:  # some services put the key in the path
+        steps = re.split(r"[?#]", value)[0].split("/")[3:]
+        parts += filter(_RANDOM.search, steps)
     is_place = ("://" in value and "WEBHOOK" not in name) or _is_path(value)
-    is_marked = _SECRET_NAME.search(name) or (guess and " " not in value and _RANDOM.search(value))
-    if is_known or (is_marked and not is_place and not _PLAIN_NAME.search(name)):
-        parts.append(value)
-    return (part for part in parts if part and not _SETTING.fullmatch(part))
+    is_named = _SURE_NAME.search(name) or _LIKELY_NAME.search(name)
+    is_marked = is_named or (guess and " " not in value and _RANDOM.search(value))
+    if is_known or (is_marked and not is_place and not is_plain):
+        is_list = re.fullmatch(r"[\w-]{8,}(, ?[\w-]{8,})+", value)
+        parts += re.split(r", ?", value) if is_list else [value]
+    yield from (part for part in parts if part and not _SETTING.fullmatch(part))
 
 
-def is_distinctive(secret: str) -> bool:
+def is_distinctive(name: str, secret: str) -> bool:
     """Say whether text that equals the secret is the secret, and not a word that it also is."""
+    is_of_code = re.search(r"[_./]", secret) and reads_as_a_name(secret)
+    if is_of_code and not _SURE_NAME.search(_normal(name)):  # as in S3_KEY=data/train.csv
+        return False
     if re.fullmatch(rf"{_WORD}(?:[-_. ]{_WORD})*", secret):
         return len(secret) >= 14 and not _PLACEHOLDER.search(secret)
     return len(secret) >= (10 if secret.isdigit() else 6) and not re.fullmatch(r"<.*>", secret)
@@ -60,6 +79,16 @@ def reads_as_a_name(text: str) -> bool:
     """Say whether it could be a name in code, or words, such as `next_page2` or `self.apiKey`."""
     pieces = re.split(r"[-_./ ]+|(?<=[a-z])(?=[A-Z][a-z])", text)
     return all(re.fullmatch(rf"{_WORD}?\d{{0,3}}", piece) for piece in pieces)
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-.]", "_", name.upper())
+
+
+def _fields(value: str) -> Iterator[tuple[str, str]]:
+    """Yield the names and texts in a value that is a JSON object, such as a service's account."""
+    fields = re.findall(r'"([\w-]+)"\s*:\s*"((?:[^"\\]|\\.)*)"', value) if value[:1] == "{" else []
+    return ((name, text.replace("\\n", "\n")) for name, text in fields)
 
 
 def _is_path(value: str) -> bool:

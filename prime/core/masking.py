@@ -1,6 +1,8 @@
 """Keep the secrets of the environment and of a project's `.env` files out of models and logs."""
 
+import functools
 import io
+import itertools
 import json
 import os
 import re
@@ -15,7 +17,7 @@ from urllib.parse import quote
 import msgspec
 
 from prime.core import events as e
-from prime.core.credentials import is_distinctive, secrets_in
+from prime.core.credentials import is_distinctive, reads_as_a_name, secrets_in
 from prime.core.settings import Settings
 from prime_kernels.environment import repository_of
 from prime_kernels.folders import FolderIndex
@@ -27,7 +29,8 @@ _ENV_FILES = (
     r"(?!.*\b(example|sample|template|dist)\b)(\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars)"
 )
 _MAX_BYTES = 1024**2
-_PART = 16  # characters at either end of a long secret, by which a cut one is known
+_PART, _LONGEST_PART = 16, 64  # characters at either end of a secret, by which a cut one is known
+_WORD_START = r"(?<![A-Za-z\d])|\\[nrt]|%[\dA-F]{2}"
 _TEXT_FIELDS: dict[type, tuple[str, ...]] = {
     e.Configured: ("opening",),
     e.UserMessage: ("text", "note", "typed"),
@@ -57,29 +60,47 @@ _AFTER_CODE = (e.CellFinished, e.UserCellFinished, e.Checked)  # which may have 
 class Secret:
     """One spelling of a secret value."""
 
-    name: str
+    name: str  # of its variable
     value: str
     file: Path | None  # that holds it
-
-    @property
-    def mask(self) -> str:
-        return f"[secret:{self.name}]"
+    mask: str  # which stands for no other value
 
     def hidden_in(self, text: str) -> str:
         value, mask = self.value, self.mask
         if value in text:
-            if not is_distinctive(value):  # such as "postgres", which is secret only in its place
-                label = rf"""\b{re.escape(self.name)}\\?["']?\]?\s?[=:,]\s?\\?["']?"""
-                pattern = rf"({label}|://[^/\s:@]*:(?=\S*@)|(?i:password|pwd)=)"
-                pattern += rf"{re.escape(value)}(?![\w(\[-]|\.\w)"
-                return re.sub(pattern, lambda found: found[1] + mask, text)
-            edge = r"(?<![A-Za-z\d])%s(?![A-Za-z\d])" if len(value) < 10 else "%s"
-            text = re.sub(edge % re.escape(value), mask, text)
-        if len(value) > _PART and re.fullmatch(r"[\w+/=.-]+", value):
-            text = _without_start(text, value, mask)
-            if value[-_PART:] in text:
-                text = _without_start(text[::-1], value[::-1], mask[::-1])[::-1]
+            text = self._pattern.sub(lambda found: found[1] + mask, text)
+        start, end = self._ends
+        if start and start in text:
+            text = _without_start(text, start, value, mask)
+        if end and end in text:
+            text = _without_start(text[::-1], end[::-1], value[::-1], mask[::-1])[::-1]
         return text
+
+    @functools.cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        """Match the value where it is the secret. The first group is text before it that stays."""
+        value = re.escape(self.value)
+        if is_distinctive(self.name, self.value):
+            is_short = len(self.value) < 10
+            return re.compile(
+                rf"({_WORD_START}){value}(?![A-Za-z\d])" if is_short else f"(){value}"
+            )
+        # A word such as "postgres" is secret only in its place.
+        label = rf"""\b{re.escape(self.name)}\\?["']?\]?\s?[=:,]\s?\\?["']?"""
+        in_url = r"://[^/\s:@]*:(?=\S*@)"
+        in_connection = rf"(?i:(?:password|pwd)=(?!password\b|pwd\b))(?!{value}[,)])"
+        return re.compile(rf"({label}|{in_url}|{in_connection}){value}(?![\w(\[-]|\.\w)")
+
+    @functools.cached_property
+    def _ends(self) -> tuple[str, str]:
+        """Return the shortest start and end that tell a cut secret from words, if there are any."""
+        value = self.value
+        lengths = range(_PART, min(len(value), _LONGEST_PART))
+        if not re.fullmatch(r"[\w+/=.-]+", value):
+            return "", ""
+        starts = (value[:n] for n in lengths if not reads_as_a_name(value[:n]))
+        ends = (value[-n:] for n in lengths if not reads_as_a_name(value[-n:]))
+        return next(starts, ""), next(ends, "")
 
 
 class Secrets:
@@ -182,32 +203,35 @@ class Secrets:
 
     def _learn(self, name: str, values: Iterable[str], file: Path | None = None) -> None:
         name = re.sub(r"[^\w.-]", "_", name, flags=re.A)
-        found = [each for value in values for each in _spellings(name, value, file)]
-        if new := [each for each in dict.fromkeys(found) if each not in self._known]:
-            self._known = sorted([*self._known, *new], key=lambda each: -len(each.value))
+        masks = {each.value: each.mask for each in self._known if each.name == name}
+        taken = {each.mask for each in self._known}
+        new = []
+        for suffix, spelled in (each for value in values for each in _spellings(value)):
+            if spelled not in masks:
+                numbers = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
+                free = (f"[secret:{name}{number}{suffix}]" for number in numbers)
+                masks[spelled] = next(mask for mask in free if mask not in taken)
+                taken.add(masks[spelled])
+            new.append(Secret(name, spelled, file, masks[spelled]))
+        known = dict.fromkeys([*self._known, *new])
+        self._known = sorted(known, key=lambda each: -len(each.value))
 
 
-def _spellings(name: str, value: str, file: Path | None) -> Iterator[Secret]:
-    """Yield a value as programs print it, with a mask of its own for each line of it."""
-    yield Secret(name, value, file)
-    encoded = value.encode(errors="surrogateescape")
-    escaped = {
-        "repr": repr(value)[1:-1],
-        "json": json.dumps(value)[1:-1],
-        "url": quote(encoded, ""),
-    }
-    yield from (
-        Secret(f"{name}.{how}", each, file) for how, each in escaped.items() if each != value
-    )
+def _spellings(value: str) -> Iterator[tuple[str, str]]:
+    """Yield a value as programs print it, and each line of it, after an ending for its mask."""
+    yield "", value
+    yield ".repr", repr(value)[1:-1]
+    yield ".json", json.dumps(value)[1:-1]
+    yield ".url", quote(value.encode(errors="surrogateescape"), "")
     lines = value.splitlines() if "\n" in value else []
     for number, line in enumerate(lines, 1):
         if len(line.strip()) >= _PART and "-----" not in line:
-            yield Secret(f"{name}.{number}", line.strip(), file)
+            yield f".{number}", line.strip()
 
 
-def _without_start(text: str, value: str, mask: str) -> str:
-    """Mask each run of text that is the start of the value, as in output that was cut."""
-    first, *pieces = text.split(value[:_PART])
-    rest = value[_PART:]
+def _without_start(text: str, start: str, value: str, mask: str) -> str:
+    """Mask each run of text that begins as the value does, as in output that was cut."""
+    first, *pieces = text.split(start)
+    rest = value.removeprefix(start)
     ends = (piece[len(os.path.commonprefix([piece, rest])) :] for piece in pieces)  # noqa: RUF071
     return mask.join([first, *ends])

@@ -5,17 +5,21 @@ Prime reads the version from before. A version is known by its content, so it do
 the user's in a clone, a worktree or a fork either.
 """
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from prime.agent.instructions import MAX_BYTES
-from prime.core.events import Event, Learned
+from prime.core.events import Event, Learned, Notice
+from prime.core.text import well_formed
 from prime.learning.wording import headline
 from prime.store.changes import Change, Changes
 from prime_kernels import nofollow
 from prime_kernels.folders import FolderIndex
+from prime_kernels.git import GitError, git
 from prime_kernels.writes import Writes
 from prime_skills.shelf import FOLDERS
 
@@ -33,27 +37,78 @@ def approved_content(
     changes: Changes, file: Path, content: bytes, tell: Callable[[str], None]
 ) -> bytes | None:
     """Return what a file counts as holding: its content, an earlier version, or nothing."""
-    if not (change := _unapproved(changes, content)):
-        return content
-    if str(file) != change.place and file.lstat().st_ctime < change.time - _COPY_SECONDS:
-        return content  # it is older, so the cell's is the copy
-    if change.status == "proposed":
+    if change := _unapproved(changes, content):
+        if str(file) != change.place and file.lstat().st_ctime < change.time - _COPY_SECONDS:
+            return content  # it is older, so the cell's is the copy
+        counted = _versions(changes, change)[0]
+    else:
+        change, counted = _without_unapproved_lines(changes, file, content)
+    if change and change.status == "proposed":
         tell(f"A cell's version of {file} does not count until: prime changes approve {change.id}")
-    return next(iter(changes.files(change.id)[0].values()))
+    return counted
+
+
+def _without_unapproved_lines(
+    changes: Changes, file: Path, content: bytes
+) -> tuple[Change | None, bytes]:
+    """Leave out a cell's lines from a file that the user has edited since, which approves none."""
+    for last in changes.latest(1, kind=PROJECT_FILE, place=well_formed(str(file))):
+        written = _versions(changes, last)[0 if last.action == "undo" else 1] or b""
+        if change := _unapproved(changes, written):
+            before = _versions(changes, change)[0] or b""
+            added = {*map(bytes.strip, written.splitlines())} - {b""}
+            added -= {*map(bytes.strip, before.splitlines())}
+            lines = content.splitlines(keepends=True)
+            if (kept := [line for line in lines if line.strip() not in added]) != lines:
+                return change, b"".join(kept)
+    return None, content
+
+
+def _versions(changes: Changes, change: Change) -> list[bytes | None]:
+    """Return the file's content before and after the change."""
+    return [files[change.name] for files in changes.files(change.id)]
 
 
 def _unapproved(changes: Changes, content: bytes) -> Change | None:
     found = changes.latest(kind=PROJECT_FILE, origin=_digest(content))
     own = [change for change in found if change.action != "undo"]
-    # An undo of an undo leaves the first one undone, and the content approved again.
-    is_approved = any(each.status == "applied" for each in own) or (
-        len(found) > len(own) and (len(found) - len(own)) % 2 == 0
-    )
+    undos = len(found) - len(own)
+    is_redone = undos > 0 and undos % 2 == 0  # an undo of an undo approves it again
+    is_approved = is_redone or any(each.status == "applied" for each in own)
     return None if is_approved or not own else own[0]
 
 
 def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:24]
+    """Hash the words alone, as git and editors change line endings and white space."""
+    return hashlib.sha256(b" ".join(content.split())).hexdigest()[:24]
+
+
+class _Version(NamedTuple):
+    stamp: tuple[int, int] | None
+    links: int
+    content: bytes
+
+
+_ABSENT = _Version(None, 0, b"")
+
+
+def _look(file: Path, last: _Version) -> _Version:
+    try:
+        status, target = file.stat(), file.resolve()
+        stamp = status.st_ino, status.st_ctime_ns
+        if stamp == last.stamp:
+            return last
+        with nofollow.reader(target.parent, target.name) as opened:
+            return _Version(stamp, status.st_nlink, opened.read(MAX_BYTES + 1) or b"")
+    except (OSError, RuntimeError):  # then Prime cannot read it as instructions either
+        return _ABSENT
+
+
+def _branch_tips(folder: Path) -> list[str]:
+    with contextlib.suppress(GitError):
+        words = ["for-each-ref", "--format=%(objectname)", "refs/heads"]
+        return git(folder, *words, cwd=folder).decode().split()
+    return []
 
 
 class ProjectFileWatcher:
@@ -64,27 +119,45 @@ class ProjectFileWatcher:
         self._workspace = workspace
         self._session = session
         self._indexes: dict[Path, FolderIndex] = {}
-        self._seen: dict[Path, tuple[tuple[int, int], bytes]] = {}
+        self._seen: dict[Path, _Version] = {}
+        self._branches: list[str] | None = None  # their commits, before the first cell
         self._theirs: set[bytes] = set()  # contents that the user, or nobody here, has written
 
     def review(self, writes: Writes, granted: Sequence[Path]) -> list[Event]:
-        made = []
-        for file in [file for root in (self._workspace, *granted) for file in self._files(root)]:
-            try:
-                status, target = file.stat(), file.resolve()
-                stamp, before = self._seen.get(file, (None, None))
-                if stamp == (stamp := (status.st_ino, status.st_ctime_ns)):
-                    continue
-                with nofollow.reader(target.parent, target.name) as opened:
-                    content = opened.read(MAX_BYTES + 1) or b""
-            except (OSError, RuntimeError):  # then Prime cannot read it as instructions either
+        if self._branches is None:  # after a crash, a cell may have committed already
+            self._branches = (
+                [] if writes.paths or writes.unlogged else _branch_tips(self._workspace)
+            )
+        events: list[Event] = []
+        files = [file for root in (self._workspace, *granted) for file in self._files(root)]
+        for file in dict.fromkeys([*files, *self._seen]):
+            before = self._seen.get(file, _ABSENT)
+            self._seen[file] = now = _look(file, before)
+            if now.content == before.content:
                 continue
-            self._seen[file] = stamp, content
-            if not (writes.include(file) or writes.include(target)):
-                self._theirs.add(content)
-            elif content not in self._theirs and content != before:
-                made += self._propose(file, before, content)
-        return [Learned(change.id, headline(change), change.place) for change in made]
+            # A write by way of a hard link is logged under the link's name.
+            is_linked = writes.ran and max(before.links, now.links) > 1
+            if not (is_linked or writes.include(file) or writes.include(os.path.realpath(file))):
+                self._theirs.add(now.content)
+            elif before.content.strip() and not now.content.strip():
+                if not _unapproved(self._changes, before.content):
+                    name = well_formed(os.path.relpath(file, self._workspace))
+                    events.append(
+                        Notice(f"A cell removed or emptied {name}. A rewind restores it.")
+                    )
+            elif now.content not in self._theirs and not self._was_committed(file, now.content):
+                made = self._propose(file, before.content, now.content)
+                events += [Learned(each.id, headline(each), each.place) for each in made]
+        return events
+
+    def _was_committed(self, file: Path, content: bytes) -> bool:
+        """Say whether a branch had this version before the first cell, as after a checkout."""
+        path = os.path.relpath(file, self._workspace)
+        asked = os.fsencode("".join(f"{tip}:./{path}\n" for tip in self._branches or ()))
+        with contextlib.suppress(GitError):
+            found = git(self._workspace, "cat-file", "--batch", stdin=asked, cwd=self._workspace)
+            return b" blob %d\n%b\n" % (len(content), content) in found
+        return False
 
     def _files(self, root: Path) -> Iterator[Path]:
         for found in self._indexes.setdefault(root, FolderIndex(root, _SOUGHT)).find():
@@ -94,7 +167,7 @@ class ProjectFileWatcher:
                 for pattern in ("*.[mM][dD]", "*/[sS][kK][iI][lL][lL].[mM][dD]"):
                     yield from (found / shelf).glob(pattern)
 
-    def _propose(self, file: Path, before: bytes | None, content: bytes) -> list[Change]:
+    def _propose(self, file: Path, before: bytes, content: bytes) -> list[Change]:
         changes = self._changes
         known = changes.latest(kind=PROJECT_FILE, origin=_digest(content))
         is_settled = known and not _unapproved(changes, content)
@@ -109,9 +182,9 @@ class ProjectFileWatcher:
             waits=True,
             action="update" if approved else "create",
             kind=PROJECT_FILE,
-            name=os.fsencode(os.path.relpath(file, self._workspace)).decode(errors="replace"),
+            name=well_formed(os.path.relpath(file, self._workspace)),
             scope="project",
-            place=os.fsencode(file).decode(errors="replace"),
+            place=well_formed(str(file)),
             origin=_digest(content),
             by="agent",
             session=self._session,

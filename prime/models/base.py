@@ -51,7 +51,6 @@ class Request:
     session: str
     turn_type: Literal["main", "side"] = "main"
     wants_ids: bool = False
-    paid_reply_tokens: int | None = None  # the stream is cut off at about so many
     # A proxied client's own, which mean something to the provider alone.
     more_fields: Json = field(default_factory=dict)
     more_headers: Mapping[str, str] = field(default_factory=dict)

@@ -196,9 +196,7 @@ class Model:
                 report(Notice(f"{self.name} runs without the adapter {key}. {error}"))
 
     async def _stream(self, request: Request, report: Report, completion: Completion) -> Completion:
-        patience, longest = self._settings.stall_timeout, MAX_CHARACTERS
-        if (paid := request.paid_reply_tokens) and "max_tokens" not in request.sampling:
-            longest = min(longest, paid * 4)
+        patience = self._settings.stall_timeout
         try:
             async with (
                 asyncio.timeout(patience) as stall,
@@ -208,7 +206,7 @@ class Model:
                     stall.reschedule(asyncio.get_running_loop().time() + patience)
                     for delta in parsed(completion, chunk):
                         report(delta)
-                    if completion.size > longest:
+                    if completion.size > MAX_CHARACTERS:
                         completion.finish = "length"
                         break
         except TimeoutError:

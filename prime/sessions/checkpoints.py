@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from prime.agent.journal import Journal
 from prime.agent.workbench import Depth
 from prime.core.events import Event, Notice, Saved
 from prime.core.home import Home
 from prime.core.masking import Secrets
-from prime.core.text import clip
+from prime.core.text import clip, well_formed
 from prime.sessions.files.entries import Files
 from prime.sessions.files.tracker import FileTracker
 from prime.sessions.git.tracker import GitTracker
@@ -40,9 +41,14 @@ class Trackers:
         self._during_last_scan = Writes()
 
     def scan(
-        self, read_writes: Callable[[], Writes], granted: Sequence[Path] = (), *, depth: Depth
+        self,
+        read_writes: Callable[[], Writes],
+        granted: Sequence[Path] = (),
+        *,
+        depth: Depth,
+        step: int,
     ) -> list[Event]:
-        """Return the events for all that has changed. Cells can write the `granted` folders too."""
+        """Return the events for all that a step has changed, also in the `granted` folders."""
         writes = read_writes()
         writes.add(self._during_last_scan)
         is_narrow = depth == Depth.WRITTEN and not writes.unlogged
@@ -58,9 +64,7 @@ class Trackers:
         events += self._restore_secrets(events)
         if own := self.git.own(edits, writes):
             events.append(Saved(workspace=str(self.files.workspace), git=own))
-        remedy = (
-            f"To bring it back, go to an earlier step: prime sessions rewind {self._session} STEP"
-        )
+        remedy = f"To bring it back: prime sessions rewind {self._session} {max(step - 1, 0)}"
         return events + [Notice(f"{loss} {remedy}") for loss in self.git.losses(own)]
 
     def _restore_secrets(self, events: list[Event]) -> list[Event]:
@@ -77,7 +81,7 @@ class Trackers:
         """Name what a rewind could not bring back."""
         files = self.files.files.items()
         paths = sorted(path for path, entry in files if entry.startswith("untracked "))
-        listing = clip(", ".join(paths), 300)
+        listing = clip(well_formed(", ".join(paths)), 300)
         return (
             [Notice(f"A rewind cannot restore these, as no copy is kept: {listing}")]
             if paths
@@ -88,13 +92,11 @@ class Trackers:
 class Checkpoints:
     """Runs one scan at a time, in a thread, for all the agents of a session."""
 
-    def __init__(
-        self, trackers: Trackers | None, review: Review, record: Callable[..., None]
-    ) -> None:
+    def __init__(self, trackers: Trackers | None, review: Review, journal: Journal) -> None:
         self.workspace = str(trackers.files.workspace) if trackers else None
         self._trackers = trackers
         self._review = review
-        self._record = record
+        self._journal = journal
         self._launcher: Launcher | None = None
         self._scanning: asyncio.Task[None] | None = None
         self._due: Depth | None = None
@@ -116,7 +118,7 @@ class Checkpoints:
         if scanning := self._scanning:
             if not (await asyncio.wait([scanning], timeout=_PATIENCE_SECONDS))[0]:
                 if self._is_first:
-                    self._record(
+                    self._journal.record(
                         Notice("Copying the workspace's files, so that a rewind has them.")
                     )
                 await asyncio.wait([scanning])
@@ -136,7 +138,7 @@ class Checkpoints:
             while depth := self._due:
                 self._due = None
                 if events := await asyncio.to_thread(self._scan, depth):
-                    self._record(*events)
+                    self._journal.record(*events)
                 self._is_first = False
         finally:
             self._scanning = None
@@ -147,6 +149,7 @@ class Checkpoints:
         sandbox = self._launcher.terms.sandbox
         granted = sandbox.writable if sandbox else ()
         if trackers := self._trackers:
-            events += trackers.scan(self._read_for_trackers, granted, depth=depth)
+            step = self._journal.state.steps
+            events += trackers.scan(self._read_for_trackers, granted, depth=depth, step=step)
             events += trackers.uncopied() if self._is_first else []
         return events + self._review(self._read_for_review(), granted)

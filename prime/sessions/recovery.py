@@ -9,6 +9,7 @@ from prime.core.home import Home
 from prime.core.masking import Secrets
 from prime.sessions.checkpoints import GIT_STATE, Review, Trackers
 from prime.sessions.files.entries import files_after
+from prime.sessions.rewind_requests import steps_in
 from prime.store.log import Log
 from prime.store.store import SessionInfo
 from prime_kernels.folders import CLOCK_NANOSECONDS
@@ -36,13 +37,17 @@ def recover(
         writes.until += CLOCK_NANOSECONDS
     else:
         writes = Writes(unlogged=info.status == "interrupted", until=int(info.updated * 1e9))
-    changed = {path for path in writes.paths if _changed_at(path) >= began - 1}
+    changed = {path for path in writes.paths if _changed_at(path.rstrip("/")) >= began - 1}
     hooks = Guard(workspace).sweep(Writes(changed), GitFolders([workspace]).find(changed))
     events: list[Event] = [*map(Notice, hooks)]
     if (folder / GIT_STATE).exists():
         trackers = Trackers(info.id, workspace, home, files_after(records, workspace), secrets)
         unread = [writes]
-        events += trackers.scan(lambda: unread.pop() if unread else Writes(), depth=Depth.OBJECTS)
+        events += trackers.scan(
+            lambda: unread.pop() if unread else Writes(),
+            depth=Depth.OBJECTS,
+            step=steps_in(records),
+        )
     events += review(writes, ())
     if events:
         log.append(*events)

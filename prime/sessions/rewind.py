@@ -88,13 +88,14 @@ class Rewinder:
         edits = own_edits(self._records, self._workspace, _files_point(rewound))
         wanted: FileChanges = {}
         left = self._untracked_changes(rewound)
+        logged = files_after(self._records, self._workspace)
         merged, conflicts = [], []
         for path, now in sorted(present.items()):
             first = edits[path][0][0]
             try:
                 entry = revert(now, edits[path], self._tracker.contents, self._workspace)
             except NotKept as error:
-                if first or now or (self._workspace / path).exists():
+                if first or now or path in logged:
                     left[path] = str(error)
                 continue
             except Conflict:

@@ -10,6 +10,7 @@ from typing import BinaryIO, assert_never
 from prime.agent.limits import Limit
 from prime.agent.lore import Lore
 from prime.agent.prompts import Briefing
+from prime.agent.workbench import Depth
 from prime.core.errors import PrimeError, StoreError, UsageError
 from prime.core.events import Event, Json, Listener, Result, Rewound, TurnEnded, UserMessage
 from prime.core.masking import Secrets
@@ -66,7 +67,7 @@ class Session:
             files = files_after(store.read(self.id, "saved"), workspace)
             trackers = Trackers(self.id, workspace, home, files, secrets)
         self._root = Member(self._tree, log, briefing)
-        self._tree.checkpoints = Checkpoints(trackers, lore.review, self._root.journal.record)
+        self._tree.checkpoints = Checkpoints(trackers, lore.review, self._root.journal)
         self._poked = asyncio.Event()
         self._beaten = time.monotonic()
         self._woken: set[str] = set()  # agents with mail from the user, which they may have missed
@@ -176,10 +177,12 @@ class Session:
         self._root.journal.record(event)
 
     async def close(self) -> None:
-        try:
-            await self._root.close()
-        finally:
-            await self._tree.close()
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.push_async_callback(self._tree.close)
+            cleanup.push_async_callback(self._root.close)
+            # While the kernel still holds its files open, an edit of the user's can be told apart.
+            self._tree.checkpoints.begin(Depth.WRITTEN)
+            await self._tree.checkpoints.wait()
 
     async def _supervised_turn(self) -> TurnEnded:
         self._attend()  # a stop may have come too late for an earlier turn

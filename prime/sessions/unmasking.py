@@ -1,4 +1,7 @@
-"""Put a secret back where a cell has written its mask, as when it rewrites a file that it read."""
+"""Put a secret back where a cell has written its mask.
+
+A cell whose code holds a mask is not run, but one can come in a model's answer to `ask`.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path

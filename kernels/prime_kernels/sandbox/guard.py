@@ -78,6 +78,7 @@ class Guard:
             if _stamp(path) == accepted.stamp:
                 continue
             is_exposed = path in self._exposed or path not in self._files
+            # A hard link gets a write past the log, so the time alone is enough here.
             if writes.names(path) or (writes.ran and is_exposed):
                 yield from self._undo(path, accepted)
             self._exposed.add(path)
@@ -120,11 +121,11 @@ class Guard:
             if content is not None:
                 nofollow.write(Path("/"), path.relative_to("/"), content, accepted.mode)
         except OSError as error:
-            yield f"A cell changed {path}, and that cannot be undone: {error.strerror}. Check it."
+            yield f"{path} changed while a cell ran, and stays so: {error.strerror}. Check it."
         else:
             yield (
-                f"A cell changed {path}, which takes effect outside the sandbox. "
-                f"Its version was set aside as {aside}."
+                f"{path} changed while a cell ran, and takes effect outside the sandbox. "
+                f"The new version was set aside as {aside}. If it is yours, rename it back."
             )
 
     def _settings(self, content: bytes) -> list[Setting]:

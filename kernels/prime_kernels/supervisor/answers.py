@@ -15,11 +15,16 @@ _PATH_BYTES = 4096
 _ADDRESS_BYTES = 128
 _CURRENT_FOLDER = -100
 _NO_FOLLOW = 0x100
-_FOLLOW_LINKS = ("open", "creat", "truncate", "chmod", "fchmod", "utimensat")
+_EXCHANGE = 2
+# These calls act on a name. All others act on the file that a name leads to.
+_RENAMING = {"rename", "renameat", "renameat2"}
+_LINKING = {"link", "linkat", "symlink", "symlinkat"}
+_OF_NAMES = {*_RENAMING, *_LINKING, "unlink", "unlinkat"}
 
 
 def answer_write(paused: PausedCall, plan: Plan, log: int) -> None:
     """Log the paths that a call changes, and refuse it where a mount would have."""
+    paths = []
     for folder, name in seccomp.FILE_CALLS[paused.name]:
         try:
             path = _path_of(paused, folder, name)
@@ -30,14 +35,31 @@ def answer_write(paused: PausedCall, plan: Plan, log: int) -> None:
         if refusal := plan.rules and _refusal(paused, path, plan.rules):
             paused.finish(refusal)
             return
+        paths.append(path)
+    if paths and _may_move_a_folder(paused, paths):
+        paths += [f"{path}/" for path in paths]
+    for path in paths:
         if f"{path}/".startswith(tuple(plan.logged)):
             append(log, os.fsencode(path))
     paused.proceed()
 
 
+def _may_move_a_folder(paused: PausedCall, paths: list[str]) -> bool:
+    """Say whether the call can change what lies below its paths, which a final slash then logs."""
+    if paused.name == "renameat2" and paused.integer(4) & _EXCHANGE:
+        return True
+    is_plain_file = os.path.isfile(paths[0]) and not os.path.islink(paths[0])
+    if not (paused.name in _LINKING or (paused.name in _RENAMING and not is_plain_file)):
+        return False
+    # `mv` and `ln` first try to take the place of the folder that they are to put something in.
+    with contextlib.suppress(OSError), os.scandir(paths[-1]) as entries:
+        return os.path.islink(paths[-1]) or not any(entries)
+    return True
+
+
 def _refusal(paused: PausedCall, path: str, rules: dict[str, str]) -> int:
     """Return the error for what Landlock lets pass: a chmod, or a read-only path in a writable."""
-    if path in rules and not paused.name.startswith(_FOLLOW_LINKS):
+    if path in rules and paused.name in _OF_NAMES:
         return errno.EBUSY
     return 0 if _is_writable(path, rules) else errno.EROFS
 
@@ -59,7 +81,7 @@ def _path_of(paused: PausedCall, folder: int | None, name: int | None) -> str:
     if not (path := _as_seen_by(paused.thread, os.fsdecode(given), descriptor)):
         return ""
     is_of_link = paused.name == "utimensat" and paused.integer(3) & _NO_FOLLOW
-    if paused.name.startswith(_FOLLOW_LINKS) and not is_of_link:
+    if paused.name not in _OF_NAMES and not is_of_link:
         with contextlib.suppress(FileNotFoundError):
             return _real(path)
     above, _, last = path.rstrip("/").rpartition("/")
@@ -110,7 +132,7 @@ def answer_connect(paused: PausedCall, plan: Plan) -> None:
                 if not _is_writable(os.readlink(opened), plan.rules):
                     raise PermissionError(errno.EACCES, "outside the sandbox")
                 address = family + opened.encode()
-            process = closing(os.pidfd_open(status_field(paused.thread, "Tgid")))
+            process = closing(syscalls.call("pidfd_open", status_field(paused.thread, "Tgid")))
             theirs = closing(syscalls.call("pidfd_getfd", process, paused.integer(0)))
             syscalls.call("connect", theirs, address, len(address))
             paused.finish(0)

@@ -60,7 +60,7 @@ def _become(command: list[str], plan: Plan, supervisor: socket.socket) -> NoRetu
 def _serve(listener: int, child: int, plan: Plan, log: int) -> None:
     """Answer calls until the child has ended."""
     seccomp.speed_up(listener)
-    ended = os.pidfd_open(child)
+    ended = syscalls.call("pidfd_open", child)
     waiting = select.poll()
     waiting.register(listener, select.POLLIN)
     waiting.register(ended, select.POLLIN)

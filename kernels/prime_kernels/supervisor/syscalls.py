@@ -32,6 +32,7 @@ _NUMBERS = {
     "seccomp": (317, 277),
     "keyctl": (250, 219),
     "io_uring_setup": (425, 425),
+    "pidfd_open": (434, 434),  # the Pythons of conda and uv lack `os.pidfd_open`
     "pidfd_getfd": (438, 438),
     "landlock_create_ruleset": (444, 444),
     "landlock_add_rule": (445, 445),

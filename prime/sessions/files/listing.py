@@ -5,7 +5,6 @@ import operator
 import os
 import time
 
-from prime.core.text import well_formed
 from prime_kernels.folders import CLOCK_NANOSECONDS
 
 Stamp = tuple[int, int, int]
@@ -33,8 +32,7 @@ class Listing:
         now, status = time.time_ns(), os.lstat(self.path)
         if stamp_of(status) == self._listed:
             return
-        # The log cannot hold a name that is not Unicode, so nothing ever touches such a file.
-        entries = [each for each in os.scandir(self.path) if _is_text(each.name)]
+        entries = [*os.scandir(self.path)]
         self.folders = [each.name for each in entries if each.is_dir(follow_symlinks=False)]
         self.files = [each.name for each in entries if not each.is_dir(follow_symlinks=False)]
         self._listed = stamp_of(status) if is_settled(status, now) else None
@@ -71,7 +69,3 @@ def _look(name: str, folder: int) -> os.stat_result | None:
         return os.lstat(name, dir_fd=folder)
     except FileNotFoundError:
         return None
-
-
-def _is_text(name: str) -> bool:
-    return name.isascii() or name == well_formed(name)

@@ -38,6 +38,8 @@ class Scanner:
         self._is_home = Path.home().is_relative_to(workspace)
         self._listings: dict[str, Listing] = {}
         self._too_large: set[str] = set()
+        self._of_project: set[str] = set()  # the folders that git did not ignore at the first scan
+        self._has_scanned = False
         self._verdicts: dict[tuple[IgnoreRules, str], bool] = {}
 
     def scan(self, written: Collection[str] | None = None) -> Changes:
@@ -49,7 +51,11 @@ class Scanner:
         for folder, rules in queue:
             if not rules.ignores_all and folder and self._ignores(rules, folder):
                 rules = IgnoreRules(ignores_all=True)
-                ignored += self._count(folder, min(MAX_IGNORED_IN_FOLDER, MAX_IGNORED - ignored))
+                if folder not in self._of_project:  # a cell's new `.gitignore` hides nothing
+                    most = min(MAX_IGNORED_IN_FOLDER, MAX_IGNORED - ignored)
+                    ignored += self._count(folder, most)
+            elif not (rules.ignores_all or self._has_scanned):
+                self._of_project.add(folder)
             try:
                 if entry := self._reason_to_leave(folder, files):
                     changes.left_alone[folder[:-1] or "."] = entry
@@ -75,6 +81,7 @@ class Scanner:
             self._listings[folder].stamps = {}
             if folder[:-1] not in changes.left_alone:
                 del self._listings[folder]
+        self._has_scanned = True
         return changes
 
     def _listing(self, folder: str) -> Listing:

@@ -5,7 +5,7 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -88,8 +88,8 @@ class FileTracker:
         self._accept(changed)
         folder = str(self.workspace)
         events = [
-            Saved(files=dict.fromkeys(mixed, UNKNOWN), workspace=folder, replaced=mixed),
-            Saved(files=changed, workspace=folder, replaced=own),
+            Saved(files=_as_text(files), workspace=folder, replaced=_as_text(replaced))
+            for files, replaced in ((dict.fromkeys(mixed, UNKNOWN), mixed), (changed, own))
         ]
         return [event for event in events if event.files]
 
@@ -119,20 +119,23 @@ class FileTracker:
 
     def _copy(self, found: Changes) -> Files:
         entries: Files = {}
-        room = {False: MAX_BYTES, True: MAX_IGNORED_BYTES}
+        room = {"project": MAX_BYTES, "ignored": MAX_IGNORED_BYTES}
         present = [(status.st_size, path) for path, status in found.files.items() if status]
         for size, path in sorted(present):
             status, ignored = found.files[path], path in found.ignored
             assert status
-            entries[path] = self._entry(path, status, room[ignored], ignored=ignored)
+            kind = "ignored" if ignored else "project"
+            entries[path] = self._entry(path, status, room[kind], ignored=ignored)
             if content_key(entries[path]):
-                room[ignored] -= size
+                room[kind] -= size
                 self._uncopied.pop(path, None)
             elif stat.S_ISREG(status.st_mode):
                 self._uncopied[path] = stamp_of(status)
         return entries
 
     def _entry(self, path: str, status: os.stat_result, room: int, *, ignored: bool = False) -> str:
+        if path != well_formed(path):  # the log cannot hold it
+            return "untracked its name is not UTF-8"
         try:
             if stat.S_ISLNK(status.st_mode):
                 return f"link {well_formed(str((self.workspace / path).readlink()))}"
@@ -162,3 +165,7 @@ class FileTracker:
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):  # it is only a cache
             return msgspec.msgpack.decode(self._hashes_file.read_bytes(), type=_Hashes)
         return {}
+
+
+def _as_text(entries: Mapping[str, str | None]) -> FileChanges:
+    return {well_formed(path): entry for path, entry in entries.items()}

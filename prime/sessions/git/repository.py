@@ -75,6 +75,12 @@ class GitFolder:
     def is_ancestor(self, commit: str, descendant: str) -> bool:
         return self.works("merge-base", "--is-ancestor", commit, descendant)
 
+    def merge_base(self, first: str, second: str) -> str:
+        """Return the last commit that the two have in common, or nothing."""
+        with contextlib.suppress(GitError):
+            return self.run("merge-base", first, second).strip()
+        return ""
+
     def is_reachable(self, commit: str) -> bool:
         with contextlib.suppress(GitError):
             return not self.run("rev-list", "-1", commit, "--not", "--all", "--")

@@ -8,13 +8,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from prime.core.events import GitEdits, Record, Saved
+from prime.core.events import FileChanges, GitEdits, Record, Saved
 from prime.core.home import Home
 from prime.core.text import counted
 from prime.sessions.files.reverting import Edit, extend_chain
+from prime.sessions.files.writing import write_files
 from prime.sessions.git.backup import Backup
+from prime.sessions.git.follower import FILE, OBJECTS, UNDER_WAY
 from prime.sessions.git.repository import INDEX, STASH, GitFolder, State, commits_in
-from prime.sessions.git.tracker import FILE, OBJECTS
+from prime.store.contents import Contents
 from prime_kernels import nofollow
 from prime_kernels.git import GitError
 
@@ -56,13 +58,16 @@ def revert_repositories(
     outcome = Outcome()
     for name, own in sorted(edits.items()):  # a repository comes before its worktrees
         folder = GitFolder(Path(name), workspace)
-        if "HEAD" in own and not own["HEAD"][0][0]:  # the session made it, and it stays as it is
+        if "HEAD" in own and not own["HEAD"][0][0]:
+            if (folder.path / "HEAD").exists():  # it may hold the only copy of someone's commits
+                outcome.left[name] = "the session made it, and a rewind removes no repository"
             continue
         reverter = _Reverter(folder, Backup(home, folder.path), own, outcome, dry_run)
         try:
             reverter.repair()
             reverter.restore_refs(move_head=move_head)
             reverter.restore_index()
+            reverter.restore_operations(Contents(home.file_copies))
         except (GitError, OSError) as error:
             outcome.left[name] = f"its history could not be restored: {error}"
     return outcome
@@ -130,11 +135,13 @@ class _Reverter:
                 if not (after and current) or (move_head and current == after):
                     self._move(name, current, before)
                 else:
-                    self._stays(f"HEAD is on {_short(current)}, and was on {_short(before)}")
+                    place = f"HEAD is on {_short(current)}, and was on {_short(before)}"
+                    self._stays(name, place, can_move=current == after)
             elif name.startswith("refs/") and before and current != before:
                 self._restore_ref(name, (before, after), move_head=move_head)
             elif name == now.get("HEAD") and current and not before and "HEAD" not in self._names:
-                self._stays(f"{_short(name)} is at {_short(current)}, and had no commit")
+                self._is_head_back = False
+                self._outcome.left[_short(name) + self._where] = "a branch's first commit stays"
 
     def restore_index(self) -> None:
         """Take back each staged path that is as the session left it."""
@@ -154,6 +161,23 @@ class _Reverter:
             self._run("update-index", "--index-info", stdin="".join(lines))
             self._say("the index")
 
+    def restore_operations(self, contents: Contents) -> None:
+        """End a merge or a rebase that the session began, or take up one that it ended."""
+        if not self._is_head_back:
+            return
+        wanted: FileChanges = {}
+        for name, (before, after) in self._edits:
+            if (path := name.removeprefix(UNDER_WAY)) == name:
+                continue
+            is_there = bool(wanted[path]) if path in wanted else (self._folder.path / path).exists()
+            if is_there == bool(after):
+                wanted[path] = before
+                self._note(name, after, before)
+        if wanted:
+            self._say("the state of a merge or rebase")
+            if failed := not self._dry_run and write_files(self._folder.path, wanted, contents):
+                raise GitError(", ".join(f"{path}: {why}" for path, why in failed.items()))
+
     def _restore_ref(self, name: str, edit: tuple[str, str | None], *, move_head: bool) -> None:
         before, after = edit
         now, current = self._now, self._now.get(name)
@@ -166,7 +190,7 @@ class _Reverter:
                 count = self._folder.run("rev-list", "--count", f"{before}..{current}")
                 new = counted(int(count), "commit")
                 place = f"{_short(name)} is at {_short(current)}, {new} past {_short(before)}"
-                self._stays(place, is_head=name == now.get("HEAD"))
+                self._stays(name, place, can_move=current == after)
         elif name.startswith("refs/remotes/"):
             return  # it says where the remote's branch is now
         elif current == after:
@@ -210,9 +234,13 @@ class _Reverter:
     def _say(self, what: str) -> None:
         self._outcome.restored.append(what + self._where)
 
-    def _stays(self, place: str, *, is_head: bool = True) -> None:
-        self._is_head_back &= not is_head
-        self._outcome.ahead.append(place + self._where)
+    def _stays(self, name: str, place: str, *, can_move: bool) -> None:
+        self._is_head_back &= name not in ("HEAD", self._now.get("HEAD"))
+        if can_move:
+            self._outcome.ahead.append(place + self._where)
+        else:
+            reason = f"{place}, as someone else has moved it since"
+            self._outcome.left[_short(name) + self._where] = reason
 
 
 def _short(name: str) -> str:
