@@ -20,6 +20,7 @@ from prime.agent.draft import Draft
 from prime.app.diffs import diff
 from prime.core import events as e
 from prime.store.contents import Contents
+from prime.tui import driver
 from prime.tui.conversation import MOST, PAGE
 
 NASTY = "[/tmp/out] [b]x[/b] [@click=app.quit]y[/] \x1b[2J\x1b]0;owned\x07\x9b z"
@@ -211,3 +212,41 @@ def test_a_diff_turns_the_old_file_into_the_new(tmp_path_factory, old, new):
             at += 1
 
     assert lines == new
+
+
+def parsed(pieces):
+    parser = driver.InputParser()
+    messages = [message for piece in pieces for message in parser.feed(piece)]
+    return [getattr(each, "key", None) or getattr(each, "text", "refused") for each in messages]
+
+
+@given(st.text("a\r\x1b[201", min_size=1), st.integers(1, 20))
+def test_a_paste_is_whole_and_the_keys_around_it_stay_however_the_input_is_cut(pasted, size):
+    text = f"x\x1b[200~{pasted}\x1b[201~\x1b[Ay"
+
+    assert parsed(text[at : at + size] for at in range(0, len(text), size)) == [
+        "x",
+        pasted,
+        "up",
+        "y",
+    ]
+
+
+def test_a_paste_whose_end_never_comes_does_not_take_the_keyboard(monkeypatch):
+    parser = driver.InputParser()
+    assert [*parser.feed("\x1b[200~half"), *parser.pause()] == []
+    monkeypatch.setattr(driver, "_STALL_SECONDS", 0)
+
+    assert [each.text for each in parser.pause()] == ["half"]
+    assert [each.key for each in parser.feed("x")] == ["x"]
+
+
+async def test_a_paste_too_long_for_a_message_is_refused_and_what_was_typed_stays(harness):
+    pieces = ["\x1b[200~", *["x" * 10**6] * 20, "\x1b[201~y"]
+    assert parsed(pieces) == ["refused", "y"]
+    async with tui(harness) as user:
+        await user.type("Look: ")
+        user.app.post_message(driver.PasteRefused())
+        await user.sees("Save it in a file")
+
+        assert user.app.prompt.message == "Look: "

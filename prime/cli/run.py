@@ -10,6 +10,7 @@ import click
 from prime.cli import options
 from prime.cli.clients import any_client, server_url, session_to_resume
 from prime.core.errors import UsageError
+from prime.sessions.inputs import check_size
 
 
 @click.command()
@@ -44,7 +45,8 @@ def run(
     Exit status: 0 done, 1 failed, 2 wrong usage, 3 limit reached, 4 error, 130 or 143 interrupted.
     """
     from prime.cli.headless import Headless
-    from prime.store.inbox import MAX_MESSAGE_CHARACTERS, check_message
+    from prime.core.events import MAX_MESSAGE_CHARACTERS
+    from prime.store.inbox import check_message
     from prime.tools.messages import compose
 
     inputs = _open_inputs(sources, task)
@@ -86,6 +88,7 @@ def _open_inputs(sources: tuple[str, ...], task: str | None) -> dict[str, Binary
             inputs[name] = sys.stdin.buffer if path == "-" else Path(path).expanduser().open("rb")
         except OSError as error:
             raise UsageError(f"--input cannot read {path}: {error.strerror}.") from error
+        check_size(name, inputs[name])
     return inputs
 
 

@@ -19,6 +19,8 @@ Need = Literal[
 Scope = Literal["once", "session", "always"]
 CellStatus = Literal["ok", "error", "timeout", "interrupted", "died", "skipped", "lost"]
 
+MAX_MESSAGE_CHARACTERS = 10_000_000
+
 
 class _Tagged(Struct, frozen=True, tag_field="kind"):
     pass

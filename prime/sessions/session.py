@@ -20,7 +20,7 @@ from prime.models.choice import Address
 from prime.sessions.approvals import Approvals
 from prime.sessions.checkpoints import Checkpoints, Trackers
 from prime.sessions.files.entries import files_after
-from prime.sessions.inputs import keep_input
+from prime.sessions.inputs import keep_inputs
 from prime.sessions.machines import remote_workspace
 from prime.sessions.member import EXPECTED_FAILURES, Member
 from prime.sessions.rewind import Rewinder
@@ -159,7 +159,7 @@ class Session:
     ) -> None:
         """Put a task in the inbox, for the next `run`."""
         folder = self._tree.home.session_folder(self.id) / "inputs"
-        kept = {name: keep_input(name, source, folder) for name, source in (inputs or {}).items()}
+        kept = keep_inputs(inputs or {}, folder)
         listing = ", ".join(f"`{name}` ({about})" for name, (_, about) in kept.items())
         note = self._tree.briefing.prompts.say("inputs", listing=listing) if kept else ""
         paths = {name: str(path) for name, (path, _) in kept.items()}

@@ -11,7 +11,16 @@ import sqlalchemy as sa
 from msgspec import Struct
 
 from prime.core.errors import UsageError
-from prime.core.events import CompactionAsked, Decided, Mode, Nudged, Rated, UserCell, UserMessage
+from prime.core.events import (
+    MAX_MESSAGE_CHARACTERS,
+    CompactionAsked,
+    Decided,
+    Mode,
+    Nudged,
+    Rated,
+    UserCell,
+    UserMessage,
+)
 from prime.core.text import well_formed
 from prime.store.database import Database
 from prime.store.schema import inbox, sessions
@@ -44,7 +53,6 @@ Signal = Stop | Wake | Resume | Switch | SetMode
 Mail = UserMessage | UserCell | Nudged | Rated | CompactionAsked | Decided
 # A message starts or steers a turn, a queued one waits for its end, and a note waits to be read.
 Kind = Literal["message", "queued", "cell", "note", "decision", "signal"]
-MAX_MESSAGE_CHARACTERS = 10_000_000
 
 _WAITING = inbox.select().where(inbox.c.session == sa.bindparam("session")).order_by(inbox.c.id)
 
@@ -54,7 +62,8 @@ def check_message(text: str) -> None:
         raise UsageError("The task is empty. Say what Prime should do.")
     if len(text) > MAX_MESSAGE_CHARACTERS:
         raise UsageError(
-            f"The task is over {MAX_MESSAGE_CHARACTERS:,} characters. Give the data with --input."
+            f"The task is over {MAX_MESSAGE_CHARACTERS:,} characters. "
+            "Save the data in a file and name that, or give it with --input."
         )
 
 

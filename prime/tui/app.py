@@ -13,6 +13,8 @@ from textual.containers import Horizontal
 from textual.widgets import Static
 
 from prime.core.errors import PrimeError
+from prime.core.events import MAX_MESSAGE_CHARACTERS
+from prime.tui.driver import PasteDriver
 from prime.tui.formats import one_line, safe
 from prime.tui.prompt import Prompt
 from prime.tui.suggestions import Suggestions
@@ -44,7 +46,7 @@ class PrimeApp(App[None]):
         session: str | None = None,
         task: str | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(driver_class=PasteDriver)
         self.theme = theme
         self.prompt = Prompt(Suggestions())
         self.chat: Chat | None = None
@@ -117,6 +119,12 @@ class PrimeApp(App[None]):
 
     def on_prompt_submitted(self, message: Prompt.Submitted) -> None:
         self.attempt(lambda chat: chat.submit(message.text, queue=message.queue), message.text)
+
+    def on_paste_refused(self) -> None:
+        self.complain(
+            f"The paste is over {MAX_MESSAGE_CHARACTERS:,} characters, and was left out. "
+            "Save it in a file, and name that with @."
+        )
 
     def on_prompt_withdraw(self) -> None:
         if self.chat:

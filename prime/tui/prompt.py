@@ -93,7 +93,7 @@ class Prompt(TextArea):
     async def _on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
-        text = self._shown(re.sub("\r\n?", "\n", event.text))
+        text = self._shown(event.text.replace("\r\n", "\n").replace("\r", "\n"))
         self.move_cursor(self.replace(text, *self.selection).end_location)
 
     def on_text_area_selection_changed(self) -> None:
