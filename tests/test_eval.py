@@ -146,7 +146,7 @@ def test_a_suite_reads_as_people_save_it(tmp_path):
         ('"answer": "a", "files": {"../x": ""}', "relative"),
         ('"answer": "a", "files": ["x"]', "files"),
         ('"answer": "\\ud800"', "surrogate"),
-        ('"answer": "a",', "one line"),
+        ('"answer" "a"', "JSON object"),
     ],
 )
 def test_a_bad_task_names_its_line_and_cause(tmp_path, more, cause):

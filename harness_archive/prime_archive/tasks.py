@@ -1,8 +1,9 @@
-"""A task, its score, and a suite of them in JSON Lines."""
+"""A task, its score, and a suite of them in a file."""
 
 import difflib
 import hashlib
 import json
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,9 @@ from typing import Any
 
 import msgspec
 
+from prime_archive.suite_files import SYNONYMS, RowError, field_name, once, read_rows
 from prime_archive.variant import digest_of
+from prime_text import TextError, decode, read_bytes
 
 MAX_BYTES = 256 * 1024**2
 
@@ -78,7 +81,13 @@ class Score:
 
 
 def grade_exactly(task: Task, answer: str) -> float:
-    return float(answer.strip() == (task.answer or "").strip())
+    return float(_comparable(answer) == _comparable(task.answer or ""))
+
+
+def _comparable(answer: str) -> str:
+    """JSON, Python and spreadsheets each spell a truth value in their own way."""
+    answer = unicodedata.normalize("NFC", answer.strip())
+    return answer.lower() if answer.lower() in ("true", "false") else answer
 
 
 @dataclass(frozen=True)
@@ -98,54 +107,64 @@ def days(tasks: list[Task]) -> list[Day]:
 
 
 def read_suite(path: Path) -> Suite:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise SuiteError(f"{path} is over {MAX_BYTES // 1024**2} MiB. Split it.")
-        lines = path.read_text("utf-8-sig").split("\n")
-    except (OSError, UnicodeError) as error:
-        raise SuiteError(f"{path} cannot be read: {error}. Save it as UTF-8.") from error
     tasks: dict[str, Task] = {}
-    for number, line in enumerate(lines, 1):
-        try:
-            if line.strip():
-                # As text, a number keeps its spelling: the answer 1.50 is not 1.5.
-                fields = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=_once)
-                if tasks.setdefault((task := _task(fields, path)).id, task) is not task:
+    try:
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
+            raise SuiteError(f"Prime reads no {path.suffix} files. Save {path} as CSV.")
+        for place, row in read_rows(decode(read_bytes(path, MAX_BYTES)), path.suffix):
+            try:
+                task = _task(_fields(row, len(tasks) + 1), path)
+                if tasks.setdefault(task.id, task) is not task:
                     raise ValueError(f"The id {task.id!r} is taken. Give each task its own")
-        except (json.JSONDecodeError, RecursionError) as error:
-            remedy = "Write each task as a JSON object on one line"
-            raise SuiteError(f"{path}, line {number}: {error}. {remedy}.") from error
-        except msgspec.ValidationError as error:
-            remedy = "Quote each value, and write files as an object of path to text"
-            raise SuiteError(f"{path}, line {number}: {error}. {remedy}.") from error
-        except ValueError as error:
-            raise SuiteError(f"{path}, line {number}: {error}.") from error
+            except msgspec.ValidationError as error:
+                remedy = "Write each value as text, and files as an object of path to text"
+                raise RowError(f"{place}: {error}. {remedy}") from error
+            except ValueError as error:
+                raise RowError(f"{place}: {error}") from error
+    except TextError as error:
+        raise SuiteError(f"{path} {error}.") from error
+    except RowError as error:
+        raise SuiteError(f"{path}, {error}.") from error
+    except OSError as error:
+        raise SuiteError(f"{path} cannot be read: {error.strerror}.") from error
     if not tasks:
-        raise SuiteError(f"{path} has no tasks. Write one JSON object a line.")
+        raise SuiteError(f"{path} has no tasks. Add one with a prompt, and an answer or a check.")
     places = (Path(each) for t in tasks.values() for each in (t.start, t.origin) if each)
     return Suite(
         list(tasks.values()), (path.resolve(), *dict.fromkeys(places)), name=str(path.resolve())
     )
 
 
-def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        raise ValueError("A key is there twice. Remove one")
-    return fields
-
-
-def _task(written: Any, suite: Path) -> Task:
-    if not isinstance(written, dict):
-        raise ValueError("This is no JSON object. Write each task as one, on a line of its own")
-    named = [(key.strip().lower().replace("-", "_"), value) for key, value in written.items()]
-    fields = {key: value for key, value in _once(named).items() if value is not None}
+def _fields(row: Any, number: int) -> dict[str, Any]:
+    """Return a row's values under Prime's names. One with no id is known by its number."""
+    if not isinstance(row, dict):
+        raise ValueError("This is no task. Write each as an object, with a prompt and an answer")
+    named = once([(field_name(key), value) for key, value in row.items()])
+    fields = {
+        key: json.dumps(value) if isinstance(value, int) else value  # which a truth value is too
+        for key, value in named.items()
+        if value is not None
+    }
+    for name, synonyms in SYNONYMS.items():
+        given = [each for each in synonyms if each in fields]
+        if given and name not in fields and not (name == "answer" and fields.get("check")):
+            if len(given) > 1:
+                raise ValueError(f"{' or '.join(given)} could be its {name}. Rename one to {name}")
+            fields[name] = fields.pop(given[0])
     absent = Task.__dataclass_fields__.keys() - fields.keys()
     for key in fields.keys() - Task.__dataclass_fields__.keys():  # the user's own are let be
         if close := difflib.get_close_matches(key, absent, n=1, cutoff=0.8):
             raise ValueError(f"{key!r} is not a field. Rename it to {close[0]!r}, or to another")
+    if isinstance(fields.get("answer"), list | dict):
+        raise ValueError("An answer is one text. Quote it as it should be given, or use a check")
+    key = fields.get("id", "")
+    return {"prompt": ""} | fields | {"id": key if str(key).strip() else f"task-{number}"}
+
+
+def _task(fields: dict[str, Any], suite: Path) -> Task:
     task = msgspec.convert(fields, Task)
-    if not (task.id.strip() and task.prompt.strip()):
-        raise ValueError("A task needs an id and a prompt that are not empty")
+    if not task.prompt.strip():
+        raise ValueError("This row has no prompt. Give it one, or remove the row")
     if (task.answer is None) == (not (task.check or "").strip()):
         raise ValueError("A task needs either an answer or a check")
     for files in (task.files, task.check_files):
@@ -155,7 +174,7 @@ def _task(written: Any, suite: Path) -> Task:
                 raise ValueError(f"{str(path)!r} is not in the workspace. Give a relative path")
             if paths & set(path.parents):
                 raise ValueError(f"{path} lies within another file. Rename one")
-    json.dumps(fields, ensure_ascii=False).encode()  # raises at half a surrogate pair
+    json.dumps(fields, ensure_ascii=False, default=str).encode()  # raises at half a surrogate pair
     if task.start and not (suite.parent / task.start).is_file():
         raise ValueError(f"{task.start} is not beside the suite. Name a tar file as its start")
     paths_given = {name: getattr(task, name) for name in ("start", "origin")}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from prime.core.errors import UsageError
 from prime.core.home import Home
+from prime_text import TextError, decode, read_bytes
 
 SETTINGS, SERVERS = Path(".prime", "config.toml"), Path(".mcp.json")
 MAX_BYTES = 256 * 1024
@@ -26,14 +27,23 @@ class Project:
             if os.path.isfile(file := folder / name) and file != home.config_file:
                 if not file.resolve().is_relative_to(folder):
                     raise UsageError(f"{file} links out of its project. Make it a plain file.")
-                if file.stat().st_size > MAX_BYTES:
-                    raise UsageError(f"{file} is over {MAX_BYTES // 1024} KiB. Shorten it.")
-                return cls(folder, file.read_bytes(), name)
+                try:
+                    return cls(folder, read_bytes(file, MAX_BYTES), name)
+                except TextError as error:
+                    raise UsageError(f"{file} {error}.") from error
         return None
 
     @property
     def file(self) -> Path:
         return self.folder / self.name
+
+    @property
+    def text(self) -> str:
+        """Return the file as Prime reads it, for the user who is asked to trust it."""
+        try:
+            return decode(self.content)
+        except TextError as error:
+            raise UsageError(f"{self.file} {error}.") from error
 
     @property
     def identity(self) -> str:

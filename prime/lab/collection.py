@@ -13,7 +13,8 @@ from prime.core.files import replace_file
 from prime.core.home import Home
 from prime.core.settings import Settings
 from prime.lab.workroom import Workroom
-from prime_archive.tasks import Score, Suite, Task, read_suite
+from prime_archive.tasks import Score, Suite, SuiteError, Task, read_suite
+from prime_text import decode
 
 _TIME = 946_684_800  # in 2000: a wheel cannot be built from files that are older than 1980
 _BLANK = dataclasses.asdict(Task("", ""))
@@ -30,7 +31,12 @@ class Collection:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         has_tasks = file.exists() and file.stat().st_size
         self.tasks = {task.id: task for task in (read_suite(file).tasks if has_tasks else [])}
-        written = filter(str.strip, file.read_text("utf-8-sig").split("\n")) if has_tasks else []
+        text = decode(file.read_bytes()) if has_tasks else ""
+        written = list(filter(str.strip, text.split("\n")))
+        if len(written) != len(self.tasks) or any(x.lstrip()[0] != "{" for x in written):
+            raise SuiteError(
+                f"Prime adds only to JSON Lines, which {file} is not. Name a new file."
+            )
         self._lines = dict(zip(self.tasks, written, strict=True))  # kept as the user wrote them
         self._passed_over = self._folder / "left-out.json"
         known = self._passed_over.read_bytes() if self._passed_over.exists() else b"{}"

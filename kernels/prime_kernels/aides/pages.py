@@ -30,9 +30,13 @@ def fetch(place: str) -> str:
         return _of_pdf(content)
     if "html" in kind:
         return _of_html(content, charset, place)
-    if b"\0" in content[:1024]:
+    from bs4 import UnicodeDammit  # which decodes the HTML too
+
+    known = [charset] if charset else []
+    text = UnicodeDammit(content, known, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    if "\0" in text[:1024]:
         raise ValueError(f"It is {kind or 'binary'}, and no text. Download it with curl.")
-    return content.decode(charset or "utf-8-sig", errors="replace")
+    return text
 
 
 def _download(url: str) -> tuple[str, str, str | None, bytes]:

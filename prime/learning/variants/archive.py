@@ -14,6 +14,7 @@ from prime.learning.variants import variant_files
 from prime.learning.variants.promotions import Promotions
 from prime.store.store import Store
 from prime_archive.variant import HOOKS, ROOT, Variant
+from prime_text import TextError, decode, read_bytes
 
 _NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 _REASON_CHARACTERS = 500
@@ -103,8 +104,10 @@ class Archive:
     def read(self, file: Path, name: str | None = None) -> Variant:
         """An exported variant, which is not added yet."""
         try:
-            with file.open(encoding="utf-8-sig") as stream:
-                found = msgspec.json.decode(stream.read(8 * variant_files.MAX_BYTES), type=Export)
+            text = decode(read_bytes(file, 8 * variant_files.MAX_BYTES))
+            found = msgspec.json.decode(text, type=Export)
+        except TextError as error:
+            raise UsageError(f"{file} {error}.") from error
         except (OSError, UnicodeError, RecursionError, msgspec.DecodeError) as error:
             remedy = "Name a file that `prime archive export` wrote"
             raise UsageError(f"{file} cannot be read: {error}. {remedy}.") from error

@@ -14,6 +14,7 @@ from prime.agent.prompts import root_files
 from prime.core.errors import UsageError
 from prime.core.settings import checked
 from prime_archive.variant import CODE, NOTES, ROLES, SETTINGS, Variant
+from prime_text import TextError, decode, read_bytes
 
 MAX_BYTES = 1024**2
 # None of these widens the sandbox, raises a limit on spending, or sends a key elsewhere.
@@ -73,10 +74,11 @@ def check_name(name: str) -> None:
 
 def read_text(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            return file.read(MAX_BYTES + 1)
-    except (OSError, UnicodeError) as error:
-        raise UsageError(f"{path} cannot be read: {error}. Name a file in UTF-8.") from error
+        return decode(read_bytes(path, MAX_BYTES))
+    except TextError as error:
+        raise UsageError(f"{path} {error}.") from error
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def read_folder(folder: Path) -> dict[str, str]:

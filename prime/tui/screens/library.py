@@ -17,6 +17,7 @@ from prime.tui.formats import folded, safe
 from prime.tui.screens.picker import Choice, Picker
 from prime_skills.entry import Kind
 from prime_skills.shelf import Stored, slug
+from prime_text import decode
 
 _TEMPLATE = "---\nname: {name}\ndescription:\n---\n\n"
 
@@ -58,7 +59,7 @@ class LibraryScreen(Picker[Stored]):
         if value:
             self._editor.check_own(value)
             await self._write(
-                value.file.read_text("utf-8-sig"), lambda text: self._editor.update(value, text)
+                decode(value.file.read_bytes()), lambda text: self._editor.update(value, text)
             )
 
     def action_create(self) -> None:

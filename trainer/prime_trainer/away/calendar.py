@@ -9,11 +9,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+from prime_text import TextError, decode, read_bytes
 from prime_trainer.episodes import TrainerError
 
 MAX_BYTES = 32 * 1024**2
 _FRESH_SECONDS, _READING_SECONDS = 900, 60
 _TOO_OFTEN = re.compile(r"^RRULE.*FREQ=(SECONDLY|MINUTELY)", re.I | re.M)
+_FOLD_IN_A_LETTER = re.compile(rb"\r?\n[ \t](?=[\x80-\xbf])")  # some fold UTF-8 at any byte
 
 Span = tuple[datetime.datetime, datetime.datetime]
 
@@ -39,8 +41,7 @@ class Calendar:
 
         try:
             if not re.match("https?://", self._source, re.I):
-                with Path(self._source).expanduser().open("rb") as file:
-                    return file.read(MAX_BYTES + 1)
+                return read_bytes(Path(self._source).expanduser(), MAX_BYTES)
             content, deadline = bytearray(), time.monotonic() + 30
             with httpx2.stream("GET", self._source, follow_redirects=True, timeout=10) as response:
                 if not response.is_success:
@@ -52,6 +53,8 @@ class Calendar:
             return bytes(content)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:  # the URL is a secret
             raise _unreadable(type(error).__name__) from None
+        except TextError as error:
+            raise _unreadable(f"it {error}") from error
         except OSError as error:
             raise _unreadable(str(error)) from error
 
@@ -62,9 +65,7 @@ def busy_spans(content: bytes, now: datetime.datetime) -> list[Span]:
     import recurring_ical_events
 
     try:
-        if len(content) > MAX_BYTES:
-            raise ValueError("it is over 32 MiB")
-        if _TOO_OFTEN.search(text := content.decode("utf-8-sig", "replace")):
+        if _TOO_OFTEN.search(text := decode(_FOLD_IN_A_LETTER.sub(b"", content))):
             raise ValueError("an event recurs more often than hourly")
         lines = text.lstrip().encode().splitlines()
         calendar = icalendar.Calendar.from_ical(b"\n".join(map(bytes.rstrip, lines)))
@@ -73,7 +74,7 @@ def busy_spans(content: bytes, now: datetime.datetime) -> list[Span]:
         spans = [(event, event.start, event.end) for event in events]
         _check_zones(calendar, {event.get("UID") for event in events})
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, OSError) as error:
-        raise _unreadable(f"it is no ICS file in UTF-8 ({str(error)[:100]})") from error
+        raise _unreadable(f"it is no ICS file ({str(error)[:100]})") from error
     return [
         (_moment(start, now), _moment(end, now))
         for event, start, end in spans

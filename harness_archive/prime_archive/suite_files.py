@@ -1,0 +1,184 @@
+"""The rows of a suite's file, in the formats that people keep them in."""
+
+import csv
+import io
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from prime_text import unfenced
+
+# The names that other tools have for a field. They count only where it is missing.
+SYNONYMS = {
+    "id": ["task_id"],
+    "prompt": ["question", "input", "problem", "instruction", "query", "task"],
+    "answer": ["target", "expected", "expected_answer", "expected_output", "ideal", "output"],
+}
+_STRUCTURED = "files", "check_files", "editable"  # in a table, such a cell holds JSON
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,]+|(?://|#).*)*")
+# Strings are matched too, so that a comma within one is passed over.
+_TRAILING_COMMA = re.compile(r"""("(?:[^"\\\n]|\\.)*+")|,(?=\s*[}\]])""")
+_COPIED_SPACE = re.compile(r"^([ -]*\w+:)\xa0", re.M)  # a no-break one, as from a web page
+_TITLE_ROWS = 20  # that may stand above a table's header
+
+Rows = Iterator[tuple[str, Any]]  # each with its place, for messages
+
+
+class RowError(ValueError):
+    """The message gives the place in the file, the cause and the remedy."""
+
+
+def read_rows(text: str, suffix: str) -> Rows:
+    """Yield the rows. A number stays text, so that the answer 1.50 is not 1.5."""
+    text = unfenced(text)
+    reader = _json if re.match(r"\s*\{", text) else _READERS.get(suffix.lower(), _json)
+    for place, value in reader(text):
+        if listed := _listed(value):
+            yield from ((f"task {number}", each) for number, each in enumerate(listed, 1))
+        else:
+            yield place, value
+
+
+def field_name(written: object) -> str:
+    return re.sub(r"[\s-]+", "_", str(written).strip().lower())
+
+
+def once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("A key is there twice. Remove one")
+    return fields
+
+
+def _has_prompt(names: Any) -> bool:
+    return not {"prompt", *SYNONYMS["prompt"]}.isdisjoint(map(field_name, names))
+
+
+def _listed(value: Any) -> list[Any]:
+    """Return the tasks of a value that only wraps them, as `{"tasks": [...]}` does."""
+    if isinstance(value, dict) and not _has_prompt(value):
+        lists = [x for x in value.values() if isinstance(x, list) and x and isinstance(x[0], dict)]
+        return lists[0] if len(lists) == 1 else []
+    return value if isinstance(value, list) else []
+
+
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=once)
+
+
+def _json(text: str) -> Rows:
+    """Read values one after another, on any number of lines, or the items of one array."""
+    if re.search(r",\s*[}\]]", text):  # the substitution is slow for a large suite
+        text = _TRAILING_COMMA.sub(r"\1", text)
+    at, line, counted = _skip(text, 0), 1, 0
+    end = len(text.rstrip())
+    if text.startswith("[", at):
+        if text[end - 1] != "]":
+            raise RowError("at its end: The array is not closed. End it with ]")
+        at, end = _skip(text, at + 1), end - 1
+    while at < end:
+        line += text.count("\n", counted, at)
+        counted = at
+        try:
+            value, at = _DECODER.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            remedy = "Write each task as a JSON object, or name a table .csv"
+            cause = re.sub(" (starting )?at$", "", error.msg)
+            raise RowError(
+                f"line {error.lineno}: {cause} at column {error.colno}. {remedy}"
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise RowError(f"line {line}: {error}") from error
+        yield f"line {line}", value
+        at = _skip(text, at)
+
+
+def _skip(text: str, at: int) -> int:
+    between = _BETWEEN_OBJECTS.match(text, at)
+    return between.end() if between else at
+
+
+def _yaml(text: str) -> Rows:
+    import yaml
+
+    text = _COPIED_SPACE.sub(r"\1 ", text)
+    try:
+        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
+            # A few lines of those can stand for gigabytes.
+            raise RowError("as YAML: It has an alias. Write the value in place of its *name")
+        for number, node in enumerate(yaml.compose_all(text, yaml.SafeLoader), 1):
+            if (value := _as_text(node)) is not None:
+                yield f"task {number}", value
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        remedy = "Indent with spaces, and quote a text that has a colon"
+        raise RowError(f"as YAML: {cause}. {remedy}") from error
+
+
+def _as_text(node: Any) -> Any:
+    """YAML's own types would make False of the answer `no`, and 8 of `010`."""
+    if node.id == "scalar":
+        return None if node.tag.endswith(":null") else node.value
+    if node.id == "sequence":
+        return list(map(_as_text, node.value))
+    try:
+        return once([(str(key.value), _as_text(value)) for key, value in node.value])
+    except ValueError as error:
+        raise RowError(f"line {node.start_mark.line + 1}: {error}") from error
+
+
+def _toml(text: str) -> Rows:
+    try:
+        yield "task 1", tomllib.loads(text, parse_float=str)
+    except (ValueError, RecursionError) as error:
+        raise RowError(f"as TOML: {error}") from error
+
+
+def _table(text: str) -> Rows:
+    csv.field_size_limit(max(len(text), csv.field_size_limit()))
+    above, separator = _find_header(text)
+    lines = io.StringIO(text).readlines()[above:]
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = above + 1
+    try:
+        header = list(map(field_name, next(rows)))
+        line = above + rows.line_num + 1
+        for row in rows:
+            if list(map(field_name, row)) != header and (fields := _fields(header, row)):
+                yield f"line {line}", fields
+            line = above + rows.line_num + 1
+    except csv.Error as error:
+        remedy = "Put each quoted cell wholly in quotes, and double those within it"
+        raise RowError(f"line {line}: {error}. {remedy}") from error
+    except (ValueError, RecursionError) as error:
+        raise RowError(f"line {line}: {error}") from error
+
+
+def _find_header(text: str) -> tuple[int, str]:
+    """Return the number of lines above the header, and the separator of its cells."""
+    for above, line in enumerate(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS]):
+        for separator in ",;\t|":
+            names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            if sum(map(bool, names)) > 1 and _has_prompt(names):
+                return above, separator
+    raise RowError("line 1: The table has no header. Name its columns, as in id,prompt,answer")
+
+
+def _fields(header: list[str], row: list[str]) -> dict[str, Any]:
+    if any(map(str.strip, row[len(header) :])):
+        raise ValueError("It has more cells than the header. Quote a cell that has a separator")
+    cells = zip(header, map(str.strip, row), strict=False)
+    fields = once([(name, cell) for name, cell in cells if name and cell])
+    for name in fields.keys() & _STRUCTURED:
+        try:
+            fields[name] = _DECODER.decode(fields[name])
+        except json.JSONDecodeError as error:
+            raise ValueError(f"Its {name} are not JSON: {error.msg}. Write them as that") from error
+    return fields
+
+
+_READERS: dict[str, Callable[[str], Rows]] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab"), _table),
+    **dict.fromkeys((".yaml", ".yml"), _yaml),
+    ".toml": _toml,
+}
