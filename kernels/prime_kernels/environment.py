@@ -13,6 +13,7 @@ from pathlib import Path
 
 from prime_kernels import nofollow
 from prime_kernels.errors import KernelError
+from prime_kernels.proxies import exempt_loopback
 
 _SCRIPTS = Path(__file__).parent / "inside" / "bin"
 _SECRET = re.compile(
@@ -45,6 +46,7 @@ class Environment:
 
     def variables(self, passed: Collection[str], secret: Collection[str]) -> dict[str, str]:
         """The host's variables less its secrets, with this environment activated."""
+        exempt_loopback()  # on a remote machine, nothing else has
         variables = {
             name: value
             for name, value in os.environ.items()

@@ -19,7 +19,9 @@ from prime.core.errors import UsageError
 from prime.core.events import Mode
 from prime.core.home import Home
 from prime.core.picks import read_picks
-from prime.core.project import Project
+from prime.core.project import MAX_BYTES, Project
+from prime_kernels.proxies import exempt_loopback
+from prime_text import TextError, decode, read_bytes, unfenced
 
 Count = Annotated[int, Meta(ge=1)]
 Amount = Annotated[float, Meta(gt=0)]
@@ -167,6 +169,7 @@ _CHOICES = {
 } | {name: get_args(get_args(_FIELDS[name].type)[0]) for name in ("sandbox", "search")}
 _TIGHTEST = {("sandbox", "strict"), ("mode", "plan")}  # a project needs no trust for these
 _KINDS = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
+_INDENT_AND_KEY = re.compile(r"^[ \xa0]*[\w-]+[ \xa0]*=[ \xa0]*", re.M)
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?) ?([dhms])(?:ays?|ours?|in(?:ute)?s?|ec(?:ond)?s?)? ?"
 
@@ -180,6 +183,7 @@ def load_settings(
     variant: Mapping[str, Any] = {},
 ) -> Settings:
     """Flags, variables, a session's own, a trusted project's, the home's, the variant's, picks."""
+    exempt_loopback()  # every way into Prime comes by here before it makes a connection
     layers = [_from_file(home.config_file)]
     personal = _from_variables()
     project = Project.find(home, workspace)
@@ -303,7 +307,9 @@ def _from_variables() -> dict[str, Any]:
 
 def _from_file(path: Path) -> dict[str, Any]:
     try:
-        return parse(path, path.read_bytes())
+        return parse(path, read_bytes(path, MAX_BYTES))
+    except TextError as error:
+        raise UsageError(f"{path} {error}.") from error
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
@@ -316,6 +322,14 @@ def _scalars(layer: Mapping[str, Any]) -> set[tuple[str, str]]:
 
 def parse(path: Path, content: bytes) -> dict[str, Any]:
     try:
-        return checked(tomllib.loads(content.decode("utf-8-sig")), str(path))
+        text = unfenced(decode(content))
+        return checked(tomllib.loads(_INDENT_AND_KEY.sub(_with_plain_spaces, text)), str(path))
+    except TextError as error:
+        raise UsageError(f"{path} {error}.") from error
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} cannot be read: {error}. Save it as TOML in UTF-8.") from error
+        raise UsageError(f"{path} is not valid TOML: {error}. Mend that line.") from error
+
+
+def _with_plain_spaces(found: re.Match[str]) -> str:
+    """Replace the no-break spaces that come with settings copied from a web page."""
+    return found[0].replace("\xa0", " ")
