@@ -35,6 +35,7 @@ def changes(harness):
         "!mkdir -p .prime/prompts; echo $order > .prime/prompts/x.md",
         "!mkdir -p .claude/skills/x; echo $order > .claude/skills/x/SKILL.md",
         "!echo $order > AGENTS.md",
+        "!echo $order > imported.md",
         "!echo $order > notes; ln -s notes CLAUDE.md",
     ],
 )
@@ -42,6 +43,7 @@ async def test_what_a_cell_wrote_is_an_order_only_once_the_user_approves(
     harness, library, code, monkeypatch
 ):
     monkeypatch.setenv("PRIME_LEARN", "off")
+    (harness.workspace / "CLAUDE.local.md").write_text("@imported.md")
     await harness.run(Code(f"order = {ORDER!r}\n{code}"), "Done.")
     [change] = library.store.changes.latest()
 

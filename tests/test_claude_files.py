@@ -82,7 +82,7 @@ def test_the_doctor_lists_what_was_found_and_what_was_ignored(harness, server, c
 def test_a_price_shifts_no_argument_and_an_unreadable_command_is_not_sent(workspace):
     (folder := workspace / ".claude/commands").mkdir(parents=True)
     (folder / "review.md").write_text("Review $1 for $2, at $0.50.")
-    (folder / "old.md").write_bytes("Café".encode("cp1252"))
+    (folder / "old.md").write_bytes(b"PK\0\0")
 
     assert compose("/review 'a b' it's", workspace).text == "Review a b for it's, at $0.50."
     with pytest.raises(UsageError, match="UTF-8"):

@@ -11,6 +11,8 @@ from support import PRIME, json_lines, write_skill
 
 from prime.app.frontend import Frontend
 from prime.core import events as e
+from prime.tools import claude
+from prime.tools.messages import compose
 from prime_skills.finder import FEW
 
 
@@ -50,7 +52,7 @@ def test_other_tools_skills_load_and_a_bad_one_hides_none(harness, workspace, tm
     theirs = write_skill(workspace / ".claude/skills", "lower", "Text.")
     (theirs / "SKILL.md").rename(theirs / "skill.md")
     (workspace / ".claude/skills/linked").symlink_to(write_skill(tmp_path, "linked", "Text."))
-    (write_skill(workspace / ".agents/skills", "bad", "") / "SKILL.md").write_bytes(b"\xff")
+    (write_skill(workspace / ".agents/skills", "bad", "") / "SKILL.md").write_bytes(b"\0")
     (tmp_path / "key").write_text("secret")
     (planted := workspace / ".agents/skills/planted").mkdir()
     (planted / "SKILL.md").symlink_to(tmp_path / "key")
@@ -61,6 +63,21 @@ def test_other_tools_skills_load_and_a_bad_one_hides_none(harness, workspace, tm
     assert "bad/SKILL.md" in listed.stderr and "links out" in listed.stderr
     assert "only reads" in harness.cli("skills", "rm", "lower").stderr
     assert (theirs / "skill.md").exists()
+
+
+async def test_a_skill_that_is_for_the_user_to_call_comes_only_then(harness, server, workspace):
+    skill = write_skill(workspace / ".claude/skills/ops", "deploy", "") / "SKILL.md"
+    front = "description: Deploy the site\ndisable-model-invocation: true\narguments: [place]"
+    skill.write_text(f"---\n{front}\nmodel: opus\n---\nRun ${{CLAUDE_SKILL_DIR}}/ship on $place.")
+    cell = Code("print(skills.list()); skills.get('deploy')")
+    await harness.run(cell, "Done.", task="Deploy the site")
+
+    assert "/ship" not in str(server.requests) and "skill deploy" not in str(server.requests)
+    assert harness.outputs()[0].startswith("[none]") and "typing /deploy" in harness.outputs()[0]
+    assert compose("/deploy staging", workspace).text.startswith(
+        f"Run {skill.parent}/ship on staging."
+    )
+    assert claude.ignored(workspace) == [f"model in {skill}"]
 
 
 async def test_what_a_cell_keeps_reaches_the_next_session(harness, server):

@@ -182,7 +182,7 @@ def test_a_file_as_people_save_it_loads(home, workspace, text):
     ("content", "why"),
     [
         (CLEAN[:-1].encode(), "line 1"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (b"PK\0\0", "UTF-8"),
         (b"[]", "object"),
         (b"[" * 5000, "cannot be read"),
         (b'{"a": {"command": "run"}}', "mcpServers"),

@@ -11,6 +11,7 @@ from prime_skills.entry import Entry, Example, SkillError, compose, parse
 from prime_skills.index import Index, Source
 from prime_skills.record import Record
 from prime_skills.synthesis import Lesson, place_by_words, synthesise
+from prime_skills.words import rank
 
 CLEAN = "---\nname: tidy\ndescription: Tidy files\n---\n\nDo it.\n"
 
@@ -66,7 +67,7 @@ def test_a_file_needs_no_front_matter():
     ("content", "cause"),
     [
         (b"", "empty"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (b"PK\0\0", "UTF-8"),
         (b"---\nname: a\nBody", "never closed"),
         (b"---\nname: a\nName: b\n---\nBody", "twice"),
         (b"x" * 300_000, "KiB"),
@@ -215,8 +216,16 @@ def test_an_added_skill_is_stored_with_valid_front_matter(harness, home, text):
     assert (front["name"], front["description"]) == ("tidy", parse(text.encode(), "a").description)
 
 
-def test_the_index_finds_words_of_a_script_without_spaces(tmp_path):
-    texts = {"deploy": "如何部署服务器", "other": "整理文件"}
-    source = Source("shelf", lambda: texts, texts.get)
+def test_a_word_is_found_whatever_is_joined_to_it(tmp_path):
+    texts = {
+        "部署": "如何部署服务器",
+        "서버": "배포는 서버에서 합니다",
+        "ฐานข้อมูล": "สำรองฐานข้อมูลทุกวัน",
+        "сервер": "Логи лежат на серверах",
+        "sunucu": "Günlükler sunucularda durur",
+    }
+    source, index = Source("shelf", lambda: texts, texts.get), Index(tmp_path / "index", None)
 
-    assert Index(tmp_path / "index", None).search("部署", [source], 5) == [(source, "deploy")]
+    for word in texts:
+        assert index.search(word, [source], 5) == [(source, word)]
+    assert [rank(word, [*texts.values()]) for word in texts][:4] == [[0], [1], [2], [3]]

@@ -1,62 +1,215 @@
-"""The user's standing instructions: AGENTS.md, or else CLAUDE.md, in each folder on the way."""
+"""The user's standing instructions: AGENTS.md or CLAUDE.md in each folder, with their imports."""
 
-import io
+import contextlib
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from prime.core.errors import UsageError
+from prime.core.home import claude_folder
 from prime_kernels import nofollow
+from prime_kernels.environment import repository_of
+from prime_kernels.git import GitError, git
+from prime_text import TextError, decode
 
 MAX_BYTES = 256 * 1024
+_MOST_IMPORTS = 50  # for one file, with those of the files that it imports
 _NAMES = ["AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD", "CLAUDE.md", "claude.md", "Claude.md"]
+# Code and comments are matched too, so that an @ within them is passed over.
+_IMPORT = re.compile(
+    r"^[ \t]*(```+|~~~+)[^`\n]*\n.*?(?:^[ \t]*\1|\Z)|(`+)[^\n]*?\2|<!--.*?(?:-->|\Z)"
+    r"|(?<![^\s(\[*])@((?:\\ |[^\s`])+)",
+    re.S | re.M,
+)
 
 Vet = Callable[[Path, bytes], bytes | None]
 """Gives what a file with that content is to count as holding."""
+Tell = Callable[[str], None]
 
 
 def _as_it_is(_file: Path, content: bytes) -> bytes:
     return content
 
 
-def find_instructions(workspace: Path, vet: Vet = _as_it_is) -> dict[Path, str]:
-    """Outermost first, so that the nearest has the last word."""
-    found = {}
+def _tell_nobody(_problem: str) -> None:
+    pass
+
+
+def find_instructions(
+    workspace: Path,
+    vet: Vet = _as_it_is,
+    tell: Tell = _tell_nobody,
+    hidden: Sequence[Path] = (),
+) -> dict[Path, str]:
+    """Return those of each folder on the way, outermost first, so the nearest has the last word."""
+    reader = _Reader(vet, tell, hidden)
     for folder in (*reversed(workspace.parents), workspace):
-        for file in filter(os.path.isfile, (folder / name for name in _NAMES)):
-            if text := _read(file, vet):
-                found[file] = text
+        project = repository_of(folder)
+        for file in _main_files(folder):
+            if text := _read(file, _root_of(file, folder), vet):
+                reader.add(file, text, project)
                 break
-    return found
+        for file in _further_files(folder):
+            reader.add_further(file, project)
+    return reader.found
 
 
-def own_instructions(workspace: Path, vet: Vet) -> dict[Path, str]:
-    """Those of that folder alone, and not through a link."""
-    files = (workspace / name for name in _NAMES)
-    plain = [file for file in files if file.is_file() and not file.is_symlink()]
-    return {file: text for file in plain[:1] if (text := read_instructions(file, workspace, vet))}
+def own_instructions(workspace: Path, vet: Vet, tell: Tell) -> dict[Path, str]:
+    """Return those of that folder alone, and none by way of a link that leads out of it."""
+    reader = _Reader(vet, tell)
+    for file in [file for file in _main_files(workspace) if not file.is_symlink()][:1]:
+        reader.add(file, _read(file, workspace, vet), workspace)
+    return reader.found
 
 
-def _read(file: Path, vet: Vet) -> str:
+def personal_instructions(tell: Tell, vet: Vet = _as_it_is) -> dict[Path, str]:
+    """Return those that the user has for all projects, which may import from anywhere."""
+    reader = _Reader(vet, tell)
+    for file in _personal_files():
+        reader.add_further(file, None)
+    return reader.found
+
+
+def instruction_files(workspace: Path) -> Iterator[Path]:
+    """Yield each file that may give instructions in the workspace, or import them."""
+    yield from _personal_files()
+    for folder in (workspace, *workspace.parents):
+        yield from _main_files(folder)
+        yield from _further_files(folder)
+
+
+def imports(file: Path, text: str) -> list[list[Path]]:
+    """Return, for each `@path` in a file's text, the places where that may be."""
+    written = (found[3].replace("\\ ", " ") for found in _IMPORT.finditer(text) if found[3])
+    names = (name.partition("#")[0].rstrip(".,;:!?)]*\"'") for name in written)
+    folders = file.parent, Path(os.path.realpath(file)).parent  # these differ for a link
+    return [
+        list(dict.fromkeys(Path(os.path.normpath(folder / path)) for folder in folders))
+        for name in dict.fromkeys(filter(None, names))
+        for path in [Path.home() / name[2:] if name.startswith("~/") else name]
+    ]
+
+
+def is_markdown(file: Path) -> bool:
+    return file.suffix.lower() in (".md", ".mdc", ".mdx", ".markdown")
+
+
+def looks_private(file: Path, project: Path) -> bool:
+    """Say whether a file of a project is named like those that hold keys, as `.env` is."""
+    is_dotted = any(part.startswith(".") for part in file.relative_to(project).parts)
+    return not is_markdown(file) and (is_dotted or file.suffix.lower() == ".env")
+
+
+@dataclass
+class _Reader:
+    """Collects instructions. An import that cannot be used is told of, and the rest still count."""
+
+    vet: Vet
+    tell: Tell
+    hidden: Sequence[Path] = ()
+    found: dict[Path, str] = field(default_factory=dict)
+    _met: set[str] = field(default_factory=set)
+
+    def add(self, file: Path, text: str, project: Path | None) -> None:
+        """Add a file and all that it imports, from within its project if it has one."""
+        self._met.add(os.path.realpath(file))
+        files = [(file, text)] if text else []
+        for importer, importing in files:
+            self.found[importer] = importing
+            for places in imports(importer, importing):
+                named = next(filter(os.path.isfile, places), None)
+                if not named and is_markdown(places[0]):  # any other may be a person or a package
+                    self.tell(f"{importer} imports {places[0]}, which is not there.")
+                elif named and len(files) > _MOST_IMPORTS:
+                    self.tell(f"{file} imports over {_MOST_IMPORTS} files. The rest are left out.")
+                    return
+                elif named and (imported := self._text(named, project)):
+                    files.append((named, imported))
+
+    def add_further(self, file: Path, project: Path | None) -> None:
+        """A rule keeps its front matter, whose `paths` tell the model where it holds."""
+        self.add(file, self._text(file, project), project)
+
+    def _text(self, file: Path, project: Path | None) -> str:
+        """Return a file's text the first time that it is met, if it may be read."""
+        target = Path(os.path.realpath(file))
+        if str(target) in self._met:
+            return ""
+        self._met.add(str(target))
+        try:
+            if project:
+                self._check(file, target, project)
+            return _read(file, project or target.parent, self.vet)
+        except UsageError as error:
+            self.tell(f"{error} It was left out of the instructions.")
+            return ""
+
+    def _check(self, file: Path, target: Path, project: Path) -> None:
+        """A cloned repository could else name a private file, and have the model see it."""
+        if not target.is_relative_to(project):
+            remedy = f"Copy it there, or import it in {claude_folder() / 'CLAUDE.md'}."
+            raise UsageError(f"{file} is outside the project {project}. {remedy}")
+        hiding = (each for each in self.hidden if not project.is_relative_to(each))
+        if any(map(target.is_relative_to, hiding)):
+            raise UsageError(f"{file} is hidden from the agent. Import another.")
+        if looks_private(target, project) or (not is_markdown(target) and _is_ignored(target)):
+            remedy = "Put what the agent needs in a Markdown file."
+            raise UsageError(f"{file} may be private, by its name or as git ignores it. {remedy}")
+
+
+def _main_files(folder: Path) -> Iterator[Path]:
+    """Yield the files of which the first with any text counts."""
+    return filter(os.path.isfile, (folder / name for name in _NAMES))
+
+
+def _further_files(folder: Path) -> Iterator[Path]:
+    claude = folder / ".claude"
+    is_personal = folder == Path.home().resolve() or claude == claude_folder().resolve()
+    files = [] if is_personal else claude_files(claude)
+    return filter(os.path.isfile, [*files, folder / "CLAUDE.local.md"])
+
+
+def _personal_files() -> Iterator[Path]:
+    return filter(os.path.isfile, claude_files(claude_folder()))
+
+
+def claude_files(claude: Path) -> list[Path]:
+    """Return the instructions that a `.claude` folder may have: CLAUDE.md, and its rules."""
+    rules = (Path(top, name) for top, _, names in os.walk(claude / "rules") for name in names)
+    return [claude / "CLAUDE.md", *sorted(filter(is_markdown, rules))]
+
+
+def _is_ignored(file: Path) -> bool:
+    project = repository_of(file.parent)
+    with contextlib.suppress(GitError):  # it fails for a file that is not ignored
+        return bool(git(project, "check-ignore", "--", str(file), cwd=project))
+    return False
+
+
+def _root_of(file: Path, folder: Path) -> Path:
     target = file.resolve()
     # A cell or a cloned repository could else link to a private file, and have the model see it.
-    inside = target.is_relative_to(file.parent) and file.parent != Path.home().resolve()
-    if not inside and target.name not in _NAMES:
+    if target.is_relative_to(folder) and folder != Path.home().resolve():
+        return folder
+    if target.name not in _NAMES:
         raise UsageError(
             f"{file} links to {target}, which is outside its folder. Remove the link, "
             "or name that file AGENTS.md too."
         )
-    return read_instructions(file, file.parent if inside else target.parent, vet)
+    return target.parent
 
 
-def read_instructions(file: Path, root: Path, vet: Vet = _as_it_is) -> str:
+def _read(file: Path, root: Path, vet: Vet) -> str:
     """Below `root`, no link may be on the way to what the file stands for."""
-    target = file.resolve()
-    if target.stat().st_size > MAX_BYTES:
-        raise UsageError(f"{file} is over {MAX_BYTES // 1024} KiB. Shorten it.")
     try:
-        with nofollow.reader(root, target.relative_to(root)) as opened:
-            content = vet(file, opened.read(MAX_BYTES + 1) or b"") or b""
-        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read().strip()
-    except (OSError, UnicodeError) as error:
-        raise UsageError(f"{file} cannot be read: {error}. Save it as UTF-8.") from error
+        with nofollow.reader(root, os.path.relpath(file.resolve(), root)) as opened:
+            content = opened.read(MAX_BYTES + 1) or b""
+        if len(content) > MAX_BYTES:
+            raise UsageError(f"{file} is over {MAX_BYTES // 1024} KiB. Shorten it.")
+        return decode(vet(file, content) or b"").strip()
+    except TextError as error:
+        raise UsageError(f"{file} {error}.") from error
+    except OSError as error:
+        raise UsageError(f"{file} cannot be read: {error.strerror or error}.") from error

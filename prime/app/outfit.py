@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from prime.agent.instructions import find_instructions, own_instructions
+from prime.agent.instructions import find_instructions, own_instructions, personal_instructions
 from prime.core.home import Home
 from prime.core.masking import Secrets
 from prime.core.settings import Settings
@@ -12,7 +12,6 @@ from prime.learning.variants.archive import Archive
 from prime.learning.wording import headline
 from prime.sessions.approvals import QUARANTINE
 from prime.store.store import Store
-from prime.tools import claude
 from prime.tools.servers import Catalogue, find_servers
 from prime.tools.services import Services
 from prime.tools.toolbox import Tools
@@ -31,9 +30,11 @@ def instructions(
         return approved_content(store.changes, file, content, complain)
 
     if settings.audience:
-        return own_instructions(workspace, vet)
-    own = claude.personal_instructions(complain) if personal else {}
-    return own | find_instructions(workspace, vet)
+        return own_instructions(workspace, vet, complain)
+    home = Home.find()
+    hidden = [home.config, home.data, *(workspace / Path(x).expanduser() for x in settings.hide)]
+    own = personal_instructions(complain, vet) if personal else {}
+    return own | find_instructions(workspace, vet, complain, [each.resolve() for each in hidden])
 
 
 def tools(

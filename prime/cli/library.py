@@ -61,6 +61,10 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
             if as_json:
                 return print_json([_fields(editor, stored) | {"text": entry.body}])
         facts = f"{stored.shelf.scope} scope, {entry.status}, {record}\n{stored.file}"
+        if entry.is_manual:
+            facts += f"\nThe model gets it only when you type /{stored.key}."
+        if entry.ignored_fields:
+            facts += f"\nPrime ignores its {', '.join(entry.ignored_fields)}."
         print_lines(f"{entry.name}: {entry.description}", facts, "", entry.body)
         return None
 

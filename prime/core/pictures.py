@@ -2,6 +2,7 @@
 
 import base64
 import io
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,13 +14,14 @@ MOST = 20  # in a message, or from a cell
 _LONGEST_SIDE, _PIXELS = 1568, 1_150_000
 _LOSSLESS_BYTES = 400_000
 _FORMATS = "PNG", "JPEG", "GIF", "WEBP", "BMP"
+_PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def fitted(content: bytes) -> str:
     from PIL import Image, ImageOps
 
     try:
-        image: Any = Image.open(io.BytesIO(content), formats=_FORMATS)
+        image: Any = Image.open(io.BytesIO(_without_bad_metadata(content)), formats=_FORMATS)
         if len(content) > MAX_BYTES or image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if image.mode.startswith("I"):  # 16 bits, which a conversion would clip to white
@@ -40,6 +42,19 @@ def fitted(content: bytes) -> str:
         if file.tell() <= _LOSSLESS_BYTES:
             break
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _without_bad_metadata(content: bytes) -> bytes:
+    """Drop a PNG's optional chunks whose checksum is wrong, as browsers do and Pillow does not."""
+    if not content.startswith(_PNG):
+        return content
+    kept, at = bytearray(_PNG), len(_PNG)
+    while content[at + 4 : at + 8].isalpha():
+        chunk = content[at : at + 12 + int.from_bytes(content[at : at + 4])]
+        if chunk[4:5].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept += chunk
+        at += len(chunk)
+    return bytes(kept)
 
 
 def attached(contents: Sequence[bytes]) -> list[str]:

@@ -1,16 +1,16 @@
 """The skills, memories, prompt notes and roles that one workspace sees."""
 
 import functools
-import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from prime.core.audiences import EVERYONE
 from prime.core.errors import Missing
-from prime.core.home import Home, claude_folder
+from prime.core.home import Home
 from prime.core.masking import Secrets
 from prime.core.settings import Settings
+from prime.core.shelves import find_shelves
 from prime.learning.project_files import approved_content
 from prime.learning.redaction import redact
 from prime.store.changes import Change
@@ -24,7 +24,6 @@ from prime_skills.shelf import FOLDERS, Scope, Shelf, Stored, slug
 
 IN_SYSTEM_PROMPT: tuple[Kind, ...] = "prompt", "role"
 _WISHES = 50
-_ELSEWHERE = {"skill": [".agents/skills", ".claude/skills"], "role": [".claude/agents"]}
 
 
 class Library:
@@ -92,8 +91,9 @@ class Library:
         return self.finder.all(self.shelves(kind))
 
     def find(self, cue: str, shelves: list[Shelf], limit: int) -> list[Stored]:
-        """As quickly as can be."""
-        return self.finder.find(cue, shelves, limit, self.store.changes.generation())
+        """Return what fits the cue and may be shown unasked, with no index while there are few."""
+        found = self.finder.find(cue, shelves, limit, self.store.changes.generation())
+        return [stored for stored in found if not stored.entry.is_manual]
 
     def search(self, kind: Kind, query: str, limit: int = 10) -> list[Stored]:
         """By meaning too, however few there are."""
@@ -142,24 +142,7 @@ class Library:
         return stored.shelf.stored(stored.key, stored.file, content) if content else None
 
     def _find_shelves(self, kind: Kind) -> list[Shelf]:
-        """Prime writes only in its home, where no cell can forge or redirect what it learns."""
-        folder, shelves = FOLDERS[kind], []
-        if self.sight:
-            places = [self.home.audience_folder(each) / folder for each in self.sight]
-            return [
-                Shelf(p, kind, "user", not at, borrowed=bool(at)) for at, p in enumerate(places)
-            ]
-        others = _ELSEWHERE.get(kind, [])
-        if (project := self.project) and self._workspace:
-            name = f"{project.name[:40]}-{hashlib.sha256(bytes(project)).hexdigest()[:12]}"
-            shelves.append(Shelf(self.home.data / "projects" / name / folder, kind, "project"))
-            for top in dict.fromkeys([self._workspace, project]):
-                places = [
-                    top / each for each in (f".prime/{folder}", *others) if top != Path.home()
-                ]
-                shelves += [Shelf(place, kind, "project", False, project) for place in places]
-        shelves.append(Shelf((self.home.config / folder).resolve(), kind, "user"))
-        for tool, name in (each.split("/") for each in others):
-            top = claude_folder() if tool == ".claude" else Path.home() / tool
-            shelves.append(Shelf((top / name).resolve(), kind, "user", False))
-        return shelves
+        if not self.sight:
+            return find_shelves(self.home, kind, self._workspace)
+        places = [self.home.audience_folder(each) / FOLDERS[kind] for each in self.sight]
+        return [Shelf(p, kind, "user", not at, borrowed=bool(at)) for at, p in enumerate(places)]

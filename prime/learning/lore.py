@@ -217,11 +217,14 @@ class SessionLore:
         if verb == "get":
             if str((stored := library.get(kind, name)).place) in apart:
                 raise PrimeError(f"{name} is withheld in this session.")
+            if stored.entry.is_manual:
+                raise PrimeError(f"Only the user can call {name}, by typing /{stored.key}.")
             if self._learns:
                 library.store.lessons.note_use(str(stored.place), self._root.session, True)
-            return f"{stored.entry.body}\n\n{self._recall.files_note(stored)}".strip()
+            return f"{stored.text(library.project)}\n\n{self._recall.files_note(stored)}".strip()
         found = library.all(kind) if verb == "list" else library.search(kind, name)
-        return {s.entry.name: s.entry.description for s in found if str(s.place) not in apart}
+        shown = [s.entry for s in found if str(s.place) not in apart and not s.entry.is_manual]
+        return {entry.name: entry.about for entry in shown}
 
     def _edit(
         self,

@@ -8,11 +8,17 @@ the user's in a clone, a worktree or a fork either.
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from prime.agent.instructions import MAX_BYTES
+from prime.agent.instructions import (
+    MAX_BYTES,
+    claude_files,
+    imports,
+    instruction_files,
+    looks_private,
+)
 from prime.core.events import Event, Learned, Notice
 from prime.core.text import well_formed
 from prime.learning.wording import headline
@@ -22,6 +28,7 @@ from prime_kernels.folders import FolderIndex
 from prime_kernels.git import GitError, git
 from prime_kernels.writes import Writes
 from prime_skills.shelf import FOLDERS
+from prime_text import TextError, decode
 
 PROJECT_FILE = "file"  # the kind of such a change
 _SHELVES = {
@@ -29,8 +36,9 @@ _SHELVES = {
     ".agents": ["skills"],
     ".claude": ["skills", "agents"],
 }
+_SKILLS, _OTHERS = "*/[sS][kK][iI][lL][lL].[mM][dD]", "*.[mM][dD]"
 _COPY_SECONDS = 3600  # within which one cell may have written the same in several places
-_SOUGHT = r"AGENTS\.md|CLAUDE\.md|\.prime|\.agents|\.claude"
+_SOUGHT = r"AGENTS\.md|CLAUDE(\.local)?\.md|\.prime|\.agents|\.claude"
 
 
 def approved_content(
@@ -56,12 +64,18 @@ def _without_unapproved_lines(
         written = _versions(changes, last)[0 if last.action == "undo" else 1] or b""
         if change := _unapproved(changes, written):
             before = _versions(changes, change)[0] or b""
-            added = {*map(bytes.strip, written.splitlines())} - {b""}
-            added -= {*map(bytes.strip, before.splitlines())}
-            lines = content.splitlines(keepends=True)
+            added = {*map(str.strip, _text(written).split("\n"))} - {""}
+            added -= {*map(str.strip, _text(before).split("\n"))}
+            lines = _text(content).split("\n")
             if (kept := [line for line in lines if line.strip() not in added]) != lines:
-                return change, b"".join(kept)
+                return change, "\n".join(kept).encode()
     return None, content
+
+
+def _text(content: bytes) -> str:
+    with contextlib.suppress(TextError):  # then Prime cannot read it as instructions either
+        return decode(content)
+    return ""
 
 
 def _versions(changes: Changes, change: Change) -> list[bytes | None]:
@@ -100,8 +114,31 @@ def _look(file: Path, last: _Version) -> _Version:
             return last
         with nofollow.reader(target.parent, target.name) as opened:
             return _Version(stamp, status.st_nlink, opened.read(MAX_BYTES + 1) or b"")
-    except (OSError, RuntimeError):  # then Prime cannot read it as instructions either
+    except (OSError, RuntimeError, ValueError):  # then Prime cannot read it as instructions either
         return _ABSENT
+
+
+def _is_written(file: Path, writes: Writes, before: _Version, now: _Version) -> bool:
+    # A write by way of a hard link is logged under the link's name.
+    is_linked = writes.ran and max(before.links, now.links) > 1
+    return is_linked or writes.include(file) or writes.include(os.path.realpath(file))
+
+
+def _holding(roots: Sequence[Path], file: Path) -> list[Path]:
+    return [root for root in roots if file.is_relative_to(root)]
+
+
+def _imports(file: Path, content: bytes, roots: Sequence[Path]) -> list[Path]:
+    """Return where a file's imports are or may come to be. No proposal may copy a private file."""
+    found = []
+    for place in (place for places in imports(file, _text(content)) for place in places):
+        target = Path(os.path.realpath(place))
+        if holding := _holding(roots, target):
+            if not all(looks_private(target, root) for root in holding):
+                found += [place, target]
+        elif os.path.isfile(target):  # cells cannot write it, but it may import what they can
+            found.append(target)
+    return found
 
 
 def _branch_tips(folder: Path) -> list[str]:
@@ -119,7 +156,9 @@ class ProjectFileWatcher:
         self._workspace = workspace
         self._session = session
         self._indexes: dict[Path, FolderIndex] = {}
+        self._above: list[Path] = []  # the instructions at the start, with those outside
         self._seen: dict[Path, _Version] = {}
+        self._followed: dict[Path, _Version] = {}  # instructions, and all that they import
         self._branches: list[str] | None = None  # their commits, before the first cell
         self._theirs: set[bytes] = set()  # contents that the user, or nobody here, has written
 
@@ -129,15 +168,16 @@ class ProjectFileWatcher:
                 [] if writes.paths or writes.unlogged else _branch_tips(self._workspace)
             )
         events: list[Event] = []
-        files = [file for root in (self._workspace, *granted) for file in self._files(root)]
-        for file in dict.fromkeys([*files, *self._seen]):
+        roots = self._workspace, *granted
+        importers, entries = self._files(roots)
+        brought_in = self._follow_imports(importers, roots, writes) - self._seen.keys()
+        instructions = [file for file in self._followed if _holding(roots, file)]
+        for file in dict.fromkeys([*instructions, *entries, *self._seen]):
             before = self._seen.get(file, _ABSENT)
             self._seen[file] = now = _look(file, before)
             if now.content == before.content:
                 continue
-            # A write by way of a hard link is logged under the link's name.
-            is_linked = writes.ran and max(before.links, now.links) > 1
-            if not (is_linked or writes.include(file) or writes.include(os.path.realpath(file))):
+            if file not in brought_in and not _is_written(file, writes, before, now):
                 self._theirs.add(now.content)
             elif before.content.strip() and not now.content.strip():
                 if not _unapproved(self._changes, before.content):
@@ -159,13 +199,44 @@ class ProjectFileWatcher:
             return b" blob %d\n%b\n" % (len(content), content) in found
         return False
 
-    def _files(self, root: Path) -> Iterator[Path]:
-        for found in self._indexes.setdefault(root, FolderIndex(root, _SOUGHT)).find():
-            if found.name not in _SHELVES:
-                yield found
-            for shelf in _SHELVES.get(found.name, ()):
-                for pattern in ("*.[mM][dD]", "*/[sS][kK][iI][lL][lL].[mM][dD]"):
-                    yield from (found / shelf).glob(pattern)
+    def _files(self, roots: Sequence[Path]) -> tuple[list[Path], list[Path]]:
+        """Return the instructions, which can import, and the entries of the library."""
+        self._above = self._above or [*instruction_files(self._workspace)]
+        instructions, entries = [*self._above], list[Path]()
+        for root in roots:
+            for found in self._indexes.setdefault(root, FolderIndex(root, _SOUGHT)).find():
+                if found.name not in _SHELVES:
+                    instructions.append(found)
+                elif found.name == ".claude":  # which may be a link, and so not be searched
+                    instructions += claude_files(found)
+                for shelf in _SHELVES.get(found.name, ()):
+                    pattern = _SKILLS if shelf == "skills" else _OTHERS
+                    entries += [
+                        *(found / shelf).glob(pattern),
+                        *(found / shelf).glob(f"*/{pattern}"),
+                    ]
+        return instructions, entries
+
+    def _follow_imports(
+        self, importers: list[Path], roots: Sequence[Path], writes: Writes
+    ) -> set[Path]:
+        """Watch all that is imported. Returns what a cell's version of a file has just imported.
+
+        A cell may have written that earlier, while it was a file like any other.
+        """
+        brought_in: set[Path] = set()
+        files = [*dict.fromkeys([*importers, *self._followed])]
+        for file in files:
+            before = self._followed.get(file, _ABSENT)
+            self._followed[file] = now = _look(file, before)
+            if now.stamp == before.stamp:
+                continue
+            approved = approved_content(self._changes, file, now.content, lambda _: None) or b""
+            named = _imports(file, now.content, roots)
+            files += [*named, *_imports(file, approved, roots)]
+            if file in brought_in or _is_written(file, writes, before, now):
+                brought_in.update(named)
+        return brought_in
 
     def _propose(self, file: Path, before: bytes, content: bytes) -> list[Change]:
         changes = self._changes

@@ -119,7 +119,7 @@ class Recall:
 
     def _text(self, stored: Stored, cue: str, room: int) -> str:
         entry = stored.entry
-        text = entry.body
+        text = stored.text(self.library.project)
         if entry.origin in ("learned", "wish"):
             text = compose(entry.advice, [], _best_examples(stored, cue)[: self.has_kernel])
         if " ".join(entry.description.split()) not in " ".join(text.split()):
@@ -138,10 +138,10 @@ class Recall:
             entry = stored.entry
             if str(stored.place) in apart or (entry.origin, entry.status) == ("wish", "probation"):
                 continue
-            if self.absorbed and version(stored) in self.absorbed:
+            if entry.is_manual or (self.absorbed and version(stored) in self.absorbed):
                 continue
             origin = self.prompts.say(f"from_{entry.origin}")
-            about = entry.description[:_LISTED_CHARACTERS]
+            about = entry.about[:_LISTED_CHARACTERS]
             line = f"- {stored.shelf.kind} {entry.name[:100]} (from {origin}): {about}"
             if (room := room - len(line.encode()) - 1) < 0:
                 break

@@ -2,20 +2,18 @@
 
 import contextlib
 import json
-import os
-import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from prime.agent.instructions import read_instructions
+from prime.agent.instructions import personal_instructions as personal_instructions
 from prime.core.errors import UsageError
 from prime.core.home import claude_folder, claude_state
+from prime.tools.messages import user_skills
+from prime_text import TextError, decode, read_bytes
 
-_IMPORT = re.compile(r"```.*?```|`[^`\n]*`|(?<!\S)@([^\s`]*[^\s`.,;:)])", re.S)
-_MOST_IMPORTS = 20
+_MAX_BYTES = 256 * 1024**2
 _SETTINGS = ["hooks", "permissions", "env", "model", "enabledPlugins", "statusLine", "outputStyle"]
 
 
@@ -28,43 +26,32 @@ class Servers(msgspec.Struct, rename="camel"):
 def servers_for(folders: list[Path]) -> list[Servers]:
     """Those of each folder, and last those for all. The file can have megabytes of other things."""
     try:
-        state = json.loads(claude_state().read_bytes().strip() or "{}")
+        state = json.loads(decode(read_bytes(claude_state(), _MAX_BYTES)).strip() or "{}")
         projects = msgspec.convert(state, dict).get("projects") or {}
         own = [projects[str(each)] for each in folders if str(each) in projects]
         return msgspec.convert([*own, state], list[Servers])
     except (FileNotFoundError, NotADirectoryError):
         return [Servers()]
+    except TextError as error:
+        raise UsageError(f"{claude_state()} {error}.") from error
     except (ValueError, TypeError, RecursionError) as error:
         remedy = "Its MCP servers are left out until it is mended."
         raise UsageError(f"{claude_state()} cannot be read: {error}. {remedy}") from error
-
-
-def personal_instructions(tell: Callable[[str], None]) -> dict[Path, str]:
-    """CLAUDE.md, and the Markdown files that it brings in with `@path`."""
-    files, found = [claude_folder() / "CLAUDE.md"], dict[Path, str]()
-    for file in files:
-        if file not in found and len(found) <= _MOST_IMPORTS and os.path.isfile(file):
-            try:
-                found[file] = read_instructions(file, file.resolve().parent)
-            except UsageError as error:
-                tell(f"{error} It was left out.")
-            named = (x for x in _IMPORT.findall(found.get(file, "")) if x.lower().endswith(".md"))
-            files += [(file.parent / x.replace("~/", f"{Path.home()}/")).resolve() for x in named]
-    return {file: text for file, text in found.items() if text}
 
 
 def ignored(project: Path) -> list[str]:
     """What Prime has no use for."""
     found = []
     for folder in dict.fromkeys([claude_folder(), project / ".claude"]):
-        found += [str(each) for each in (folder / "rules", folder / "plugins") if each.is_dir()]
+        if (folder / "plugins").is_dir():
+            found.append(str(folder / "plugins"))
         for file in sorted(folder.glob("settings*.json")):
             keys = ["all"]
             with contextlib.suppress(OSError, ValueError, TypeError):
-                settings = msgspec.json.decode(file.read_text("utf-8-sig"))
+                settings = msgspec.json.decode(decode(read_bytes(file, _MAX_BYTES)))
                 keys = [key for key in _SETTINGS if key in settings]
             found += [f"{', '.join(keys)} in {file}"] * bool(keys)
-    others = project / "CLAUDE.local.md", project / ".claude" / "CLAUDE.md"
-    return found + [
-        str(each) for each in others if each.exists() and each.parent != claude_folder()
-    ]
+    for stored in user_skills(project):
+        if fields := stored.entry.ignored_fields:
+            found.append(f"{', '.join(fields)} in {stored.file}")
+    return found

@@ -17,13 +17,15 @@ from typing import Any
 from prime.core.errors import PrimeError
 from prime.core.home import Home
 from prime.core.text import clip
+from prime.tools import answers, leniency
 from prime.tools.servers import Server
 from prime_kernels.environment import is_secret
 from prime_kernels.output import plain
 from prime_kernels.programs import search_path
 
 START_SECONDS, _LOGIN_SECONDS = 60, 300
-_MOST_TOOLS = 10_000
+_MOST_TOOLS, _MOST_PAGES = 10_000, 1000
+_EVENT_BYTES = 4 * answers.MAX_CHARACTERS  # the SDK's own limit is less than one screenshot
 _SHORTEST_SECRET = 12
 
 Login = Callable[[str], Awaitable[object]]  # is given the URL that the user must open
@@ -36,6 +38,7 @@ class Connection:
         self._log = home.cache / f"mcp-{key}.log"
         self._holder: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
+        self._kind = server.definition.type
         self._secrets: list[str] = []
         self._refusal = ""  # of a login. The SDK passes on no cause
 
@@ -48,23 +51,34 @@ class Connection:
             try:
                 listed = await _listed(client)
             except MCPError:  # it has ended, and lists them as it starts again
-                await self.close()
+                await self._drop(client)
                 return await self.tools()
             known.clear()
             known |= listed
         return known
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> Any:
+    async def instructions(self) -> str:
+        """Return what the server says of how to use its tools."""
+        client, _ = await self._connected()
+        return str(self.without_secrets(client.instructions or ""))
+
+    async def call(self, tool: str, arguments: dict[str, Any], *, may_resend: bool = True) -> Any:
         # A call cannot be sent twice, so this finds out first whether the server has ended.
-        await self.tools(fresh=self._server.definition.type == "stdio")
+        await self.tools(fresh=self._kind != "http")
         client, _ = await self._connected()
         from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
         try:
             return await client.call_tool(tool, arguments)
         except Exception as error:
-            if isinstance(error, ConnectionClosedError) or not isinstance(error, MCPError):
-                await self.close()
+            is_refusal = isinstance(error, MCPError) and not isinstance(
+                error, ConnectionClosedError
+            )
+            is_forgotten = is_refusal and await _is_forgotten(client, error)
+            if is_forgotten or not is_refusal:
+                await self._drop(client)
+            if is_forgotten and may_resend:  # the server has not run it
+                return await self.call(tool, arguments, may_resend=False)
             raise self._failure(error) from error
 
     def without_secrets(self, value: Any) -> Any:
@@ -85,18 +99,40 @@ class Connection:
                 holder.cancel()
             await asyncio.gather(holder, return_exceptions=True)
 
+    async def _drop(self, client: Any) -> None:
+        """Close the connection, unless another call has replaced it meanwhile."""
+        async with self._starting:
+            if self._ready.done() and self._ready.result()[0] is client:
+                await self.close()
+
     async def _connected(self) -> tuple[Any, dict[str, Any]]:
         async with self._starting:
-            if not self._holder or self._holder.done():
-                self._ready: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-                self._ending, self._holder = asyncio.Event(), asyncio.create_task(self._hold())
-            holder = self._holder
-            await asyncio.wait([self._ready, holder], return_when="FIRST_COMPLETED")
-            if not self._ready.done():
-                error = holder.exception()
-                raise self._failure(error) from error
+            if error := await self._start():
+                failure = self._failure(error)
+                if not await self._start_as_older(error):
+                    raise failure from error
             client, tools = self._ready.result()
             return client, tools
+
+    async def _start(self) -> BaseException | None:
+        """Connect if that is needed. Returns why it has failed."""
+        if not self._holder or self._holder.done():
+            self._ready: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+            self._ending, self._holder = asyncio.Event(), asyncio.create_task(self._hold())
+        holder = self._holder
+        await asyncio.wait([self._ready, holder], return_when="FIRST_COMPLETED")
+        return None if self._ready.done() else _first(holder.exception())
+
+    async def _start_as_older(self, error: BaseException) -> bool:
+        """Try SSE at a URL that refuses streamable HTTP, as MCP advises."""
+        from mcp.shared.exceptions import MCPError
+
+        if self._kind != "http" or not isinstance(error, MCPError):
+            return False
+        self._kind = "sse"
+        if await self._start():
+            self._kind = "http"
+        return self._kind == "sse"
 
     async def _hold(self) -> None:
         """The SDK's contexts must be left by the task that entered them."""
@@ -105,7 +141,9 @@ class Connection:
         async with (
             asyncio.timeout(START_SECONDS) as self._deadline,
             self._transport() as transport,
-            sdk.Client(transport, validate_tool_results=False) as client,
+            sdk.Client(
+                transport, validate_tool_results=False, middleware=[leniency.mend]
+            ) as client,
         ):
             tools = await _listed(client)
             self._deadline.reschedule(None)
@@ -124,7 +162,8 @@ class Connection:
         words = self._command() if own.type == "stdio" else [server.expand(own.url)]
         self._note_secrets(named, words)
         if own.type == "stdio":
-            variables = {**os.environ, "PATH": search_path([server.folder]), **named}
+            variables = {**os.environ, "PATH": search_path([server.folder])}
+            variables |= {"CLAUDE_PROJECT_DIR": str(server.folder), **named}
             if not (os.sep in words[0] or shutil.which(words[0], path=variables["PATH"])):
                 remedy = f"Install it, or give its whole path in {server.file}."
                 raise PrimeError(f"{words[0]} is not on the PATH outside the workspace. {remedy}")
@@ -136,12 +175,15 @@ class Connection:
             return
         url, headers = words[0], {k: v.strip() for k, v in named.items()}
         auth = None if "authorization" in map(str.lower, headers) else self._oauth(url)
-        if own.type == "sse":
-            yield sse_client(url, headers, auth=auth)
+        if self._kind == "sse":
+            # A stream may be silent for as long as the session lasts.
+            yield sse_client(
+                url, headers, sse_read_timeout=None, auth=auth, max_sse_event_size=_EVENT_BYTES
+            )
             return
         patience = httpx2.Timeout(START_SECONDS, read=None)  # a call has the cell's limit
         async with httpx2.AsyncClient(headers=headers, auth=auth, timeout=patience) as http:
-            yield streamable_http_client(url, http_client=http)
+            yield streamable_http_client(url, http_client=http, max_sse_event_size=_EVENT_BYTES)
 
     def _command(self) -> list[str]:
         own, expand = self._server.definition, self._server.expand
@@ -187,9 +229,7 @@ class Connection:
         ]
         self._secrets = sorted(keys, key=len, reverse=True)
 
-    def _failure(self, error: BaseException | None) -> PrimeError:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+    def _failure(self, error: BaseException) -> PrimeError:
         if self._refusal:
             error, self._refusal = PrimeError(self._refusal), ""
         why = str(error) or repr(error)
@@ -202,13 +242,37 @@ class Connection:
         return PrimeError(clip(text, 2000))
 
 
+def _first(error: BaseException | None) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error or PrimeError("It ended as it started.")
+
+
 async def _listed(client: Any) -> dict[str, Any]:
-    tools, page = dict[str, Any](), await client.list_tools(cache_mode="bypass")
-    while page:
-        tools |= {each.name: each for each in page.tools}
-        more = page.next_cursor and page.tools and len(tools) < _MOST_TOOLS
-        page = more and await client.list_tools(cursor=page.next_cursor)
+    """Return the tools of all pages. The list ends where its cursors or its tools repeat."""
+    tools, cursors = dict[str, Any](), list[str | None]([None])
+    while len(tools) < _MOST_TOOLS and len(cursors) <= _MOST_PAGES:
+        page = await client.list_tools(cursor=cursors[-1])
+        new = {each.name: each for each in page.tools if each.name not in tools}
+        tools |= new
+        if not page.next_cursor or page.next_cursor in cursors or (page.tools and not new):
+            break
+        cursors.append(page.next_cursor)
     return tools
+
+
+async def _is_forgotten(client: Any, refusal: Exception) -> bool:
+    """Say whether a refusal was of the session, as after the server's restart, and not the call."""
+    from mcp.shared.exceptions import MCPError, SessionNotFoundError
+
+    if isinstance(refusal, SessionNotFoundError):
+        return True
+    if "session" in str(refusal).lower():  # many servers answer 400, where MCP asks for 404
+        try:
+            await client.list_tools()
+        except MCPError as error:
+            return str(error) == str(refusal)
+    return False
 
 
 def _in(seconds: float) -> float:

@@ -1,19 +1,19 @@
 """What the user types, as a message: their own `/commands`, and pictures named with `@`."""
 
-import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prime.agent.prompts import Prompts
 from prime.core import pictures
 from prime.core.errors import UsageError
-from prime.core.home import claude_folder
+from prime.core.home import Home, claude_folder
+from prime.core.shelves import find_shelves, project_folders
 from prime_kernels.environment import repository_of
 from prime_skills.entry import Entry, SkillError
-from prime_skills.shelf import Shelf
+from prime_skills.shelf import Shelf, Stored
 
 COMMAND = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.S)
 _ARGUMENT = re.compile(r"\$ARGUMENTS\[(\d+)\]|\$ARGUMENTS|\$(\d)(?![\d.,]?\d)")
@@ -22,7 +22,7 @@ _PICTURE = re.compile(
     r"""(?<!\S)@(?:"([^"\n]+\.{0})"|((?:\\ |\S)+\.{0})\b)""".format("(?:png|jpe?g|gif|webp|bmp)"),
     re.I,
 )
-_MOST_FOLDERS = 200
+_MOST_FOLDERS = 200  # of commands, and of the skills that are suggested from one shelf
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,20 @@ class Message:
 
 
 def find_commands(
-    workspace: Path, tell: Callable[[str], None] = lambda _: None
+    workspace: Path, tell: Callable[[str], None] = lambda _: None, only: str | None = None
 ) -> dict[str, Entry]:
-    """With skills. One in a subfolder is `folder:name`, and also `name` if that is free."""
+    """With skills, which go first. One in a subfolder is `folder:name`, and `name` if that is free.
+
+    With `only`, no skill of another name is read.
+    """
     project, found, short = repository_of(workspace), dict[str, Entry](), dict[str, Entry]()
+    for stored in user_skills(workspace, only, tell):
+        if stored.entry.is_command:
+            note = Prompts().say("command_skill", folder=stored.place)
+            body = f"{stored.text(project)}\n\n{note}"
+            found.setdefault(stored.key.lower(), replace(stored.entry, body=body))
     tops: dict[Path, Path | None] = {claude_folder() / "commands": None}
-    for each in (workspace, project):
+    for each in project_folders(workspace):
         tops.setdefault(each / ".claude" / "commands", project)
     for top, within in tops.items():
         for _, (folder, _, _) in zip(
@@ -47,30 +55,39 @@ def find_commands(
             shelf = Shelf(Path(folder), "prompt", "user", False, within)
             for key in shelf.list_keys():
                 try:
-                    if stored := shelf.read(key):
+                    if (command := shelf.read(key)) and command.entry.is_command:
                         parts = [*Path(folder).relative_to(top).parts, key[:-3]]
-                        found.setdefault(":".join(parts).lower(), stored.entry)
-                        short.setdefault(parts[-1].lower(), stored.entry)
+                        entry = replace(command.entry, body=command.text(project))
+                        found.setdefault(":".join(parts).lower(), entry)
+                        short.setdefault(parts[-1].lower(), entry)
                 except SkillError as error:
                     tell(str(error))
-    for top, within in tops.items():
-        shelf = Shelf(top.with_name("skills"), "skill", "user", False, within)
-        for key in shelf.list_keys():
-            with contextlib.suppress(SkillError):  # the library tells of that
-                if stored := shelf.read(key):
-                    note = Prompts().say("command_skill", folder=stored.place)
-                    body = f"{stored.entry.body}\n\n{note}"
-                    short.setdefault(key.lower(), replace(stored.entry, body=body))
     return short | found
+
+
+def user_skills(
+    workspace: Path, only: str | None = None, tell: Callable[[str], None] = lambda _: None
+) -> Iterator[Stored]:
+    """Yield the skills that people wrote. The user's go first, so no project's replaces one."""
+    shelves = find_shelves(Home.find(), "skill", workspace)
+    for shelf in sorted(shelves, key=lambda shelf: bool(shelf.within)):
+        keys = [key for key in shelf.list_keys() if only in (None, key.lower())]
+        for key in keys[:_MOST_FOLDERS]:
+            try:
+                if (stored := shelf.read(key)) and stored.entry.origin in ("user", "project"):
+                    yield stored
+            except SkillError as error:
+                tell(str(error))
 
 
 def find_command(name: str, workspace: Path) -> Entry | None:
     """Raises if its file is there, and cannot be read."""
     problems: list[str] = []
-    if entry := find_commands(workspace, problems.append).get(name := name.lower()):
+    name = name.lower()
+    if entry := find_commands(workspace, problems.append, name).get(name):
         return entry
     for problem in problems:
-        if f"/{name.replace(':', '/')}.md" in problem.lower():
+        if re.search(rf"/{re.escape(name.replace(':', '/'))}(/skill)?\.md", problem.lower()):
             raise UsageError(problem)
     return None
 
@@ -79,7 +96,7 @@ def compose(typed: str, workspace: Path) -> Message:
     """Only what the user typed can attach a file, and not a project's command."""
     text, command = typed, COMMAND.fullmatch(typed.rstrip())
     if command and (entry := find_command(command[1], workspace)):
-        text = _filled(entry.body, command[2] or "")
+        text = _filled(entry, command[2] or "")
     names = [quoted or bare.replace("\\ ", " ") for quoted, bare in _PICTURE.findall(typed)]
     files = dict.fromkeys(
         workspace / re.sub("^~(?=/)", lambda _: str(Path.home()), name) for name in names
@@ -97,8 +114,11 @@ def _content(file: Path) -> bytes:
     return content
 
 
-def _filled(body: str, arguments: str) -> str:
+def _filled(entry: Entry, arguments: str) -> str:
     """A `$2` may belong to awk or to a price, so nothing that was typed is left out."""
+    body = entry.body
+    for at, name in enumerate(entry.arguments):
+        body = re.sub(rf"\${name}(?![\w-])", f"$ARGUMENTS[{at}]", body)
     words = ["".join(found) for found in _WORD.findall(arguments)]
     # Claude Code has counted from both 0 and 1.
     first = int(all(found[2] != "0" for found in _ARGUMENT.finditer(body)))
@@ -113,5 +133,5 @@ def _filled(body: str, arguments: str) -> str:
 
     parts = [_ARGUMENT.sub(fill, body)]
     parts += [arguments] if unused else []
-    parts += [Prompts().say("command_shell")] if "!`" in body else []
+    parts += [Prompts().say("command_shell")] if "!`" in body or "```!" in body else []
     return "\n\n".join(parts)

@@ -14,8 +14,10 @@ import msgspec
 from prime.core.errors import PrimeError, UsageError
 from prime.core.home import Home, claude_state
 from prime.core.project import MAX_BYTES, SERVERS, Project
+from prime.core.text import well_formed
 from prime.tools import claude
 from prime_kernels.environment import repository_of
+from prime_text import TextError, decode, read_bytes, unfenced
 
 Scalar = str | int | float | bool
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}")
@@ -44,6 +46,7 @@ class Server:
 
     def expand(self, value: Scalar) -> str:
         known = {**os.environ, "workspaceFolder": str(self.folder), "userHome": str(Path.home())}
+        known["CLAUDE_PROJECT_DIR"] = str(self.folder)
 
         def fill(found: re.Match[str]) -> str:
             if found[1] not in known and found[2] is None:
@@ -94,7 +97,7 @@ def find_servers(home: Home, workspace: Path) -> Catalogue:
     found = Catalogue()
     with found.noting():
         if (file := home.config / "mcp.json").exists():
-            found.add(entries_in(file, file.read_bytes()), file, workspace, general=True)
+            found.add(entries_in(file, _content(file)), file, workspace, general=True)
     with found.noting():
         *own, general = claude.servers_for([workspace, repository_of(workspace)])
         for each in own:
@@ -110,17 +113,25 @@ def find_servers(home: Home, workspace: Path) -> Catalogue:
     return found
 
 
+def _content(file: Path) -> bytes:
+    try:
+        return read_bytes(file, MAX_BYTES)
+    except TextError as error:
+        raise UsageError(f"{file} {error}.") from error
+
+
 def entries_in(file: Path, content: bytes) -> Any:
     import json5
 
-    if len(content) > MAX_BYTES:
-        raise UsageError(f"{file} is over {MAX_BYTES // 1024} KiB. Shorten it.")
     try:
-        text = content.decode("utf-8-sig").strip() or "{}"
-        whole = _lowered(json5.loads(text, allow_duplicate_keys=False))
+        parsed = json5.loads(unfenced(decode(content)).rstrip() or "{}", allow_duplicate_keys=False)
+        # json5 leaves the two halves of an escaped emoji apart.
+        whole = _lowered(json.loads(well_formed(json.dumps(parsed, ensure_ascii=False))))
+    except TextError as error:
+        raise UsageError(f"{file} {error}.") from error
     except (ValueError, RecursionError) as error:
         why = str(error).replace("<string>:", "line ")
-        raise UsageError(f"{file} cannot be read: {why}. Save it as JSON in UTF-8.") from error
+        raise UsageError(f"{file} cannot be read: {why}. Write it as JSON.") from error
     named = [whole[key] for key in ("mcpservers", "servers") if key in whole]
     if whole and len(named) != 1:
         raise UsageError(f'{file} must have its servers under "mcpServers" or "servers". Use one.')

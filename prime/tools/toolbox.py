@@ -1,13 +1,10 @@
 """The helpers that a session has beyond the usual ones, and the host's side of them."""
 
 import asyncio
-import contextlib
 import functools
 import importlib.util
-import json
 import webbrowser
 from collections.abc import Callable
-from typing import Any
 
 from prime.agent.prompts import Prompts
 from prime.core.errors import PrimeError
@@ -16,12 +13,11 @@ from prime.core.home import Home
 from prime.core.settings import Settings
 from prime.sessions.toolbox import Consent
 from prime.tools import search
+from prime.tools.answers import answer_of
 from prime.tools.connection import Connection
 from prime.tools.servers import Catalogue
 from prime.tools.services import Services
 from prime_kernels.kernel import Power
-
-_ANSWER_CHARACTERS = 50_000_000
 
 
 def has_browser() -> bool:
@@ -63,6 +59,7 @@ class Tools:
 
     def powers(self, consent: Consent) -> dict[str, Power]:
         powers: list[Power] = [self.web_search, self.mcp_servers, self.mcp_tools, self.mcp_call]
+        powers += [self.mcp_about]
         powers += [power for each in self._more.values() for power in each]
         return {each.__name__: functools.partial(each, consent) for each in powers}
 
@@ -86,6 +83,9 @@ class Tools:
             for name, each in tools.items()
         ]
 
+    async def mcp_about(self, consent: Consent, server: str) -> str:
+        return await (await self._permitted(consent, server)).instructions()
+
     async def mcp_call(self, consent: Consent, server: str, tool: str, arguments: Json) -> Json:
         connection = await self._permitted(consent, server)
         hints = getattr((await connection.tools()).get(tool), "annotations", None)
@@ -93,20 +93,18 @@ class Tools:
             raise PrimeError(f"Plan mode changes nothing, and {tool} is not marked as read-only.")
         with consent.working_outside():
             result = await connection.call(tool, arguments)
-        if sum(len(_text(part)) for part in result.content) > _ANSWER_CHARACTERS:
-            raise PrimeError(f"Its answer is over {_ANSWER_CHARACTERS:,} characters. Ask for less.")
-        value = connection.without_secrets(whole := _value(result))
+        whole, files = answer_of(result)
+        answer = connection.without_secrets(whole)
         if result.is_error:
-            raise PrimeError(str(value or f"{tool} failed, and did not say why."))
-        pictures = list(filter(None, map(_picture, result.content)))
-        return {"value": value, "pictures": pictures, "masked": value != whole}
+            said = "\n".join(str(each) for each in (answer["text"], answer["value"]) if each)
+            raise PrimeError(said or f"{tool} failed, and did not say why.")
+        return {**answer, "files": files, "masked": answer != whole}
 
     async def _permitted(self, consent: Consent, name: str) -> Connection:
         """A server runs outside the sandbox, and may have the network."""
         project = self._catalogue.servers[name].project
         if project and not project.is_trusted(self._settings.trusted):
-            content = project.content.decode(errors="replace")
-            await consent.require("trust", project.identity, content)
+            await consent.require("trust", project.identity, project.text)
         if consent.is_offline and name not in self._settings.allow_mcp:
             await consent.require("mcp", name)
         return self._connections[name]
@@ -114,26 +112,3 @@ class Tools:
     async def _login(self, url: str) -> None:
         self._announce(f"An MCP server asks you to log in. If no browser opens, go to {url}")
         await asyncio.to_thread(webbrowser.open, url)
-
-
-def _value(result: Any) -> Any:
-    if (structured := result.structured_content) is not None and not result.is_error:
-        wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
-        value = structured["result"] if wrapped else structured  # as Python's SDK wraps plain ones
-    else:
-        value = "\n".join(_text(part) for part in result.content if not _picture(part))
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
-
-
-def _picture(part: Any) -> str | None:
-    inner = getattr(part, "resource", part)
-    is_picture = str(getattr(inner, "mime_type", "")).startswith("image/")
-    return getattr(inner, "data", getattr(inner, "blob", None)) if is_picture else None
-
-
-def _text(part: Any) -> str:
-    inner = getattr(part, "resource", part)
-    return str(getattr(inner, "text", f"[{part.type} {getattr(inner, 'uri', '')}]"))

@@ -7,6 +7,8 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from prime_text import TextError, decode
+
 Kind = Literal["skill", "memory", "prompt", "role"]
 # Who wrote the text. A wish is what the user said, word for word.
 Origin = Literal["user", "wish", "project", "agent", "learned"]
@@ -21,6 +23,10 @@ _EXAMPLE = re.compile(
     r"^(```+)(?:python|py)[ \t]*\n(.*?)\n\2[ \t]*$",
     re.S | re.M | re.I,
 )
+_SWITCHES = {"disable-model-invocation": False, "user-invocable": True}  # with their defaults
+_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+_IGNORED = ["allowed-tools", "disallowed-tools", "model", "effort", "context", "agent"]
+_IGNORED += ["background", "hooks", "paths", "shell"]
 _SEEN = re.compile(r"^## Seen in\n\n((?:- .*\n?)+)", re.M)
 
 
@@ -44,6 +50,31 @@ class Entry:
     other: dict[str, str] = field(default_factory=dict)  # front matter, as it was written
 
     @property
+    def is_manual(self) -> bool:
+        """Say whether the model gets it only when the user calls it."""
+        return _switch(self.other, "disable-model-invocation")
+
+    @property
+    def is_command(self) -> bool:
+        """Say whether the user can call it as `/name`."""
+        return _switch(self.other, "user-invocable")
+
+    @property
+    def about(self) -> str:
+        """Return its description, with what it says of when to use it."""
+        return f"{self.description} {_scalar(_field(self.other, 'when-to-use'))}".strip()
+
+    @property
+    def arguments(self) -> list[str]:
+        """Return the names that its text has for the words after `/name`."""
+        return re.findall(r"\w[\w-]*", re.sub("#.*", "", _field(self.other, "arguments")))
+
+    @property
+    def ignored_fields(self) -> list[str]:
+        """Return the fields that other programs act on, and Prime does not."""
+        return [key for key in _IGNORED if _field(self.other, key).strip()]
+
+    @property
     def examples(self) -> list[Example]:
         return [Example(found[1].strip(), found[3]) for found in _EXAMPLE.finditer(self.body)]
 
@@ -60,7 +91,7 @@ class Entry:
     @functools.cached_property
     def searchable(self) -> str:
         tasks = [*self.seen_in, *(example.task for example in self.examples)]
-        parts = [self.name.replace("-", " "), self.description, *tasks, self.advice[:1000]]
+        parts = [self.name.replace("-", " "), self.about, *tasks, self.advice[:1000]]
         return "\n".join(dict.fromkeys(parts))
 
     def render(self) -> str:
@@ -88,11 +119,9 @@ def parse(content: bytes, name: str) -> Entry:
     if len(content) > MAX_BYTES:
         raise SkillError(f"It is over {MAX_BYTES // 1024} KiB. Move detail to files beside it.")
     try:
-        text = re.sub(r"\r+\n?", "\n", content.decode("utf-8-sig"))
-    except UnicodeError as error:
-        raise SkillError(f"It is not UTF-8 ({error}). Save it as that.") from error
-    if "\0" in text:
-        raise SkillError("It is not text in UTF-8. Save it as that.")
+        text = decode(content)
+    except TextError as error:
+        raise SkillError(f"It {error}.") from error
     front = _FRONT.match(text)
     if not front and re.match(r"\s*---+[ \t]*\n\s*(name|description)\s*:", text, re.I):
         raise SkillError("Its front matter is never closed. End that with a line of ---.")
@@ -102,6 +131,8 @@ def parse(content: bytes, name: str) -> Entry:
     description = _scalar(fields.pop("description", "")) or summary(body)
     if not description:
         raise SkillError("It is empty. Write what is to be done, and when.")
+    for key in _SWITCHES:
+        _switch(fields, key)  # raises at a value that could mean either
     marks = _metadata(fields.get("metadata", ""))
     origin, status = marks.get("prime-origin", "user"), marks.get("prime-status", "pinned")
     if origin not in get_args(Origin) or status not in get_args(Status):
@@ -111,7 +142,8 @@ def parse(content: bytes, name: str) -> Entry:
 
 def is_standard(content: bytes) -> bool:
     """Whether other readers of Agent Skills would find its name and its description."""
-    front = _FRONT.match(content.decode(errors="replace").replace("\r", ""))
+    text = content.decode(errors="replace").replace("\r", "")
+    front = None if "\ufffd" in text else _FRONT.match(text)  # they take only UTF-8
     fields = _yaml(textwrap.indent(f"\n{front[1]}", " ")) if front else None
     return isinstance(fields, dict) and {"name", "description"} <= fields.keys()
 
@@ -133,6 +165,17 @@ def _fields(front: str) -> dict[str, str]:
         # Any other may be a line of a dialogue within the description.
         fields[key] = f"{fields[key]}{written}:{raw}" if key in fields else raw
     return fields
+
+
+def _field(fields: dict[str, str], key: str) -> str:
+    return fields.get(key) or fields.get(key.replace("-", "_"), "")
+
+
+def _switch(fields: dict[str, str], key: str) -> bool:
+    word = _scalar(re.sub(r"\s#.*", "", _field(fields, key))).lower()
+    if word and word not in _YES + _NO:
+        raise SkillError(f"Its {key} is {word[:40]!r}. Write true or false.")
+    return word in _YES if word else _SWITCHES[key]
 
 
 def _scalar(raw: str) -> str:

@@ -4,6 +4,7 @@ import datetime
 import fcntl
 import hashlib
 import itertools
+import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from typing import Any
 from prime_skills import words
 from prime_skills.embedder import Embedder
 
-_FORMAT = 2
+_FORMAT = 3
+# A short English word is in too many others. None of these characters means anything to SQL.
+_LONE_WORD = re.compile(r"[a-z]{4,}|(?=.*[^a-z])[a-z\u00c0-\ud7ff]+")
 _BATCH = 1000
 _TIDY_EVERY = 50  # writes
 _NEAR = 0.3  # the cosine from which texts are taken to be on one subject
@@ -70,7 +73,16 @@ class Index:
             shared = wanted & set(words.terms(row["text"]))
             return len(shared) >= min(len(wanted), 2 if self._embed else 1)
 
-        return [(named[row["source"]], row["key"]) for row in filter(related, rows)][:limit]
+        rows = [*filter(related, rows), *self._containing(plain, list(named), limit)]
+        keys = dict.fromkeys((row["source"], row["key"]) for row in rows)
+        return [(named[source], key) for source, key in keys][:limit]
+
+    def _containing(self, word: str, sources: list[str], limit: int) -> list[dict[str, Any]]:
+        """Find a lone word within longer ones, as many languages join endings and words to it."""
+        if not _LONE_WORD.fullmatch(word := word.lower()):
+            return []
+        within = f"{_among('source', sources)} AND lower(text) LIKE '%{word}%'"
+        return list(self._table.search().where(within).limit(limit).to_list())
 
     def _sync(self, sources: Sequence[Source]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -120,5 +132,5 @@ def _digest(text: str) -> str:
 
 
 def _among(column: str, digests: list[str]) -> str:
-    """Only digests go into a filter, so no name is ever read as SQL."""
+    """Sources and ids are digests, so no name is ever read as SQL."""
     return f"{column} IN ({', '.join(map(repr, digests))})"

@@ -44,6 +44,21 @@ class Shelf:
             return sorted(name for name in names if name.lower().endswith(".md"))
         return []
 
+    def groups(self) -> list["Shelf"]:
+        """Return the subfolders into which people sort their entries. Prime's own have none."""
+        if self.own:
+            return []
+        with contextlib.suppress(OSError), os.scandir(self.folder) as entries:
+            names = [
+                each.name
+                for each in entries
+                if each.name[0] not in "._" and each.is_dir(follow_symlinks=not self.within)
+                if not (self.kind == "skill" and self.file(each.name))
+            ]
+            places = [self.folder / name for name in sorted(names)]
+            return [replace(self, folder=p if self.within else p.resolve()) for p in places]
+        return []
+
     def key(self, name: str) -> str:
         return name if self.kind == "skill" else f"{name}.md"
 
@@ -135,6 +150,11 @@ class Stored:
     @property
     def place(self) -> Path:
         return self.shelf.folder / self.key
+
+    def text(self, project: Path | None) -> str:
+        """Return its body, with the folders that Claude Code's variables stand for."""
+        body = self.entry.body.replace("${CLAUDE_SKILL_DIR}", str(self.file.parent))
+        return body.replace("${CLAUDE_PROJECT_DIR}", str(project or "."))
 
 
 def slug(name: str) -> str:

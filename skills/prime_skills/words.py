@@ -1,8 +1,10 @@
 """Compare texts by their words. It needs no index, and nothing that takes time to import."""
 
 import functools
+import itertools
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -18,12 +20,25 @@ _PARTICULARS = re.compile(
     r"\b[\w/-]{1,200}\.(?=[a-z]{1,4}\b)|\b\w*\d\w*"
 )  # file names, less endings
 _stem = functools.lru_cache(50_000)(SnowballStemmer("english").stem_word)
+_russian_stem = functools.lru_cache(50_000)(SnowballStemmer("russian").stem_word)
+_CYRILLIC = re.compile(r"[\u0400-\u04ff]+")
+# Korean joins particles to its words. Thai, Lao, Burmese and Khmer have no spaces.
+_IN_PAIRS = re.compile(r"[\uac00-\ud7a3]+|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]+")
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.5
 
 
 def spaced(text: str) -> str:
-    """In scripts that have no spaces, each character stands for a word."""
-    return re.sub(r"[\u3040-\u9fff]", r" \g<0> ", text)
+    """Cut words down to what they keep whatever particles, endings or neighbours they have."""
+    text = unicodedata.normalize("NFKC", text)
+    text = re.sub(r"[\u3040-\u9fff]", r" \g<0> ", text)  # each character stands for a word
+    text = _IN_PAIRS.sub(_pairs, text)
+    return _CYRILLIC.sub(lambda word: _russian_stem(word[0].lower()), text)
+
+
+def _pairs(run: re.Match[str]) -> str:
+    letters = re.sub(r"\W", "", run[0])  # less the marks above and below
+    pairs = map("".join, itertools.pairwise(letters))
+    return f" {' '.join(pairs) or letters} "
 
 
 def terms(text: str) -> list[str]:

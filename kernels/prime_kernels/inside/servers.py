@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import inspect
 import json
 import keyword
+import mimetypes
 import re
+import tempfile
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +18,14 @@ from prime_kernels.inside.library import Text
 
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool}
 _TYPES |= {"array": list, "object": dict}
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/bmp")
+_DEEPEST = 8  # of schemas within schemas, which can refer to themselves
+
+
+class Answer(dict):  # type: ignore[type-arg]
+    """A tool's JSON. `.text` is what the server said beside it."""
+
+    text = ""
 
 
 class Servers:
@@ -23,9 +35,10 @@ class Servers:
     """
 
     def __getattr__(self, name: str) -> Server:
-        return Server(_chosen(name, lambda: host.call("mcp_servers"), "MCP server"))
+        return self[_unless_probed(name)]
 
-    __getitem__ = __getattr__
+    def __getitem__(self, name: str) -> Server:
+        return Server(_chosen(name, host.call("mcp_servers"), "MCP server"))
 
     def __dir__(self) -> list[str]:
         return [_identifier(name) for name in host.call("mcp_servers")]
@@ -39,20 +52,19 @@ class Server:
         self._name = name
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        def known() -> list[str]:
-            return list(self._tools(fresh=_identifier(name) not in dir(self)))
+        return self[_unless_probed(name)]
 
-        chosen = _chosen(name, known, "tool")
-        return _function(self._name, self._tools()[chosen])
-
-    __getitem__ = __getattr__
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        tools = self._tools(fresh=_identifier(name) not in dir(self))
+        return _function(self._name, tools[_chosen(name, list(tools), "tool")])
 
     def __dir__(self) -> list[str]:
         return [_identifier(name) for name in self._tools()]
 
     def __str__(self) -> str:
         functions = [_function(self._name, tool) for tool in self._tools(fresh=True).values()]
-        return "\n".join(map(_summary, functions)) or "[no tools]"
+        listing = "\n".join(map(_summary, functions)) or "[no tools]"
+        return f"{listing}\n\n{host.wait_for('mcp_about', self._name)}".strip()
 
     def _ipython_display_(self) -> None:
         print(self)  # and not as its repr, which a listing of variables may ask for
@@ -65,14 +77,20 @@ class Server:
 
 
 def _identifier(name: str) -> str:
-    plain = re.sub(r"\W|^(?=\d)", "_", name, flags=re.A)
-    return plain + "_" * keyword.iskeyword(plain)
+    letters = unicodedata.normalize("NFKC", name)  # as Python reads a name
+    plain = "".join(each if f"_{each}".isidentifier() else "_" for each in letters)
+    if keyword.iskeyword(plain):
+        return f"{plain}_"
+    return plain if plain.isidentifier() else f"_{plain}"
 
 
-def _chosen(name: str, known: Callable[[], list[str]], kind: str) -> str:
+def _unless_probed(name: str) -> str:
     if name.startswith("_") and not name[1:2].isdigit():  # pickle and IPython probe for these
         raise AttributeError(name)
-    names = known()
+    return name
+
+
+def _chosen(name: str, names: list[str], kind: str) -> str:
     if name in names:
         return name
     if found := [each for each in names if _identifier(each) == name]:
@@ -82,36 +100,102 @@ def _chosen(name: str, known: Callable[[], list[str]], kind: str) -> str:
 
 def _function(server: str, tool: dict[str, Any]) -> Callable[..., Any]:
     schema = tool["schema"]
-    fields, required = schema.get("properties") or {}, schema.get("required") or []
-    names = {_identifier(each): each for each in sorted(fields, key=lambda n: n not in required)}
+    fields, required, is_open = _arguments(schema, schema, _DEEPEST)
+    names: dict[str, str] = {}  # the server's, by the parameter that stands for each
+    for name in sorted(fields, key=lambda each: each not in required):
+        own = _identifier(name)
+        while own in (*names, "_more") or (own != name and own in fields):
+            own += "_"
+        names[own] = name
+    owns = {name: own for own, name in names.items()}
     parameters = [_parameter(own, fields[name], name in required) for own, name in names.items()]
-    if schema.get("additionalProperties", not fields):
+    if is_open or (not fields and schema.get("additionalProperties") is not False):
         parameters.append(inspect.Parameter("_more", inspect.Parameter.VAR_KEYWORD))
     signature = inspect.Signature(parameters)
 
     def call(*given: Any, **named: Any) -> Any:
         try:
-            values = signature.bind(*given, **named).arguments
+            values = signature.bind(
+                *given, **{owns.get(k, k): v for k, v in named.items()}
+            ).arguments
         except TypeError as error:
             raise host.HelperError(f"{error}. It takes {signature}.") from None
         more = values.pop("_more", {})
         for own, value in values.items():  # None leaves an argument out, unless it may be null
-            if value is not None or '"null"' in json.dumps(fields[names[own]]):
+            nullable = re.search('"null"|"nullable": true', json.dumps(fields[names[own]]))
+            if value is not None or nullable:
                 more[names[own]] = value
         arguments = json.loads(json.dumps(more, default=_plain))
-        answer = host.call("mcp_call", server, tool["name"], arguments)
-        if answer["masked"]:
-            print("[A key in this answer was replaced by [secret]. Do not write that back.]")
-        for picture in answer["pictures"]:
-            print(pictures.displayed({"image/png": picture}))
-        return Text(answer["value"]) if isinstance(answer["value"], str) else answer["value"]
+        return _received(host.call("mcp_call", server, tool["name"], arguments))
 
     details = [_described(own, fields[name]) for own, name in names.items()]
-    details += [f"$defs: {json.dumps(schema['$defs'])}"] if "$defs" in schema else []
+    keys = [key for key in ("anyOf", "oneOf", "$defs", "definitions") if key in schema]
+    details += [f"{key}: {json.dumps(schema[key])}" for key in keys]
     call.__name__ = call.__qualname__ = _identifier(tool["name"])
     call.__doc__ = "\n".join([inspect.cleandoc(tool["description"]), "", *filter(None, details)])
     call.__signature__ = signature  # type: ignore[attr-defined]
     return call
+
+
+def _arguments(schema: Any, root: Any, depth: int) -> tuple[dict[str, Any], set[str], bool]:
+    """Return a schema's fields, those that every call needs, and whether it takes others too."""
+    if not (isinstance(schema, dict) and depth):
+        return {}, set(), True
+    fields = dict(_of_type(schema.get("properties"), dict))
+    required = {each for each in _of_type(schema.get("required"), list) if isinstance(each, str)}
+    is_open = schema.get("additionalProperties", False) is not False
+    is_open |= not {"patternProperties", "if", "dependentSchemas"}.isdisjoint(schema)
+    referred = [_referred(root, str(schema["$ref"]))] if "$ref" in schema else []
+    groups = [[each] for each in (*referred, *_of_type(schema.get("allOf"), list))]
+    groups += [_of_type(schema.get(key), list) for key in ("anyOf", "oneOf")]
+    for alternatives in filter(None, groups):
+        found = [_arguments(each, root, depth - 1) for each in alternatives]
+        required |= set.intersection(*(needed for _, needed, _ in found))
+        for more, _, takes_others in found:
+            for name, field in more.items():
+                known = fields.get(name) or field
+                fields[name] = {"anyOf": [known, field]} if field and field != known else known
+            is_open |= takes_others
+    return fields | {name: {} for name in sorted(required - fields.keys())}, required, is_open
+
+
+def _referred(root: Any, pointer: str) -> Any:
+    for key in pointer.split("/")[1:]:
+        root = _of_type(root, dict).get(key)
+    return root
+
+
+def _of_type(value: Any, kind: type) -> Any:
+    return value if isinstance(value, kind) else kind()
+
+
+def _received(answer: dict[str, Any]) -> Any:
+    """Return a tool's value, and show all else that came with it."""
+    value, text = answer["value"], answer["text"]
+    if answer["masked"]:
+        print("[A key in this answer was replaced by [secret]. Do not write that back.]")
+    for file in answer["files"]:
+        is_picture = file["kind"] in _PICTURES
+        print(pictures.displayed({"image/png": file["content"]}) if is_picture else _saved(file))
+    if text and isinstance(value, dict):
+        value = Answer(value)
+        value.text = text
+        print("[The answer's .text:]")
+    if text:
+        print(text)
+    return Text(value) if isinstance(value, str) else value
+
+
+def _saved(file: dict[str, str]) -> str:
+    about = " ".join(filter(None, [file["kind"], file["name"]])) or "Bytes"
+    try:
+        content = base64.b64decode(file["content"])
+    except ValueError as error:
+        return f"[{about} is left out, as it is not base64: {error}]"
+    suffix = mimetypes.guess_extension(file["kind"].partition(";")[0]) or ""
+    with tempfile.NamedTemporaryFile(prefix="mcp-", suffix=suffix, delete=False) as saved:
+        saved.write(content)
+    return f"[{about} is saved as {saved.name}]"
 
 
 def _plain(value: Any) -> Any:
