@@ -37,10 +37,18 @@ async def test_a_server_job_survives_an_interrupt_and_stops_on_request(cell):
     assert (await cell("job.stop().exit_code")).output == "-15\n"
 
 
-async def test_editing_an_imported_module_says_that_it_is_stale(cell, workspace):
+async def test_python_works_in_a_cell_as_in_a_script(cell, workspace):
     (workspace / "mine.py").write_text("A = 1")
+    (workspace / "pack").mkdir()
+    (workspace / "pack/__init__.py").write_text("from .part import B")
+    (workspace / "pack/part.py").write_text("B = 1")
 
-    assert "reload(mine)" in (await cell("import mine\nedit('mine.py', '1', '2')")).output
+    assert "reload(mine)" in (await cell("import mine, pack\nedit('mine.py', '1', '2')")).output
+    assert (await cell("import mine\nmine.A")).output.endswith("\n2\n")
+    again = await cell("!echo B = 3 > pack/part.py\nfrom pack import B\nB")
+    assert again.output.endswith("\n3\n")
+    parsed = await cell("import argparse\nargparse.ArgumentParser().parse_args()")
+    assert parsed.output == "Namespace()\n"
 
 
 async def test_help_explains_a_helper(cell):
@@ -53,6 +61,19 @@ def test_edit_keeps_line_endings_and_foreign_bytes(tmp_path):
     edit(file, "\none\ntwo", "\n1\n2\n3")
 
     assert file.read_bytes() == b"\xef\xbb\xbfcaf\xe9\r\n1\r\n2\r\n3\r\n"
+
+
+def test_edit_never_mixes_two_encodings(tmp_path):
+    file = tmp_path / "a.txt"
+    for content in ("café = 1".encode("cp1252"), b"# coding: cp1252\na = 1\n"):
+        file.write_bytes(content)
+        with pytest.raises(HelperError, match="not in UTF-8"):
+            edit(file, "= 1", "= 'Señal'")
+        assert file.read_bytes() == content
+
+    file.write_text("café = 1", "utf-16")
+    edit(file, "1", "'Señal'")
+    assert file.read_text("utf-16") == "café = 'Señal'"
 
 
 @pytest.mark.parametrize(

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import codecs
 import difflib
 import fnmatch
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
+from typing import TextIO
 
 from prime_kernels.inside.host import HelperError
 
 _LINE_CHARACTERS = 300  # of a line that `grep` shows
+_UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_ESCAPED = "[\udc80-\udcff]"  # bytes that are not UTF-8
+# As Python, Ruby and XML do in their first two lines.
+_DECLARES_OTHER = re.compile(r"""(.*\n)?(#|<\?xml).*coding[:=] ?["']?(?!utf-?8)\w""", re.I)
 
 
 def read(path: str | Path, start: int = 1, end: int | None = None) -> None:
@@ -22,7 +26,7 @@ def read(path: str | Path, start: int = 1, end: int | None = None) -> None:
     start = max(start, 1)
     end = start + 199 if end is None else end
     number = 0
-    with _existing(path).open(encoding="utf-8-sig", errors="backslashreplace") as file:
+    with _opened(_existing(path)) as file:
         for number, line in enumerate(file, 1):
             if start <= number <= end:
                 print(f"{number}|{line}".rstrip("\n"))
@@ -65,10 +69,18 @@ def _alternatives(glob: str) -> list[str]:
 def edit(path: str | Path, old: str, new: str) -> None:
     """Replace the one place where `old` stands in a file with `new`, or say why not.
 
-    Line endings, and all bytes outside of the match, stay as they are.
+    The encoding, line endings, and all bytes outside of the match, stay as they are.
     """
     file = _existing(path)
-    text = file.read_bytes().decode(errors="surrogateescape")
+    content = file.read_bytes()
+    encoding = _UTF_16.get(content[:2], "utf-8")
+    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    text = content.decode(encoding, errors)
+    if not _can_take(text, old + new):
+        raise HelperError(
+            f"{path} is not in UTF-8, so it is unchanged: the edit could mix two encodings. Use "
+            "Path(path).read_bytes().decode(its_encoding), and write it back the same way."
+        )
     if not old:
         raise HelperError("`old` is empty. To write a whole file, use Path(path).write_text().")
     pattern = r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, re.split(r"\r?\n", old)))
@@ -84,18 +96,22 @@ def edit(path: str | Path, old: str, new: str) -> None:
     start, end = spans[0]
     if text.count("\r\n") * 2 > text.count("\n"):
         new = re.sub(r"\r?\n", "\r\n", new)
-    file.write_bytes((text[:start] + new + text[end:]).encode(errors="surrogateescape"))
+    file.write_bytes((text[:start] + new + text[end:]).encode(encoding, errors))
     print(f"Edited {path} at line {lines[0]}.")
-    for name in _importers(file):
-        print(
-            f"[`{name}` is imported, and keeps its old code here until importlib.reload({name}).]"
-        )
 
 
-def _importers(file: Path) -> list[str]:
-    target = str(file.resolve())
-    modules = [(name, m) for name, m in sys.modules.copy().items() if type(m) is ModuleType]
-    return [name for name, module in modules if vars(module).get("__file__") == target]
+def _can_take(text: str, written: str) -> bool:
+    """Say whether what is written is sure to mean the same in the encoding of the file's text."""
+    if "\0" in text[:4]:  # as in UTF-32, or UTF-16 with no mark
+        return False
+    is_foreign = _DECLARES_OTHER.match(text) if text.isascii() else re.search(_ESCAPED, text)
+    return not is_foreign or re.sub(_ESCAPED, "", written).isascii()
+
+
+def _opened(file: Path) -> TextIO:
+    with file.open("rb") as start:
+        encoding = "utf-16" if start.read(2) in _UTF_16 else "utf-8-sig"
+    return file.open(encoding=encoding, errors="backslashreplace")
 
 
 def _closest(text: str, old: str) -> str:
@@ -141,7 +157,7 @@ def _is_vendored(folder: Path) -> bool:
 
 def _text_lines(file: Path) -> Iterator[tuple[int, str]]:
     try:
-        with file.open(encoding="utf-8-sig", errors="backslashreplace") as lines:
+        with _opened(file) as lines:
             if "\0" not in lines.read(4096):
                 lines.seek(0)
                 yield from enumerate((line.rstrip("\n") for line in lines), 1)

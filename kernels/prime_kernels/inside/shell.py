@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dis
 import functools
 import importlib
 import io
@@ -17,6 +18,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from ipykernel.displayhook import ZMQShellDisplayHook
@@ -29,6 +31,7 @@ from traitlets import Type
 from traitlets.config import Config
 
 from prime_kernels.inside import commands, helpers, hooks, host, jobs, pictures
+from prime_kernels.inside.modules import Modules
 from prime_kernels.inside.snapshots import Snapshots
 
 # The debugger would double the time and memory that a start takes.
@@ -62,6 +65,7 @@ class _Shell(ZMQInteractiveShell):
     displayhook_class = Type(_PrintedResults)
     display_pub_class = Type(_PrintedDisplays)
     exit_status = 0  # of the cell's last command
+    modules: Modules
 
     def system(self, cmd: str) -> None:
         self._command(cmd, sys._getframe(1).f_locals, capture=False)
@@ -87,6 +91,22 @@ class _Shell(ZMQInteractiveShell):
             return await super().run_ast_nodes(*arguments, **options)
         finally:
             _restore_streams()
+            self.modules.point_out_changes()
+
+    async def run_code(self, code_obj: CodeType, result: Any = None, **options: Any) -> Any:
+        """Run one statement of a cell."""
+        self.modules.note_imports()  # as those that a snapshot has brought back
+        if (names := _imported_by(code_obj)) is not None:
+            try:
+                self.modules.before_import(names)
+            except BaseException as error:  # noqa: BLE001 - it is the statement's own
+                result.error_in_exec = error
+                self.showtraceback()
+                return True
+        try:
+            return await super().run_code(code_obj, result, **options)  # type: ignore[no-untyped-call]
+        finally:
+            self.modules.note_imports()
 
     def init_user_ns(self) -> None:
         super().init_user_ns()  # type: ignore[no-untyped-call]
@@ -103,6 +123,15 @@ class _Shell(ZMQInteractiveShell):
 
     def _tee(self, channel: str) -> Any:
         return contextlib.nullcontext()  # IPython would keep a copy of all output in memory
+
+
+def _imported_by(code: CodeType) -> list[str] | None:
+    """Return the names in a statement that imports, or None if it does not."""
+    if "reload" in code.co_names:
+        return []  # the cell does that itself
+    if "import_module" in code.co_names:
+        return [each for each in code.co_consts if isinstance(each, str)]
+    return list(code.co_names) if dis.opmap["IMPORT_NAME"] in code.co_code[::2] else None
 
 
 class _Kernel(IPythonKernel):
@@ -219,6 +248,8 @@ def serve(request: dict[str, Any]) -> None:
     app.initialize([])
     app.kernel.shell.automagic = False  # else `history` would be the magic of that name
     shell = app.kernel.shell
+    shell.modules = Modules()
+    sys.argv = [""]  # as in a script that is given no arguments
     shell.register_magic_function(lambda line: shell.system(f"pip {line}"), magic_name="pip")
     for name in ("bash", "sh"):
         shell.magics_manager.magics["cell"][name] = shell.script
