@@ -1,5 +1,6 @@
 """A session as JSON Lines, Markdown or a Jupyter notebook."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -12,6 +13,11 @@ from prime.agent.history import effective
 from prime.agent.prompts import fence
 from prime.core import events as e
 from prime_kernels.output import plain
+
+_LIVE = re.compile(r"<(?=[A-Za-z/!?])|(?<=!)\[")  # the start of a tag or an image
+_CODE_SPAN = r"(?<!`)(`+)(?!`)(?:(?!\n>\n).)*?(?<!`)\1(?!`)"
+_MARKUP = re.compile(rf"\\[\\`]|{_CODE_SPAN}|<https?://[^\s<>`]*>|(?P<live>{_LIVE.pattern})", re.S)
+_ENTITIES = {"<": "&lt;", "[": "&#91;"}
 
 
 @dataclass
@@ -94,6 +100,27 @@ def _prose(event: e.Event) -> Iterator[str]:
 
 def _quoted(text: str) -> str:
     """A block quote, which ends whatever the text leaves open, with no live HTML or images."""
-    # A word joiner disarms a tag in prose, and unlike an entity does not show up in code.
-    inert = re.sub(r"<(?=[A-Za-z/!?])|!(?=\[)", "\\g<0>\u2060", plain(text).strip())
-    return "\n".join(f"> {line}".rstrip() for line in inert.split("\n"))
+    from markdown_it import MarkdownIt
+
+    lines = [f"> {line}" if line else ">" for line in plain(text).strip().split("\n")]
+    blocks = MarkdownIt("js-default").parse("\n".join(lines))
+    code = {n for x in blocks if x.type in ("fence", "code_block") for n in range(*x.map or (0,))}
+    parts = []
+    for is_code, run in itertools.groupby(enumerate(lines), lambda line: line[0] in code):
+        part = "\n".join(line for _, line in run)
+        parts.append(part if is_code else _MARKUP.sub(_disarmed, part))
+    quote = "\n".join(parts)
+    # Backticks that looked like code may be none, as when they lie in two cells of a table.
+    return _LIVE.sub(lambda mark: _ENTITIES[mark[0]], quote) if _has_live_markup(quote) else quote
+
+
+def _disarmed(found: re.Match[str]) -> str:
+    return _ENTITIES[found[0]] if found["live"] else found[0]
+
+
+def _has_live_markup(markdown: str) -> bool:
+    from markdown_it import MarkdownIt
+
+    blocks = MarkdownIt("js-default", {"html": True}).parse(markdown)
+    kinds = {token.type for block in blocks for token in (block, *(block.children or ()))}
+    return not kinds.isdisjoint({"html_block", "html_inline", "image"})

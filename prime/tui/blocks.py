@@ -1,7 +1,10 @@
 """The things that a conversation is made of. Each can be selected, unfolded and copied."""
 
+import re
 from typing import Any
 
+from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from textual.app import App
 from textual.containers import VerticalGroup
 from textual.content import Content
@@ -19,6 +22,10 @@ from prime_kernels.output import plain
 
 _CODE_LINES, _OUTPUT_LINES, _DIFF_LINES = 12, 6, 12
 _MARKDOWN_LINES, _MARKDOWN_CHARACTERS = 400, 40_000  # past these it is shown as plain text
+# As in __init__.py, 2*3*4, a**b, src/*/lib/*.py, \\host and C:\app\.git.
+_LITERAL = re.compile(
+    r"__[a-z_]+__|(?<=[A-Za-z\d])\*\*?(?=[a-z\d])|(?<=/)\*\*?(?=/|\.\w)|\\\\|\\(?=\.\w)"
+)
 _DIFF_STYLES = {"+": "$text-success", "-": "$text-error", "@": "dim"}
 
 
@@ -76,12 +83,28 @@ class Thought(Drawn):
         return safe(f"▸ Thought, {counted(len(self.source.split()), 'word')}")
 
 
+def _parser() -> MarkdownIt:
+    """Textual draws no HTML, so what looks like a tag, as in `List<String>`, has to stay text."""
+    parser = MarkdownIt("gfm-like", {"html": False})
+    parser.inline.ruler.before("escape", "literal", _literal)
+    # These hide a part of the text, such as the `x` of `handlers[0](x)`, or a link's address.
+    return parser.disable(["entity", "reference", "link", "image"])
+
+
+def _literal(state: StateInline, silent: bool) -> bool:
+    """Keep the marks of names, sums and paths, which Markdown would take for its own."""
+    if found := _LITERAL.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else found[0]
+        state.pos = found.end()
+    return bool(found)
+
+
 class Prose(Block, VerticalGroup):
     """Markdown, which may still be growing."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._markdown = Markdown(open_links=False)
+        self._markdown = Markdown(open_links=False, parser_factory=_parser)
         self._plain = Static()
 
     async def show(self, text: str) -> None:
