@@ -177,6 +177,8 @@ class Compacted(_Tagged, frozen=True, tag="compacted"):
     stub: str
     clip: int  # and the other outputs are cut to so many characters
     tokens: int = 0  # about so many are left
+    shortened: dict[int, str] = {}  # by its place, what stands for a message that was too long
+    inputs: dict[str, str] = {}  # the variables that hold those messages, each with its file
 
 
 class Saved(_Tagged, frozen=True, tag="saved"):
@@ -188,6 +190,7 @@ class Saved(_Tagged, frozen=True, tag="saved"):
     workspace: str | None = None  # that `files` is about; None if files were not looked at
     replaced: FileChanges = {}  # what `files` were before, if cells changed them and not the user
     git: dict[str, GitEdits] = {}  # what the session did to each of git's folders
+    inventory: str | None = None  # the key of a list of all the files, to which `files` applies
 
 
 class Spawned(_Tagged, frozen=True, tag="spawned"):

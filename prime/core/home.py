@@ -45,8 +45,24 @@ class Home:
         return self.data / "files"
 
     @property
+    def inventories(self) -> Path:
+        return self.data / "inventories"
+
+    @property
     def git_backups(self) -> Path:
         return self.data / "repositories"
+
+    @property
+    def scans(self) -> Path:
+        return self.cache / "scans"
+
+    @property
+    def package_caches(self) -> Path:
+        return self.cache / "packages"
+
+    @property
+    def kernel_packages(self) -> Path:
+        return self.cache / "kernels"
 
     def session_folder(self, session: str) -> Path:
         return self.data / "sessions" / session

@@ -41,7 +41,8 @@ def recover(
     hooks = Guard(workspace).sweep(Writes(changed), GitFolders([workspace]).find(changed))
     events: list[Event] = [*map(Notice, hooks)]
     if (folder / GIT_STATE).exists():
-        trackers = Trackers(info.id, workspace, home, files_after(records, workspace), secrets)
+        files = files_after(records, workspace, home)
+        trackers = Trackers(info.id, workspace, home, files, secrets)
         unread = [writes]
         events += trackers.scan(
             lambda: unread.pop() if unread else Writes(),

@@ -38,7 +38,7 @@ def is_saved_exactly(past: list[Record]) -> bool:
     state, exact = State(), False
     for record in effective(past):
         state.apply(event := record.event)
-        if isinstance(event, Saved) and not (event.files or event.git):
+        if isinstance(event, Saved) and not (event.files or event.git or event.inventory):
             exact = event.exact
     return exact and not (state.unsaved or state.pending)
 
@@ -75,7 +75,7 @@ class Rewinder:
     def finish(self, log: Log) -> None:
         """Complete a rewind that is the last event in the log, as after a crash."""
         if self._records and isinstance(rewound := self._records[-1].event, Rewound):
-            logged = files_after(self._records, self._workspace)
+            logged = files_after(self._records, self._workspace, self._home)
             present = {path: logged.get(path) for path in self._present(rewound)}
             plan, wanted = self._plan_files(rewound, present)
             self._carry_out(log, rewound, plan, present, wanted)
@@ -88,7 +88,7 @@ class Rewinder:
         edits = own_edits(self._records, self._workspace, _files_point(rewound))
         wanted: FileChanges = {}
         left = self._untracked_changes(rewound)
-        logged = files_after(self._records, self._workspace)
+        logged = files_after(self._records, self._workspace, self._home)
         merged, conflicts = [], []
         for path, now in sorted(present.items()):
             first = edits[path][0][0]
@@ -126,7 +126,7 @@ class Rewinder:
         start = self._records[_files_point(rewound) - 1].time if since else time.time()
         return {
             path: reason
-            for path, entry in files_after(self._records, self._workspace).items()
+            for path, entry in files_after(self._records, self._workspace, self._home).items()
             if cells and (reason := why_no_copy(entry)) and _is_chosen(path, rewound)
             if has_changed_within(self._workspace / path, start, cells[-1])
         }

@@ -64,7 +64,7 @@ class Session:
             folder = remote_workspace(briefing.settings, remote)
             briefing = dataclasses.replace(briefing, workspace=folder, remote=remote)
         elif briefing.settings.track_files:
-            files = files_after(store.read(self.id, "saved"), workspace)
+            files = files_after(store.read(self.id, "saved"), workspace, home)
             trackers = Trackers(self.id, workspace, home, files, secrets)
         self._root = Member(self._tree, log, briefing)
         self._tree.checkpoints = Checkpoints(trackers, lore.review, self._root.journal)

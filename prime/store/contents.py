@@ -3,10 +3,9 @@
 import contextlib
 import hashlib
 import os
+import secrets
 from collections.abc import Iterable
 from pathlib import Path
-
-from prime.core.files import replace_file
 
 KEPT_BYTES = 4 * 1024**3
 
@@ -21,16 +20,17 @@ class Contents:
     def put(self, data: bytes) -> str:
         key = hashlib.sha256(data).hexdigest()[:32]
         if not self.touch(key):
-            replace_file(self._folder / key, data)
+            self._write(key, data)
             self._added += len(data) + 4096
         return key
 
     def touch(self, key: str) -> bool:
         """Mark a version as in use, if it is there."""
-        with contextlib.suppress(FileNotFoundError):
-            os.utime(self._folder / key)
-            return True
-        return False
+        try:
+            os.utime(f"{self._folder}/{key}")
+        except FileNotFoundError:
+            return False
+        return True
 
     def size(self, key: str) -> int:
         with contextlib.suppress(FileNotFoundError):
@@ -68,3 +68,14 @@ class Contents:
         for _, size, key in sorted(files, reverse=True):
             if (used := used + size) > KEPT_BYTES and key not in kept:
                 self.remove([key])
+
+    def _write(self, key: str, data: bytes) -> None:
+        """Do as `replace_file` does, without the paths that take most of a small file's time."""
+        draft = f"{self._folder}/.draft-{secrets.token_hex(8)}"
+        try:
+            with open(draft, "wb") as file:  # noqa: PTH123
+                file.write(data)
+            os.replace(draft, f"{self._folder}/{key}")  # noqa: PTH105
+        except OSError as error:
+            Path(draft).unlink(missing_ok=True)
+            raise OSError(error.errno, error.strerror, str(self._folder)) from error

@@ -9,6 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from prime.core.events import Record, Saved
+from prime.core.home import Home
+from prime.sessions.files.inventory import Inventories
+from prime.store.contents import Contents
 
 IGNORED = "ignored"
 UNKNOWN = "untracked someone else changed it before it could be saved"
@@ -43,21 +46,38 @@ def why_no_copy(entry: str | None) -> str | None:
     return entry.removeprefix("untracked ") if entry and entry.startswith("untracked ") else None
 
 
-def files_after(records: Iterable[Record], workspace: Path) -> Files:
+def files_after(records: Iterable[Record], workspace: Path, home: Home | None = None) -> Files:
     """Return the files as they were on disk, so all records count, also those that were rewound."""
     files: dict[str, str | None] = {}
     for record in records:
-        if isinstance(record.event, Saved) and record.event.workspace == str(workspace):
-            files |= record.event.files
+        if isinstance(saved := record.event, Saved) and saved.workspace == str(workspace):
+            if saved.inventory:
+                files = {**Inventories(home or Home.find()).read(saved.inventory)}
+            files |= saved.files
     return {path: entry for path, entry in files.items() if entry}
 
 
-def project_files(records: Iterable[Record], workspace: Path) -> Files:
+def project_files(records: Iterable[Record], workspace: Path, home: Home | None = None) -> Files:
     """Return the files as `files_after` does, less those that git ignores."""
-    files = files_after(records, workspace)
+    files = files_after(records, workspace, home)
     return {path: entry for path, entry in files.items() if not is_ignored(entry)}
 
 
-def content_keys(records: Iterable[Record]) -> set[str]:
-    saves = [record.event for record in records if isinstance(record.event, Saved)]
-    return {key for save in saves for entry in save.files.values() if (key := content_key(entry))}
+def remove_copies(removed: Iterable[Record], others: Iterable[Record], home: Home) -> None:
+    """Delete the copies and inventories that only the `removed` events need."""
+    inventories = Inventories(home)
+    lists, copies = _needs(removed, inventories)
+    if lists or copies:
+        other_lists, other_copies = _needs(others, inventories)
+        inventories.contents.remove(lists - other_lists)
+        Contents(home.file_copies).remove(copies - other_copies)
+
+
+def _needs(records: Iterable[Record], inventories: Inventories) -> tuple[set[str], set[str]]:
+    logged: set[str | None] = set()
+    keys: set[str | None] = set()
+    for saved in (record.event for record in records if isinstance(record.event, Saved)):
+        logged.update(saved.files.values())
+        keys.add(saved.inventory)
+    lists, listed = inventories.needs(filter(None, keys))
+    return lists, {key for entry in logged | listed if (key := content_key(entry))}

@@ -16,6 +16,18 @@ def is_settled(status: os.stat_result, now: int) -> bool:
     return abs(now - status.st_ctime_ns) > CLOCK_NANOSECONDS
 
 
+def read_in(folder: int, name: str, most: int) -> bytes:
+    """Read a file in an open folder. It follows no link, and does not wait on a pipe."""
+    descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        content = b""
+        while len(content) < most and (more := os.read(descriptor, most - len(content))):
+            content += more
+        return content
+    finally:
+        os.close(descriptor)
+
+
 class Listing:
     """Remembers a folder, and says which of its files have changed."""
 

@@ -1,12 +1,15 @@
 """Keep a copy of each version of the workspace's files, and note who made each change."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import stat
 import time
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 import msgspec
 
@@ -23,7 +26,8 @@ from prime.sessions.files.entries import (
     is_ignored,
     plain,
 )
-from prime.sessions.files.listing import Stamp, is_settled, stamp_of
+from prime.sessions.files.inventory import Inventories
+from prime.sessions.files.listing import Stamp, is_settled, read_in, stamp_of
 from prime.sessions.files.scanner import Changes, Scanner
 from prime.store.contents import Contents
 from prime_kernels import nofollow
@@ -32,8 +36,11 @@ from prime_kernels.writes import Writes
 MAX_FILE_BYTES = 64 * 1024**2
 MAX_BYTES = 1024**3  # that one scan copies, the smallest files first
 MAX_IGNORED_BYTES = 256 * 1024**2  # of those
-_WORTH_REMEMBERING = 200  # files, from which the next session is spared reading them again
+# From so many, the next session is spared reading them again, and the log a list of them.
+MANY_FILES = 200
 
+Entry = TypeVar("Entry", bound=str | None)
+_Folder = Callable[[], int]  # gives its descriptor
 _Hashes = dict[str, tuple[Stamp, str]]  # by path: the content's key, while the file has that stamp
 
 
@@ -44,8 +51,9 @@ class FileTracker:
         self.workspace = workspace
         self.files = files
         self.contents = Contents(home.file_copies)
+        self._home = home
         self._scanner = Scanner(workspace, [home.data, home.cache])
-        self._hashes_file = home.cache / "scans" / hashlib.sha256(bytes(workspace)).hexdigest()[:24]
+        self._hashes_file = home.scans / hashlib.sha256(bytes(workspace)).hexdigest()[:24]
         self._hashes: _Hashes = {}
         self._uncopied: dict[str, Stamp] = {}
         self._left_alone: Files | None = None  # None before the first scan
@@ -63,18 +71,20 @@ class FileTracker:
         uncopied = dict(self._uncopied)
         entries |= self._copy(found)
         self._left_alone = found.left_alone
-        if is_first and len(self._hashes) >= _WORTH_REMEMBERING:
-            self._hashes_file.parent.mkdir(exist_ok=True)
-            replace_file(self._hashes_file, msgspec.msgpack.encode(self._hashes))
+        if is_first:
+            self._write_hashes(found)
         changed: FileChanges = {}
         own: FileChanges = {}
         mixed: FileChanges = {}
+        may_be_own = writes.paths or writes.unlogged
         for path, entry in entries.items():
             before, status = self.files.get(path), found.files.get(path)
             is_rewritten = status and uncopied.get(path, stamp_of(status)) != stamp_of(status)
             if entry == before and not is_rewritten:
                 continue
             changed[path] = entry
+            if not may_be_own:
+                continue
             is_out_of_sight = not entry and any(
                 str(above) in found.left_alone for above in PurePosixPath(path).parents
             )
@@ -86,12 +96,22 @@ class FileTracker:
                 elif writes.names(full):
                     mixed[path] = before
         self._accept(changed)
+        inventory = None
+        if is_first and len(changed) - len(own) >= MANY_FILES:
+            inventory = Inventories(self._home).keep(_as_text(self.files))
+            changed = {path: changed[path] for path in own | mixed}
         folder = str(self.workspace)
+        unknown: FileChanges = dict.fromkeys(mixed, UNKNOWN)
         events = [
-            Saved(files=_as_text(files), workspace=folder, replaced=_as_text(replaced))
-            for files, replaced in ((dict.fromkeys(mixed, UNKNOWN), mixed), (changed, own))
+            Saved(files=_as_text(unknown), workspace=folder, replaced=_as_text(mixed)),
+            Saved(
+                files=_as_text(changed),
+                workspace=folder,
+                replaced=_as_text(own),
+                inventory=inventory,
+            ),
         ]
-        return [event for event in events if event.files]
+        return [event for event in events if event.files or event.inventory]
 
     def save_again(self, paths: list[str], writes: Writes) -> list[Saved]:
         """Save files that Prime itself has changed since the last scan."""
@@ -102,12 +122,14 @@ class FileTracker:
 
     def look(self, path: str) -> str | None:
         """Return the entry of one path as it is now, with a copy kept. A folder has none."""
-        try:
-            with nofollow.folder(self.workspace, PurePosixPath(path).parent) as folder:
-                status = os.lstat(PurePosixPath(path).name, dir_fd=folder)
-        except OSError:
-            return None
-        return None if stat.S_ISDIR(status.st_mode) else self._entry(path, status, MAX_BYTES)
+        above, _, name = path.rpartition("/")
+        with self._folder(above) as folder:
+            try:
+                status = os.lstat(name, dir_fd=folder())
+            except OSError:
+                return None
+            is_folder = stat.S_ISDIR(status.st_mode)
+            return None if is_folder else self._entry(path, status, folder, MAX_BYTES)
 
     def _accept(self, changed: FileChanges) -> None:
         for path, entry in changed.items():
@@ -118,23 +140,44 @@ class FileTracker:
         self.contents.prune(keep=map(content_key, self.files.values()))
 
     def _copy(self, found: Changes) -> Files:
-        entries: Files = {}
         room = {"project": MAX_BYTES, "ignored": MAX_IGNORED_BYTES}
-        present = [(status.st_size, path) for path, status in found.files.items() if status]
-        for size, path in sorted(present):
-            status, ignored = found.files[path], path in found.ignored
-            assert status
-            kind = "ignored" if ignored else "project"
-            entries[path] = self._entry(path, status, room[kind], ignored=ignored)
-            if content_key(entries[path]):
-                room[kind] -= size
-                self._uncopied.pop(path, None)
-            elif stat.S_ISREG(status.st_mode):
-                self._uncopied[path] = stamp_of(status)
+        by_folder: dict[str, list[tuple[str, os.stat_result, int]]] = defaultdict(list)
+        present = [(path, status) for path, status in found.files.items() if status]
+        for path, status in sorted(present, key=lambda each: each[1].st_size):
+            kind = "ignored" if path in found.ignored else "project"
+            by_folder[path.rpartition("/")[0]].append((path, status, room[kind]))
+            if status.st_size <= min(room[kind], MAX_FILE_BYTES):
+                room[kind] -= status.st_size
+        entries: Files = {}
+        for name, files in by_folder.items():
+            with self._folder(name) as folder:
+                for path, status, left in files:
+                    ignored = path in found.ignored
+                    entries[path] = self._entry(path, status, folder, left, ignored=ignored)
+                    if content_key(entries[path]):
+                        self._uncopied.pop(path, None)
+                    elif stat.S_ISREG(status.st_mode):
+                        self._uncopied[path] = stamp_of(status)
         return entries
 
-    def _entry(self, path: str, status: os.stat_result, room: int, *, ignored: bool = False) -> str:
-        if path != well_formed(path):  # the log cannot hold it
+    @contextlib.contextmanager
+    def _folder(self, name: str) -> Iterator[_Folder]:
+        """Open a folder once for all its files, and only if one of them must be read."""
+        with contextlib.ExitStack() as opened:
+            yield functools.cache(
+                lambda: opened.enter_context(nofollow.folder(self.workspace, name))
+            )
+
+    def _entry(
+        self,
+        path: str,
+        status: os.stat_result,
+        folder: _Folder,
+        room: int,
+        *,
+        ignored: bool = False,
+    ) -> str:
+        if not path.isascii() and path != well_formed(path):  # the log cannot hold it
             return "untracked its name is not UTF-8"
         try:
             if stat.S_ISLNK(status.st_mode):
@@ -142,7 +185,7 @@ class FileTracker:
             if not stat.S_ISREG(status.st_mode):
                 return IGNORED
             if status.st_size <= min(room, MAX_FILE_BYTES):
-                return file_entry(status.st_mode, self._key(path, status), ignored=ignored)
+                return file_entry(status.st_mode, self._key(path, status, folder), ignored=ignored)
         except OSError as error:
             return f"untracked {error.strerror}"
         if ignored:
@@ -151,12 +194,11 @@ class FileTracker:
             return f"untracked it is over {MAX_FILE_BYTES // 1024**2} MiB"
         return f"untracked smaller files took the {MAX_BYTES // 1024**2:,} MiB that are copied"
 
-    def _key(self, path: str, status: os.stat_result) -> str:
+    def _key(self, path: str, status: os.stat_result, folder: _Folder) -> str:
         stamp, key = self._hashes.get(path, (None, ""))
         if stamp != stamp_of(status) or not self.contents.touch(key):
             now = time.time_ns()
-            with nofollow.reader(self.workspace, path) as file:
-                key = self.contents.put(file.read(status.st_size + 1) or b"")
+            key = self.contents.put(read_in(folder(), path.rpartition("/")[2], status.st_size + 1))
             if is_settled(status, now):
                 self._hashes[path] = stamp_of(status), key
         return key
@@ -166,6 +208,13 @@ class FileTracker:
             return msgspec.msgpack.decode(self._hashes_file.read_bytes(), type=_Hashes)
         return {}
 
+    def _write_hashes(self, found: Changes) -> None:
+        hashes = {path: known for path, known in self._hashes.items() if path in found.files}
+        if len(hashes) >= MANY_FILES:
+            self._hashes_file.parent.mkdir(exist_ok=True)
+            replace_file(self._hashes_file, msgspec.msgpack.encode(hashes))
+        self._hashes = {}
 
-def _as_text(entries: Mapping[str, str | None]) -> FileChanges:
-    return {well_formed(path): entry for path, entry in entries.items()}
+
+def _as_text(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    return {path if path.isascii() else well_formed(path): entry for path, entry in entries.items()}

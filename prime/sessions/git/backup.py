@@ -3,18 +3,21 @@
 import contextlib
 import filecmp
 import hashlib
+import itertools
 import os
 import re
 import secrets
 import shutil
+import stat
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 
 import msgspec
 
 from prime.core.files import replace_file
 from prime.core.home import Home
+from prime.sessions.files.listing import read_in
 from prime_kernels import nofollow
 from prime_kernels.sandbox.repository import COPIED_PACK_BYTES
 
@@ -28,6 +31,7 @@ is_small_file = re.compile(
     r"|(hooks|info|logs)/(?!refs/stash$).*(?<!\.lock)"
 ).fullmatch
 _ROOT = Path("/")
+_SMALL_BYTES = 1024**2  # up to which finding a file again takes longer than copying it
 
 
 class Backup:
@@ -40,25 +44,41 @@ class Backup:
     def has(self, name: str) -> bool:
         return os.path.exists(f"{self._folder}/{name}")
 
-    def keep(self, name: str, *, may_link: bool = False) -> None:
-        """Copy a file. If it `may_link`, a hard link costs no time and no space."""
-        copy, source = self._folder / name, self._source / name
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        draft = copy.with_name(f".draft-{secrets.token_hex(4)}")
+    def keep(self, names: Iterable[str], *, may_link: Container[str] = ()) -> None:
+        """Copy files. For those that it `may_link`, a hard link costs no time and no space."""
+        for above, group in itertools.groupby(names, os.path.dirname):
+            (self._folder / above).mkdir(parents=True, exist_ok=True)
+            with (
+                contextlib.suppress(FileNotFoundError),
+                nofollow.folder(_ROOT, self._source / above) as folder,
+            ):
+                for name in group:
+                    # If it has gone, git has just packed it, and the pack is kept instead.
+                    with contextlib.suppress(FileNotFoundError):
+                        self._keep(name, folder, may_link=name in may_link)
+
+    def _keep(self, name: str, folder: int, *, may_link: bool) -> None:
+        source, copy = name.rpartition("/")[2], f"{self._folder}/{name}"
+        status = os.lstat(source, dir_fd=folder)
+        if not stat.S_ISREG(status.st_mode):
+            return
+        if may_link or (status.st_size > COPIED_PACK_BYTES and is_object(name)):
+            with contextlib.suppress(OSError):  # as on another file system
+                os.link(source, copy, src_dir_fd=folder, follow_symlinks=False)
+                if stat.S_ISLNK(os.lstat(copy).st_mode):  # a cell has just swapped it
+                    Path(copy).unlink()
+                return
+        draft = Path(f"{self._folder}/.draft-{secrets.token_hex(4)}")
         try:
-            with nofollow.folder(_ROOT, source.parent) as folder:
-                is_large = os.lstat(source.name, dir_fd=folder).st_size > COPIED_PACK_BYTES
-                if may_link or (is_large and is_object(name)):
-                    with contextlib.suppress(OSError):  # as on another file system
-                        os.link(source.name, draft, src_dir_fd=folder, follow_symlinks=False)
-            if not os.path.lexists(draft):
-                nofollow.copy(_ROOT, source, draft)
-            if not draft.is_symlink():
-                draft.replace(copy)
-        except FileNotFoundError:  # git has just packed it, and the pack is kept instead
-            pass
-        finally:
+            if status.st_size > _SMALL_BYTES:
+                nofollow.copy(_ROOT, self._source / name, draft)
+            else:
+                draft.write_bytes(read_in(folder, source, _SMALL_BYTES))
+                draft.chmod(status.st_mode & 0o777)
+            os.replace(draft, copy)  # noqa: PTH105
+        except BaseException:
             draft.unlink(missing_ok=True)
+            raise
 
     def differs(self, name: str) -> bool:
         """Say whether the repository lacks a file that is kept here, or has other bytes."""

@@ -18,6 +18,7 @@ from prime_kernels.writes import Writes
 
 FILE, OBJECTS = "file ", "objects"  # in a state: a small file that is kept, and whole objects
 UNDER_WAY = "under way "  # and a file by which git knows of an unfinished merge or rebase
+_LEAST_OBJECT_BYTES = 32 * 1024  # what one counts as, since each file takes time to copy
 _OF_SERIES = ("rebase-merge/", "rebase-apply/", "sequencer/")
 _OF_OPERATIONS = (
     "MERGE_",
@@ -167,14 +168,18 @@ class Follower:
     ) -> tuple[int, set[str]]:
         """Back up new objects. Returns their size, and the ways in which others were lost."""
         size, lost = 0, set()
+        new, linked = [], set()
         for name in filter(is_object, changes):
             if not (status := changes[name]):
                 lost.add("removed")
             elif not self._backup.has(name):
-                size += status.st_size
-                self._backup.keep(name, may_link=size > room)
+                size += max(status.st_size, _LEAST_OBJECT_BYTES)
+                new.append(name)
+                if size > room:
+                    linked.add(name)
             elif self.state and self._backup.differs(name):
                 lost.add("overwritten")
+        self._backup.keep(new, may_link=linked)
         return size, lost
 
     def _keep_operations(self, changes: dict[str, os.stat_result | None]) -> State:
@@ -199,7 +204,7 @@ class Follower:
             if is_own and not name.startswith("logs/") and self._backup.has(name):
                 self._by_cells[name] = stamp_of(status)
             if self._by_cells.get(name) != stamp_of(status):
-                self._backup.keep(name)
+                self._backup.keep([name])
             is_replaced = name == "config" and self._backup.differs(name)
             state[FILE + name] = "replaced" if is_replaced else "kept"
         return state
