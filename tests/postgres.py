@@ -9,10 +9,13 @@ import signal
 import subprocess
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 from serving import free_port
 from support import wait_until
+
+PGBOUNCER = shutil.which("pgbouncer") or "/usr/sbin/pgbouncer"
 
 
 def programs():
@@ -52,3 +55,29 @@ def postgres():
                 yield make
             finally:
                 process.send_signal(signal.SIGQUIT)
+
+
+@contextlib.contextmanager
+def pgbouncer(url):
+    """Yield the database's URL through PgBouncer, which shares connections by transaction."""
+    port, server = free_port(), urlsplit(url)
+    pooled = url.replace(str(server.port), str(port))
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        Path(folder).chmod(0o755)
+        (settings := Path(folder, "pgbouncer.ini")).write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port} user=prime\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\n"
+        )
+        user = "nobody" if os.getuid() == 0 else None
+        with subprocess.Popen([PGBOUNCER, "-q", settings], user=user, cwd="/") as process:
+            try:
+                wait_until(lambda: _answers(pooled))
+                yield pooled
+            finally:
+                process.kill()
+
+
+def _answers(url):
+    with contextlib.suppress(psycopg.OperationalError), psycopg.connect(url):
+        return True

@@ -15,6 +15,7 @@ BOT = "UBOT"
 class SlackServer:
     def __init__(self):
         self.port, self.calls, self.acknowledged = free_port(), [], set()
+        self.limited = False  # the text of a message that is refused once
         self._socket, self._numbers = None, itertools.count(1)
         self._loop = asyncio.new_event_loop()
         app = web.Application()
@@ -77,6 +78,10 @@ class SlackServer:
         if token != f"Bearer {'xapp-1' if method == 'apps.connections.open' else 'xoxb-1'}":
             return web.json_response({"ok": False, "error": "invalid_auth"})
         given = await request.json() if "chat." in method else {}
+        if given.get("text") == self.limited:
+            self.limited = False
+            refusal = {"ok": False, "error": "ratelimited"}
+            return web.json_response(refusal, status=429, headers={"Retry-After": "1"})
         self.calls.append((method, given := {"ts": self.stamp()} | given))
         known = {"user_id": BOT, "bot_id": "B1", "team_id": "T1", "ts": given["ts"]}
         return web.json_response({"ok": True, "url": f"ws://127.0.0.1:{self.port}/link"} | known)

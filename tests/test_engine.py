@@ -83,3 +83,13 @@ def test_an_adapter_that_does_not_fit_is_refused_and_the_model_goes_on(tmp_path)
         with pytest.raises(ValueError, match=why):
             ask(sampler, "s", "Hello", adapter=str(adapter))
     check_against_a_plain_pass(folder, finish(sampler, [ask(sampler, "s", "Hello")]))
+
+
+def test_qwen_samples_though_it_comes_with_no_defaults(tmp_path):
+    from prime.engine.sampler import Sampler
+
+    folder = make_model(tmp_path, "Qwen3_5Text")
+    (folder / "generation_config.json").unlink()
+    defaults = Sampler(folder)._defaults
+
+    assert (defaults.do_sample, defaults.temperature, defaults.top_k) == (True, 0.7, 20)

@@ -310,10 +310,15 @@ def test_apparmors_block_is_recognised_and_the_fix_printed(harness, tmp_path, mo
     (tmp_path / "switch").write_text("1\n")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(bubblewrap, "APPARMOR_SWITCH", tmp_path / "switch")
+    monkeypatch.setattr(bubblewrap, "CONTAINER_MARKS", [tmp_path / "container"])
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
 
     problem = bubblewrap.Bubblewrap(harness.workspace).problem()
 
     assert f"profile bwrap {tmp_path}/bwrap flags=(unconfined) {{ userns, }}" in problem
+    (tmp_path / "container").touch()
+    inside = bubblewrap.Bubblewrap(harness.workspace).problem()
+    assert "uid map" in problem and "uid map" in inside and "AppArmor" not in inside
     assert "apparmor_parser -r" in problem
 
 

@@ -62,9 +62,10 @@ def test_a_slack_thread_is_a_session_with_buttons_and_reactions(office, server):
         for user, channel in (("UCY", "CDATA"), ("UADA", "COTHER"), ("USTRANGER", "D2")):
             slack.say(user, channel, f"<@{BOT}> Hello")
             assert slack.next("chat.postEphemeral")["user"] == user
+        slack.limited = "&amp;" * 579
         slack.say("UCY", "D1", "Hello")
         parts = [slack.next("chat.postMessage")["text"] for _ in range(2)]
-        assert parts == ["In private.\n", "&amp;" * 579]
+        assert parts == ["In private.\n", "&amp;" * 579] and not slack.limited
         assert sorted(each.audience for each in office.store.latest(among="all")) == ["@data", "cy"]
 
 

@@ -1,5 +1,6 @@
 """Workers that die, freeze and stop, and schedules among them."""
 
+import contextlib
 import random
 import signal
 import time
@@ -7,9 +8,13 @@ from pathlib import Path
 
 import psycopg
 import pytest
+import sqlalchemy as sa
 from model_server import Code
+from office import Office
+from postgres import PGBOUNCER, pgbouncer
 from support import needs_sandbox, wait_until
 
+from prime.store.database import Database
 from prime.store.schema import schedules, sessions
 
 pytestmark = [pytest.mark.slow, needs_sandbox]
@@ -132,3 +137,20 @@ def test_a_stopping_worker_keeps_a_turn_that_ends_within_its_grace(office, serve
     holder(office, session).terminate()
 
     assert wait_until(lambda: office.endings(session), 60)[0].answer == "Slept"
+
+
+def test_a_team_works_through_pgbouncer(harness, new_database, tool, monkeypatch):
+    tool(PGBOUNCER)
+    with pgbouncer(new_database()) as url, contextlib.closing(Office(harness, url)) as office:
+        monkeypatch.setenv("PRIME_DATABASE_URL", url)
+        office.open()
+        session = office.start("ada")
+
+        assert [office.say("ada", session, f"done({n} * 7)").answer for n in (1, 6)] == ["7", "42"]
+
+
+def test_the_options_in_a_databases_url_hold(new_database, tmp_path):
+    url = f"{new_database()}?options=-c%20statement_timeout%3D77s"
+    with contextlib.closing(Database(tmp_path, url)) as database:
+        assert database.value(sa.text("SHOW statement_timeout")) == "77s"
+        assert database.value(sa.text("SHOW idle_in_transaction_session_timeout")) == "30s"

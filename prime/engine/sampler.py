@@ -22,6 +22,8 @@ _PASS_TOKENS = {"cpu": 256, "cuda": 2048}  # which bounds both memory and the wa
 _KEPT_SHARE = 8  # sessions that wait may take this fraction of the memory
 _REPLY_SHARE = 8  # by default a reply may take this fraction of the window, up to:
 _REPLY_TOKENS = 8192
+# From its model card, as Qwen3.5 comes with no such file, and repeats itself if decoded greedily.
+_QWEN3_SAMPLING = {"do_sample": True, "temperature": 0.7, "top_p": 0.8, "top_k": 20}
 
 
 class Sampler:
@@ -37,6 +39,9 @@ class Sampler:
             folder, dtype=dtype or "auto", device_map=device
         )
         self._defaults = model.generation_config
+        is_qwen3 = model.config.model_type.startswith("qwen3")
+        if is_qwen3 and not (folder / "generation_config.json").exists():
+            self._defaults.update(**_QWEN3_SAMPLING)
         ends = self._defaults.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._window: int = model.config.get_text_config().max_position_embeddings

@@ -15,9 +15,9 @@ from prime.core.locks import locked
 from prime.store import migrations
 
 _UPGRADING = 774_600  # a lock of PostgreSQL's
-# A process that freezes within a transaction must not keep its session from all others.
-_FOR_POSTGRES: dict[str, Any] = {"pool_pre_ping": True, "connect_args": {"connect_timeout": 10}}
-_FOR_POSTGRES["connect_args"]["options"] = "-c idle_in_transaction_session_timeout=30s"
+# A pooler such as PgBouncer takes no options at the start, and may lose prepared statements.
+POOLER_SAFE = {"prepare_threshold": None}
+_FOR_POSTGRES = {"pool_pre_ping": True, "connect_args": {"connect_timeout": 10, **POOLER_SAFE}}
 
 
 def is_postgres(url: str | None) -> bool:
@@ -57,6 +57,8 @@ class Database:
             whole = self._engine.url.set(database=str(Path(self.name).absolute()))
             self.url = (url and whole.render_as_string()) or ""
             sa.event.listen(self._engine, "connect", _tune_sqlite)
+        else:
+            sa.event.listen(self._engine, "begin", _limit_idling)
         # SQLite does not wait its turn to switch to WAL.
         with self._explained(), locked(folder / "log.lock"):
             if sqlite and not Path(self.name).exists():
@@ -120,3 +122,8 @@ class Database:
 def _tune_sqlite(connection: Any, _record: object) -> None:
     for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=1"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _limit_idling(connection: sa.Connection) -> None:
+    """Keep a process that freezes within a transaction from holding a session for ever."""
+    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")

@@ -47,6 +47,7 @@ class Slack:
         url = os.environ.get("SLACK_API_URL") or AsyncWebClient.BASE_URL  # as for GovSlack
         self._web = AsyncWebClient(os.environ["SLACK_BOT_TOKEN"], url)
         self._in_order = asyncio.Lock()
+        self._posted: dict[tuple[str, int], list[str]] = {}  # the stamps of news that is half told
 
     async def run(self) -> NoReturn:
         app = AsyncApp(client=self._web, logger=logging.getLogger("slack"))
@@ -162,9 +163,12 @@ class Slack:
                 stamps = await self._tell(place, record.event)
                 for stamp in stamps or [f"{place.session} {place.number}"]:
                     self._threads.add(replace(place, stamp=stamp))
+                del self._posted[place.session, place.number]
         except (PrimeError, SlackApiError, aiohttp.ClientError, TimeoutError) as error:
             _log.warning("Slack has yet to be told: %s", error)
-            return _RETRY_SECONDS
+            headers = error.response.headers if isinstance(error, SlackApiError) else {}
+            wait = str(headers.get("Retry-After", ""))
+            return int(wait) if wait.isdigit() else _RETRY_SECONDS
         return _POLL_SECONDS
 
     async def _tell(self, place: Post, event: e.Event) -> list[str]:
@@ -179,9 +183,9 @@ class Slack:
         elif info.audience == own and isinstance(event, e.Requested):
             question = {"text": _inert(consent.heading(event)), "blocks": _question(event)}
             messages = [question] if event in self._team.requests(info.id) else []
-        stamps = []
+        stamps = self._posted.setdefault((place.session, place.number), [])
         try:
-            for message in messages:
+            for message in messages[len(stamps) :]:
                 sent = await self._web.chat_postMessage(
                     channel=place.channel,
                     thread_ts=place.thread,

@@ -12,6 +12,7 @@ from procrastinate.jobs import Job
 from prime.core.errors import InUse, PrimeError, StoreError
 from prime.server.clock import keep_time
 from prime.server.running import ended, on_signals
+from prime.store.database import POOLER_SAFE
 from prime.store.inbox import Resume
 from prime.team.queue import TASK
 from prime.team.team import Team
@@ -28,7 +29,7 @@ class Worker:
         self._team, self._store, self._jobs = team, team.store, jobs
         self._silence = team.settings.worker_silence
         self._connector = procrastinate.PsycopgConnector(
-            conninfo=team.queue.url, min_size=1, max_size=4
+            conninfo=team.queue.url, min_size=1, max_size=4, kwargs=dict(POOLER_SAFE)
         )
         self._app = procrastinate.App(connector=self._connector)
         retry = procrastinate.RetryStrategy(max_attempts=2 * ATTEMPTS, wait=_RETRY_SECONDS)

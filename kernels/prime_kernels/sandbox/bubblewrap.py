@@ -1,5 +1,7 @@
 """Linux namespaces, through bubblewrap."""
 
+import os
+import re
 import stat
 import subprocess
 from pathlib import Path
@@ -10,6 +12,7 @@ from prime_kernels.sandbox.supervision import supervised
 from prime_kernels.supervisor.syscalls import IS_SUPPORTED
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+CONTAINER_MARKS = [Path("/.dockerenv"), Path("/run/.containerenv")]
 _ISOLATION = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
 _SYSTEM = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
 _APPARMOR_FIX = """AppArmor keeps bubblewrap from making namespaces. To allow it, run:
@@ -43,9 +46,14 @@ class Bubblewrap:
         if not probe.returncode:
             _working.add(self._program)
             return None
-        if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
-            return _APPARMOR_FIX.format(program=Path(self._program).resolve())
-        return f"{probe.stderr.strip().rstrip('.')}. Allow it to make user namespaces."
+        cause = probe.stderr.strip().rstrip(".")
+        if any(map(Path.exists, CONTAINER_MARKS)) or "KUBERNETES_SERVICE_HOST" in os.environ:
+            return f"{cause}. The container around Prime does not let it make namespaces."
+        is_restricted = APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1"
+        # AppArmor lets it make a namespace, and then denies it all rights there.
+        if is_restricted and re.search("uid map|RTM_NEW", cause):
+            return f"{cause}. {_APPARMOR_FIX.format(program=Path(self._program).resolve())}"
+        return f"{cause}. Allow it to make user namespaces."
 
     def wrap(self, cage: Cage) -> list[str]:
         words = supervised(cage, {}) if self.logs_writes else []
