@@ -26,6 +26,7 @@ class Refusal:
     status: int
     message: str = "no"
     headers: dict = field(default_factory=dict)
+    more: dict = field(default_factory=dict)  # fields of the error
 
 
 @dataclass
@@ -131,7 +132,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.path in self.server.orders:
             status, said = self.server.orders[self.path](request)
             return self.send(status, said)
-        if "messages" not in request and "input" not in request:
+        if not {"messages", "input", "contents"} & request.keys():
             return self.do_GET()
         headers = {name.lower(): value for name, value in self.headers.items()}
         request |= {"headers": headers, "path": self.path, "arrived": time.monotonic()}
@@ -145,6 +146,7 @@ class Handler(BaseHTTPRequestHandler):
             reply = self.server.answer(request)
         if isinstance(reply, Refusal):
             error = {"type": "error", "error": {"type": "error", "message": reply.message}}
+            error["error"] |= reply.more
             return self.send(reply.status, json.dumps(error), reply.headers)
         if isinstance(reply, dict):  # for a client that wants no stream
             return self.send(200, json.dumps(reply))

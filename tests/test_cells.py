@@ -141,3 +141,56 @@ def test_how_a_call_is_chunked_does_not_matter(code, size):
 
 def test_a_character_split_between_chunks_is_joined():
     assert parse({"content": "\ud83d"}, {"content": "\ude00 \ud800"}).text == "😀 \ufffd"
+
+
+CODE = "if a < 1:\n    print('</b>')"
+AS_JSON = json.dumps({"name": "python", "arguments": {"code": CODE}})
+AS_QWEN = f"<function=python>\n<parameter=code>\n{CODE}\n</parameter>\n</function>"
+
+
+@pytest.mark.parametrize("fences_run", [True, False])
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"I will look.\n<tool_call>\n{AS_JSON}\n</tool_call>",
+        f"<think>So.</think><tool_call>\n{AS_QWEN}\n</tool_call>\n",
+        AS_QWEN,
+        AS_JSON,
+        f"```json\n{AS_JSON}\n```",
+        f"[TOOL_CALLS][{AS_JSON}]",
+        f"[TOOL_CALLS]python[ARGS]{json.dumps({'code': CODE})}",
+        f"<tool_call>python<arg_key>code</arg_key><arg_value>{CODE}</arg_value></tool_call>",
+        f'<invoke name="python"><parameter name="code">{CODE}</parameter></invoke>',
+    ],
+)
+def test_a_call_that_comes_as_text_runs_whole_or_not_at_all(text, fences_run):
+    assert runnable(parse({"content": text}, fences_run=fences_run)) == [CODE]
+    for end in range(text.index("print")):
+        assert not runnable(parse({"content": text[:end]}, fences_run=fences_run))
+    assert not runnable(parse({"content": text}, finish="length", fences_run=fences_run))
+
+
+@pytest.mark.parametrize(
+    ("text", "problems"),
+    [
+        (f"Qwen writes `<tool_call>{AS_JSON}</tool_call>`", []),
+        (f"It looks like this:\n```xml\n{AS_QWEN}\n```", []),
+        ("The parser looks for <tool_call> tags.", []),
+        ('{"name": "Ada", "arguments": {}}', []),
+        (f"{AS_QWEN}\nThe output is 3.", ["written_call"]),
+        ('<tool_call>{"name": "python", "arguments": {"code": "half', ["written_call"]),
+        ("<|tool_call>call:python{code:1}", ["written_call"]),
+        ('<tool_call>{"name": "bash", "arguments": {"command": "ls"}}', ["unknown_tool"]),
+    ],
+)
+def test_a_call_that_is_quoted_is_an_answer_and_a_broken_one_is_told_of(text, problems):
+    assert [cell.problem for cell in parse({"content": text}, fences_run=False).cells] == problems
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"), [("I could try\n", []), ("", ["a"]), ("Hm.</think>So:\n", ["a"])]
+)
+def test_a_block_in_what_may_be_an_unfinished_thought_does_not_run(before, expected):
+    reply = parse({"content": f"{before}```python\na\n```\nBut wait"}, finish="length")
+
+    assert runnable(reply) == expected

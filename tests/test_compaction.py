@@ -91,12 +91,26 @@ async def test_a_cell_larger_than_the_window_is_outlived(harness):
     assert not harness.server.overflows
 
 
-async def test_a_task_larger_than_the_window_stops_with_a_reason(harness):
-    harness.server.window = 2000
-    result = await harness.run(task="word " * 5000, context_window=2000)
+async def test_a_message_larger_than_the_window_becomes_a_variable(harness):
+    harness.server.window = 128_000
+    paste = f"Count these.\n{'word ' * 120_000}\nThank you."
+    first = await harness.run(Code("done(message_1.count('word'))"), task=paste)
+    with harness.client() as client:
+        forked = client.fork(first.session, 1).session
+        client.remove(first.session)
+    later = await harness.run(Code("done(len(message_1))"), task="hi", resume=forked)
 
-    assert (result.status, harness.server.overflows) == ("error", 1)
-    assert "--input" in result.reason
+    assert (first.answer, later.answer) == ("120000", str(len(paste)))
+    shown = harness.server.requests[0]["messages"][-1]["content"]
+    assert "Count these." in shown and shown.endswith("Thank you.") and len(shown) < 9000
+    assert not harness.server.overflows
+
+
+async def test_a_window_that_the_instructions_fill_stops_with_a_reason(harness):
+    harness.server.window = 50
+    result = await harness.run()
+
+    assert result.status == "error" and "larger window" in result.reason
 
 
 async def test_the_ceiling_compacts_a_huge_window(harness):

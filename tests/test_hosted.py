@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from model_server import Code, Refusal, Stream, deltas
+from model_server import Code, Refusal, deltas
+from providers import anthropic_stream, anthropic_text
 
 import prime
 from prime.core.events import Notice, Spent
@@ -13,27 +14,6 @@ from prime.models.choice import PROVIDERS, Address
 from prime.models.hosted import Hosted
 
 HELLO = Request([{"role": "user", "content": "Hello"}], [], {}, "session")
-
-
-def anthropic(*blocks, stop="end_turn", whole=True):
-    """Each block is its opening, and then its deltas."""
-    usage = {"input_tokens": 10, "cache_read_input_tokens": 1000, "output_tokens": 1}
-    message = {"id": "m", "type": "message", "role": "assistant", "content": [], "usage": usage}
-    events = [{"type": "message_start", "message": message}]
-    for index, (opening, *pieces) in enumerate(blocks):
-        events.append({"type": "content_block_start", "index": index, "content_block": opening})
-        events += [{"type": "content_block_delta", "index": index, "delta": d} for d in pieces]
-        events.append({"type": "content_block_stop", "index": index})
-    ending = {
-        "type": "message_delta",
-        "delta": {"stop_reason": stop},
-        "usage": {"output_tokens": 20},
-    }
-    return Stream([*events, ending, {"type": "message_stop"}] if whole else events)
-
-
-def text(words):
-    return [{"type": "text", "text": ""}, {"type": "text_delta", "text": words}]
 
 
 @pytest.fixture(params=["openai", "anthropic"])
@@ -50,7 +30,7 @@ def use(name, harness, monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", harness.server.url)
         return lambda words, whole=True: deltas({"content": words}, finish=whole and "stop")
     monkeypatch.setenv("ANTHROPIC_API_BASE", harness.server.root)
-    return lambda words, whole=True: anthropic(text(words), whole=whole)
+    return lambda words, whole=True: anthropic_stream(anthropic_text(words), whole=whole)
 
 
 async def test_openai_runs_a_cell_and_has_a_cost(harness, monkeypatch):
@@ -76,7 +56,7 @@ async def test_anthropic_gets_its_signed_thinking_back_and_marks_for_its_cache(
     hidden = {"type": "redacted_thinking", "data": "opaque"}
     tool = {"type": "tool_use", "id": "toolu_1", "name": "python", "input": {}}
     arguments = [{"type": "input_json_delta", "partial_json": p} for p in ('{"code": ', '"6*7"}')]
-    first = anthropic(thinking, [hidden], [tool, *arguments], stop="tool_use")
+    first = anthropic_stream(thinking, [hidden], [tool, *arguments], stop="tool_use")
     result = await harness.run(first, say("42"), model=None)
 
     request = harness.server.requests[1]
@@ -94,39 +74,6 @@ async def test_anthropic_gets_its_signed_thinking_back_and_marks_for_its_cache(
     spent, price = harness.seen(Spent)[0], catalogue.profile(request["model"]).price
     assert (spent.input_tokens, spent.cached_tokens, spent.output_tokens) == (1010, 1000, 20)
     assert spent.cost == pytest.approx(10 * price.input + 1000 * price.cached + 20 * price.output)
-
-
-async def test_openais_default_gets_its_encrypted_reasoning_back(harness, monkeypatch):
-    use("openai", harness, monkeypatch)
-
-    def response(*items):
-        events = [{"type": "response.created", "response": {"id": "r", "output": []}}]
-        for index, item in enumerate(items):
-            place = {"output_index": index, "item_id": item["id"]}
-            opening = item | ({"arguments": ""} if "arguments" in item else {})
-            events.append({"type": "response.output_item.added", "item": opening, **place})
-            if "arguments" in item:
-                kind = "response.function_call_arguments.delta"
-                events.append({"type": kind, "delta": item["arguments"], **place})
-            events.append({"type": "response.output_item.done", "item": item, **place})
-        usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
-        whole = {"id": "r", "created_at": 1, "status": "completed", "output": items, "usage": usage}
-        return Stream([*events, {"type": "response.completed", "response": whole}])
-
-    def function(number, code):
-        names = {"id": f"fc_{number}", "call_id": f"call_{number}", "name": "python"}
-        return {"type": "function_call", **names, "arguments": json.dumps({"code": code})}
-
-    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "opaque"}
-    replies = response(reasoning, function(1, "n = 42")), response(function(2, "done(n)"))
-    result = await harness.run(*replies, model=None, reasoning_effort="medium")
-
-    assert (result.answer, result.tokens, result.reason) == ("42", 220, None)
-    assert result.cost > 0
-    assert harness.server.requests[1]["path"] == "/v1/responses"
-    assert [i.get("encrypted_content") for i in harness.server.requests[1]["input"]].count(
-        "opaque"
-    ) == 1
 
 
 async def test_limits_and_outages_are_retried_by_prime_alone(harness, provider):
@@ -168,7 +115,7 @@ async def test_anthropics_refusal_goes_to_the_fallback(harness, other_server, mo
     fallback = [f"spare@{other_server.url}"]
 
     assert (
-        await harness.run(anthropic(stop="refusal"), fallback_models=fallback)
+        await harness.run(anthropic_stream(stop="refusal"), fallback_models=fallback)
     ).answer == "I can."
 
 

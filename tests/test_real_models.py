@@ -12,7 +12,7 @@ from gguf_model import convert
 from serving import MODEL, free_port, serving, weights
 from support import alive, json_lines, needs_sandbox, wait_until
 
-from prime.core.events import Notice, Spent
+from prime.core.events import Compacted, Notice, Spent
 
 pytestmark = [pytest.mark.slow, needs_sandbox]
 
@@ -82,12 +82,24 @@ def test_llama_server_is_found_and_answers_by_running_code(harness, gguf_file, t
     with serving([tool("llama-server"), "-m", gguf_file, "--port", str(port), "-c", "2048"], url):
         lines = json_lines(harness.command("--json", QUESTION).stdout)
         doctor = harness.cli("doctor").stdout
-        overflow = harness.command("-", stdin="many words " * 2000)
+        overflow = harness.command("--max-steps", "1", "-", stdin="many words " * 2000)
 
     assert lines[-1]["answer"] == "137"
     assert "window 2,048 tokens" in doctor
-    assert overflow.returncode == 4
-    assert "larger window" in overflow.stderr
+    assert overflow.returncode != 4 and "message_1" in overflow.stderr
+
+
+def test_the_window_of_a_model_behind_llama_cpps_router_is_found(
+    harness, gguf_file, tool, tmp_path
+):
+    for name in ("one", "two"):
+        (tmp_path / f"{name}.gguf").symlink_to(gguf_file)
+    url = f"http://127.0.0.1:{(port := free_port())}/v1"
+    words = ["--models-dir", tmp_path, "--port", str(port), "-c", "2048"]
+    with serving([tool("llama-server"), *words], url):
+        doctor = harness.cli("doctor", "--model", "llama_cpp/two", "--base-url", url).stdout
+
+    assert "window 2,048 tokens" in doctor
 
 
 async def test_ollama_gets_a_window_and_truncates_nothing(harness, gguf_file, tool, tmp_path):
@@ -101,13 +113,13 @@ async def test_ollama_gets_a_window_and_truncates_nothing(harness, gguf_file, to
         result = await harness.run(task=QUESTION)
         assert "try-out" in harness.seen(Notice)[0].text
         [loaded] = httpx2.get(f"http://{host}/api/ps", trust_env=False).json()["models"]
-        overflow = await harness.run(task="many words " * 5000)
+        overflow = await harness.run(task="many words " * 5000, max_steps=1)
 
     assert result.answer == "137"
     assert (
         loaded["context_length"] == 8192
     )  # all that the model has, where Ollama's default is 4096
-    assert "larger window" in overflow.reason
+    assert overflow.status != "error" and harness.seen(Compacted)[0].inputs
 
 
 @pytest.mark.long

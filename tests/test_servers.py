@@ -3,9 +3,9 @@
 import pytest
 from model_server import USAGE, Code, Refusal, Stream, call, deltas
 
-from prime.core.events import Notice, Spent
+from prime.core.events import Configured, Notice, Spent
 from prime.models import choice
-from prime.models.base import failure
+from prime.models.refusals import failure
 
 HALF = {"content": "```python\nopen('ran', 'w')\n```"}
 
@@ -55,6 +55,52 @@ def test_retry_after_may_be_a_date():
         failure(429, "", {"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}, None).retry_after > 1e9
     )
     assert failure(429, "", {"retry-after": "soon"}, None).retry_after is None
+
+
+@pytest.mark.parametrize(
+    ("said", "wait"),
+    [
+        ("Rate limit reached. Please try again in 1m2.5s.", 62.5),
+        ("Please try again in 20ms. Our plans start at $5 a month.", 0.02),
+        ('{"quotaId": "RequestsPerMinute"}, {"retryDelay": "36s"}', 36),
+    ],
+)
+def test_a_wait_may_be_in_the_errors_words(said, wait):
+    assert failure(429, said, {}, None).retry_after == wait
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "You have exceeded your monthly quota",
+        "The token budget for this month is used up",
+        "Your project has exceeded its spending cap",
+        '{"quotaId": "GenerateRequestsPerDayPerProject"}, {"retryDelay": "36s"}',
+    ],
+)
+async def test_a_spent_quota_is_not_tried_again(harness, said):
+    result = await harness.run(Refusal(429, said), "Unused.")
+
+    assert (result.status, len(harness.server.requests)) == ("error", 1)
+
+
+async def test_lm_studios_overflow_is_compacted_to_the_window_that_it_states(harness):
+    overflow = Stream([{"error": "Cannot truncate prompt with n_keep (5028) >= n_ctx (2048)"}])
+    cells = [Code(f"print('{n}' * 9000)") for n in range(3)]
+    result = await harness.run(*cells, overflow, "Fine.")
+
+    assert result.answer == "Fine." and "Retry" not in notices(harness)
+    assert harness.seen(Configured)[-1].window == 2048
+
+
+async def test_lm_studio_loads_its_model_before_the_window_is_read(harness, server):
+    entry = {"id": "scripted", "state": "not-loaded", "max_context_length": 131072}
+    server.pages = {"/v1/models": {"data": [{"id": "scripted", "owned_by": "organization_owner"}]}}
+    server.pages["/api/v0/models"] = {"data": [entry]}
+    server.answer = lambda _: entry.update(state="loaded", loaded_context_length=4096) or "Hi."
+    await harness.run()
+
+    assert harness.seen(Configured)[0].window == 4096
 
 
 async def test_a_wait_of_hours_is_not_sat_out(harness):

@@ -4,15 +4,15 @@ import ast
 import contextlib
 import json
 import re
-import secrets
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prime.agent.prompts import TOOL
+from prime.agent.prompts import TOOL, tool_schema
 from prime.core.events import Cell, Replied
 from prime.core.text import well_formed
-from prime.models.chunks import Completion, ToolCall
+from prime.models.chunks import Completion, ToolCall, new_call_id
+from prime.models.written_calls import Written, written_calls
 
 _PYTHON = {"python", "python3", "py", "ipython", "ipython3"}
 _FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([^\s`]*)[^`]*")
@@ -35,11 +35,18 @@ def read_reply(model: str, completion: Completion, *, fences_run: bool) -> Repli
     thought, text = split_thought(completion.text)
     cut_off = completion.finish == "length"
     cells = [_cell_of_call(call, cut_off) for call in completion.calls]
-    first = next(python_blocks(text), None) if fences_run and not cells else None
-    if first:
-        problem = None if first.closed else "cut_off" if cut_off else "unclosed"
-        cells = [Cell(secrets.token_hex(5)[:9], first.code, problem)]
     reasoning = completion.reasoning or thought
+    # Where the chat template opens the thought, one that is cut off has no tag at all.
+    has_thought = bool(reasoning) or text != completion.text
+    may_be_thought = cut_off and not has_thought and not _PYTHON_FENCE.match(text.lstrip())
+    first = next(python_blocks(text), None) if fences_run and not cells else None
+    written = None if cells else written_calls(text, [tool_schema("")])
+    if written and not (first and any(python_blocks(written.prose))):
+        first, text, cells = None, written.prose, _written_cells(written, cut_off)
+    elif first:
+        is_whole = first.closed and not may_be_thought
+        problem = None if is_whole else "cut_off" if cut_off else "unclosed"
+        cells = [Cell(new_call_id(), first.code, problem)]
     return Replied(model, text, cells, reasoning, bool(first), cut_off, completion.extra)
 
 
@@ -99,6 +106,13 @@ def _open_quote(line: str, quote: str) -> str:
         position = found.end()
         if found[0] in ('"""', "'''"):
             quote = "" if quote else found[0]
+
+
+def _written_cells(written: Written, cut_off: bool) -> list[Cell]:
+    if cut_off or not written.calls:
+        return [Cell(new_call_id(), written.rest, "cut_off" if cut_off else "written_call")]
+    calls = [ToolCall(None, new_call_id(), name, [json.dumps(x)]) for name, x in written.calls]
+    return [_cell_of_call(call, cut_off) for call in calls]
 
 
 def _cell_of_call(call: ToolCall, cut_off: bool) -> Cell:

@@ -1,4 +1,7 @@
-"""Keep the request within the window: drop old outputs first, and then summarise."""
+"""Keep the request within the window.
+
+A very long message becomes a variable. Then old outputs are dropped, and then steps are summarised.
+"""
 
 from collections.abc import Awaitable, Callable
 
@@ -16,6 +19,7 @@ from prime.models.model import Model
 
 ASSUMED_WINDOW = 128_000  # where nobody says; an overflow corrects it
 
+_PREVIEW_CHARACTERS = 8000
 _FRAME_BYTES = 50  # around the text of a message: its role, and the id of its call
 
 # As fractions of the room, which is what the opening leaves of the window or the ceiling.
@@ -25,6 +29,7 @@ _RECENT = 0.2
 _SUMMARY = 0.1
 _USERS_WORDS = 0.4
 _INVENTORY = 0.04
+_PREVIEW = 0.1  # of a message that has become a variable
 _GROWTH = 0.1  # before what could not be brought under _FULL is compacted again
 
 
@@ -36,8 +41,10 @@ class Compactor:
         replies: Replies,
         hooks: Hooks,
         inventory: Callable[[], Awaitable[list[list[str]]]],
+        keep_text: Callable[[str], str],
     ) -> None:
-        """`inventory` gives the live variables, and the subagents."""
+        """`inventory` lists variables and subagents. `keep_text` returns a file with the text."""
+        self._keep_text = keep_text
         self._say, self._ceiling = briefing.prompts.say, briefing.settings.context_ceiling
         self._journal, self._messages = journal, journal.messages
         self._replies, self._hooks, self._inventory = replies, hooks, inventory
@@ -69,31 +76,58 @@ class Compactor:
     async def recover(self, model: Model, overflow: Overflow) -> None:
         """The window is smaller than it was thought to be."""
         size = self._messages.size
-        model.narrow(int(0.85 * self._request_size() / self._bytes_per_token))
+        guess = int(0.85 * self._request_size() / self._bytes_per_token)
+        model.narrow(min(guess, overflow.window or guess))
         self._journal.record(Notice(f"The request did not fit {model.name}, so it is compacted."))
         await self._compact(self._room(model))
         if self._messages.size >= size:
             raise ModelError(
                 f"{model.name}: {overflow}. The task and instructions cannot be made shorter: "
-                "give data with --input, or use a model with a larger window."
+                "use a model with a larger window."
             )
 
     async def _compact(self, room: int) -> None:
         messages, focus = self._messages, self._journal.state.focus
+        if self._shorten_messages(room) and focus is None and messages.size <= _ROOMY * room:
+            return
         recent = self._start_of_recent(room if focus is None else min(room, messages.size))
         stub, most = self._say("output_dropped"), int(_RECENT * room / 2)
         event = Compacted(messages.summary, messages.preface, 0, recent, stub, most)
         wanted = focus is not None or messages.size_after(event) > _ROOMY * room
-        if wanted and any(isinstance(said, Replied) for said in messages.said[:recent]):
+        has_steps = any(isinstance(said, Replied) for said in messages.said[:recent])
+        if wanted and (has_steps or size_of(messages.preface) > _FULL * room):
             summary = await self._summarise(recent, room, focus) or self._list_cells(recent, room)
             preface = await self._preface(summary, recent, room)
             summarised = Compacted(summary, preface, recent, 0, stub, most)
             if focus is not None or messages.size_after(summarised) < messages.size_after(event):
                 event = summarised
-        if (size := messages.size_after(event)) < messages.size or focus is not None:
-            tokens = int((messages.opening_size + size) / self._bytes_per_token)
-            self._journal.record(replace(event, tokens=tokens))
+        if messages.size_after(event) < messages.size or focus is not None:
+            self._journal.record(replace(event, tokens=self._tokens_after(event)))
         self._settled = messages.size
+
+    def _shorten_messages(self, room: int) -> bool:
+        """Move each message that is too long to keep into a variable. Return whether any was."""
+        messages = self._messages
+        shortened: dict[int, str] = {}
+        inputs: dict[str, str] = {}
+        for at, said in enumerate(messages.said):
+            if isinstance(said, UserMessage) and size_of(said.text) > _USERS_WORDS * room:
+                name = f"message_{len(self._journal.state.inputs) + len(inputs) + 1}"
+                ends = clip(said.text, min(int(_PREVIEW * room), _PREVIEW_CHARACTERS))
+                text = self._say("shortened", name=name, length=f"{len(said.text):,}", ends=ends)
+                if len(text) < len(said.text):
+                    shortened[at], inputs[name] = text, self._keep_text(said.text)
+        if shortened:
+            event = Compacted(
+                messages.summary, messages.preface, 0, 0, "", room, 0, shortened, inputs
+            )
+            notice = Notice(f"A message was too long to show, and is now `{'`, `'.join(inputs)}`.")
+            self._journal.record(replace(event, tokens=self._tokens_after(event)), notice)
+        return bool(shortened)
+
+    def _tokens_after(self, event: Compacted) -> int:
+        size = self._messages.opening_size + self._messages.size_after(event)
+        return int(size / self._bytes_per_token)
 
     def _start_of_recent(self, room: int) -> int:
         """Where the latest steps begin that fit their share. Calls stay with their results."""
@@ -144,7 +178,7 @@ class Compactor:
     async def _preface(self, summary: str, count: int, room: int) -> str:
         messages = self._messages
         words = [said.text for said in messages.said[:count] if isinstance(said, UserMessage)]
-        words = messages.dropped_words + words
+        words = [clip(each, int(_USERS_WORDS * room)) for each in messages.dropped_words] + words
         # The first and the latest always stay. Only a long conversation loses any between.
         left_out = 0
         used = size_of(words)

@@ -1,7 +1,8 @@
 """The log, read as a conversation: the events that count, and the messages that they make."""
 
+import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import assert_never
 
 import msgspec
@@ -53,10 +54,13 @@ class Messages:
     def apply(self, event: e.Event) -> None:
         match event:
             case e.Configured():  # perhaps another model, with the other kind of cell
+                # The same settings again say that the provider has refused its signatures.
+                self._drop_reasoning(_as_foreign if event == self.configured else _unbound)
                 self.configured = event
                 self._render_all()
             case e.Compacted():
                 self._compact(event)
+                self._drop_reasoning(_unbound)
                 self._render_all()
             case e.UserMessage() | e.Nudged() | e.Replied() | e.CellFinished():
                 self.said.append(event)
@@ -68,6 +72,7 @@ class Messages:
                 if event.examples:  # before the task, which is the last that the user said
                     tasks = [n for n, s in enumerate(self.said) if isinstance(s, e.UserMessage)]
                     self.said.insert(max(tasks, default=0), event)
+                    self._drop_reasoning(_unbound)
                     self._render_all()
                 if event.text:
                     self.apply(e.Nudged(event.text))
@@ -78,8 +83,15 @@ class Messages:
         trial.apply(compaction)
         return trial.size
 
+    def _drop_reasoning(self, without: Callable[[e.Replied], e.Replied]) -> None:
+        self.said = [without(said) if isinstance(said, e.Replied) else said for said in self.said]
+
     def _compact(self, event: e.Compacted) -> None:
-        dropped, kept = self.said[: event.dropped], self.said[event.dropped :]
+        every = [
+            replace(said, text=event.shortened[at]) if at in event.shortened else said
+            for at, said in enumerate(self.said)
+        ]
+        dropped, kept = every[: event.dropped], every[event.dropped :]
         self.dropped_words += [said.text for said in dropped if isinstance(said, e.UserMessage)]
         self.summary, self.preface, self.said = event.summary, event.preface, kept
         latest = max((n for n, s in enumerate(kept) if isinstance(s, e.UserMessage)), default=0)
@@ -98,7 +110,7 @@ class Messages:
 
     def _render_all(self) -> None:
         self._rendered: list[e.Json] = []
-        self._calls: set[str] = set()  # that were rendered as tool calls
+        self._calls: dict[str, str] = {}  # by cell, the id of each rendered tool call
         self._pictures: list[str] = []  # since the last reply
         self.has_pictures = False
         self.opening_size = size_of([self.configured.opening, self.configured.tools])
@@ -132,8 +144,8 @@ class Messages:
                     self._add(self._assistant(event))
             case e.CellFinished():
                 shown = self.configured.observation.replace("$output", event.output)
-                if event.cell in self._calls:
-                    self._add({"role": "tool", "tool_call_id": event.cell, "content": shown})
+                if call := self._calls.get(event.cell):
+                    self._add({"role": "tool", "tool_call_id": call, "content": shown})
                 elif event.answer is None:
                     self._add_user(shown)
             case _:
@@ -179,8 +191,8 @@ class Messages:
         if not self.configured.tools:
             parts = [reply.text, *(fence(cell.code) for cell in reply.cells)]
             return message | {"content": "\n".join(parts).strip()}
-        self._calls |= {cell.id for cell in reply.cells}
-        calls = [_call(cell) | (cell.extra if own else {}) for cell in reply.cells]
+        self._calls |= {x.id: x.id if own else _plain_id(reply, x) for x in reply.cells}
+        calls = [_call(self._calls[x.id], x.code) | (x.extra if own else {}) for x in reply.cells]
         return message | {"content": reply.text or None, "tool_calls": calls}
 
 
@@ -230,6 +242,22 @@ def context_text(event: e.Event) -> str:
             return as_text(event)
 
 
-def _call(cell: e.Cell) -> e.Json:
-    function = {"name": TOOL, "arguments": json.dumps({"code": cell.code}, ensure_ascii=False)}
-    return {"id": cell.id, "type": "function", "function": function}
+def _unbound(reply: e.Replied) -> e.Replied:
+    """Drop Claude's thinking, which it refuses once anything before that has changed."""
+    formats = [str(each.get("format")) for each in reply.extra.get("reasoning_details", [])]
+    is_bound = "thinking_blocks" in reply.extra or any("anthropic" in each for each in formats)
+    return replace(reply, extra={}) if is_bound else reply
+
+
+def _as_foreign(reply: e.Replied) -> e.Replied:
+    return replace(reply, model="")
+
+
+def _plain_id(reply: e.Replied, cell: e.Cell) -> str:
+    """Return an id for another model's call that every provider takes. Mistral is the strictest."""
+    return hashlib.sha256(f"{reply.step} {cell.id}".encode()).hexdigest()[:9]
+
+
+def _call(call_id: str, code: str) -> e.Json:
+    function = {"name": TOOL, "arguments": json.dumps({"code": code}, ensure_ascii=False)}
+    return {"id": call_id, "type": "function", "function": function}

@@ -13,11 +13,10 @@ from typing import Literal
 from prime.core.errors import PrimeError, UsageError
 from prime.core.settings import Settings
 from prime.models.base import Request
-from prime.models.model import Model, estimate
+from prime.models.model import ESTIMATE_MARGIN, Model, estimate
 from prime.store.reservations import Reservations
 from prime.store.store import Store
 
-_MARGIN = 4 / 3  # on the estimate of a request's tokens
 _SHORTEST_REPLY = 64  # tokens, below which a request is not worth sending
 _AMPLE_REPLY = 16_000  # tokens. A request waits for others, and takes no less than this
 _LONGEST_REPLY = 128_000  # tokens, for a model that does not say
@@ -95,7 +94,7 @@ class Meter:
         if not (limits := self.limits()):
             return request
         require_price(model, limits)
-        read = math.ceil(estimate(request) * _MARGIN)
+        read = math.ceil(estimate(request) * ESTIMATE_MARGIN)
         longest = _longest_reply(model, request)
         async with self._queue:
             while not (reserved := self._reserve(limits, model, read, longest)):

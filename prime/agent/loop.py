@@ -83,6 +83,7 @@ class Agent:
         lore: Lore,
         tools: Mapping[str, Power],
         scans: Scans,
+        keep_text: Callable[[str], str],
     ) -> None:
         self._briefing, self._settings, self._say = (
             briefing,
@@ -103,7 +104,7 @@ class Agent:
         self._hooks = hooks = Hooks(kernel, code, timeout, self._crashed)
         self._nudged_at = 0  # the number of repeats at which it was told of them
         self._objections = 0  # of the variant's check, in this turn
-        self._compactor = Compactor(briefing, journal, replies, hooks, self._inventory)
+        self._compactor = Compactor(briefing, journal, replies, hooks, self._inventory, keep_text)
         self.workbench = Workbench(kernel, hooks, briefing, journal, scans)
         self._given: tuple[str, str | None] | tuple[None, None] = None, None
         self._close_pending("lost")
@@ -187,6 +188,7 @@ class Agent:
 
     async def _fill_context(self, model: Model) -> None:
         await self._compactor.make_room(model)
+        await self.workbench.prepare()  # a message may have become a variable
         if (cue := self._state.cue) is not None:
             window = self._compactor.tokens(model)
             self._journal.record(await self._lore.recall(self._journal, cue, window))

@@ -89,7 +89,7 @@ class Briefing:
         if short and form == "fenced":
             opening += self._examples()
             noted = fence(say("acknowledgement"))  # a small model would else repeat notes back
-        tools = [_tool(say("tool"))] if form == "tool" else []
+        tools = [tool_schema(say("tool"))] if form == "tool" else []
         observation = say(f"observation_{form}")
         window = profile.window and min(profile.window, settings.context_ceiling)
         unseen = say("unseen") if profile.vision is False else ""
@@ -135,7 +135,7 @@ def fence(text: str, language: str = "python") -> str:
     return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"
 
 
-def _tool(description: str) -> Json:
+def tool_schema(description: str) -> Json:
     schema = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
     function = {"name": TOOL, "description": description, "parameters": schema}
     return {"type": "function", "function": function}

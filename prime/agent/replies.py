@@ -19,6 +19,7 @@ from prime.models.base import (
     Outage,
     PicturesUnsupported,
     Request,
+    SignatureRefused,
     ToolsUnsupported,
 )
 from prime.models.chunks import Completion
@@ -61,7 +62,7 @@ class Replies:
         if self._chosen() != self._models:
             self.reset()
 
-        async def attempt(model: Model) -> Step:
+        async def attempt(model: Model, *, is_signed: bool = True) -> Step:
             profile = await model.connect(journal.report)
             configured = self._briefing.configure(model.name, profile, model.sampling)
             configured = replace(configured, adapter=model.adapter and model.adapter.id)
@@ -82,6 +83,14 @@ class Replies:
                 model.forgo_tools()
                 journal.record(Notice(f"{model.name} takes no tools, so cells are fenced blocks."))
                 return await attempt(model)
+            except SignatureRefused as error:
+                if not is_signed:
+                    raise
+                notice = Notice(
+                    f"{model.name} goes on without its earlier reasoning, after {error}"
+                )
+                journal.record(notice, configured)
+                return await attempt(model, is_signed=False)
             except PicturesUnsupported as error:
                 journal.record(Notice(f"{model.name} gets no more pictures, after {error}"))
                 return await attempt(model)
@@ -173,7 +182,7 @@ class Replies:
                 self._meter.require_covered()
 
         with contextlib.ExitStack() as attempt:
-            request = await self._meter.admit(model, request, attempt)
+            request = await self._meter.admit(model, model.fitted(request), attempt)
             completion = await model.complete(request, report, retries, pay_for)
             spent = model.spent(request, completion, purpose)
             if completion.refusal:

@@ -74,6 +74,7 @@ class State:
                 self.focus = event.focus
             case e.Compacted():
                 self.focus, self.in_view, self.listed = None, set(), set()
+                self.inputs += event.inputs.items()
                 self.cue = f"{self.task}\n{event.summary[-_CUE_CHARACTERS:]}"
             case e.Recalled():
                 self.cue = None

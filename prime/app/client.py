@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import datetime
+import itertools
 import os
 import secrets
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -52,7 +53,7 @@ from prime.sessions.approvals import (
     granted_for_session,
     unanswered,
 )
-from prime.sessions.files.entries import content_keys
+from prime.sessions.files.entries import remove_copies
 from prime.sessions.fork import fork
 from prime.sessions.profiles import for_team, profiled
 from prime.sessions.recovery import recover, was_cut_off
@@ -67,7 +68,6 @@ from prime.sessions.rewind_requests import (
 )
 from prime.sessions.session import Session
 from prime.sessions.workplace import Workplace, project_environment, remove_folder
-from prime.store.contents import Contents
 from prime.store.database import Database
 from prime.store.inbox import Mail, Signal, Stop, Wake, check_message
 from prime.store.log import Log
@@ -374,11 +374,10 @@ class Client:
         Subagents' git worktrees may hold work, so they stay too. Returns their folders.
         """
         session = self._whole(session).id
-        unused = content_keys(self._store.read(session, "saved"))
+        saves = self._store.read(session, "saved")
         self._store.remove(session)
-        for other in self._store.latest(among="all") if unused else []:
-            unused -= content_keys(self._store.read(other.id, "saved"))
-        Contents(self._home.file_copies).remove(unused)
+        others = (self._store.read(other.id, "saved") for other in self._store.latest(among="all"))
+        remove_copies(saves, itertools.chain.from_iterable(others), self._home)
         return remove_folder(self._home.session_folder(session))
 
     def usage(self, days: int = 30) -> list[Usage]:

@@ -39,6 +39,8 @@ Verdict = tuple[Literal["ok", "note", "problem"], str]
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one check."""
+
     name: str
     status: str
     detail: str
@@ -49,7 +51,7 @@ async def examine(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Findi
     version = metadata.version("prime-harness")
     yield Finding("prime", "ok", f"{version} on Python {platform.python_version()}")
     try:
-        patient = _Patient(home, workspace, _settings(home, workspace, flags))
+        patient = _Patient(home, workspace, settings_of(home, workspace, flags))
     except PrimeError as error:
         yield Finding("settings", "problem", str(error))
         return
@@ -197,7 +199,7 @@ def _listing(names: list[str], problems: list[str]) -> Verdict:
     return "problem" if problems else "ok", "\n".join([", ".join(names) or "none", *problems])
 
 
-def _settings(home: Home, workspace: Path, flags: dict[str, Any]) -> Settings:
+def settings_of(home: Home, workspace: Path, flags: dict[str, Any]) -> Settings:
     own = load_settings(home, workspace, flags)
     return load_settings(home, workspace, flags, {}, lambda project: _trusts(home, own, project))
 

@@ -1,6 +1,7 @@
 """`prime usage` and `prime doctor`."""
 
 import sys
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import click
@@ -40,17 +41,31 @@ def usage(days: int, as_json: bool) -> None:
 @options.cwd
 @options.model
 @options.base_url
+@click.option("--live", is_flag=True, help="Also try a long session on the model, for a few cents.")
 @options.as_json
-def doctor(cwd: str | None, model: str | None, base_url: str | None, as_json: bool) -> None:
+def doctor(
+    cwd: str | None, model: str | None, base_url: str | None, live: bool, as_json: bool
+) -> None:
     """Check the settings, log, disk, kernel, sandbox and model. Exits with 1 on a problem."""
     import asyncio
 
-    from prime.app.doctor import examine
+    from prime.app.doctor import Finding, examine, settings_of
+    from prime.core.home import Home
+
+    workspace, flags = Path(cwd or ".").resolve(), {"model": model, "base_url": base_url}
+
+    async def findings() -> AsyncIterator[Finding]:
+        async for finding in examine(workspace, flags):
+            yield finding
+        if live and finding.status != "problem":  # the last is about the model
+            from prime.app.live_check import check_live
+
+            async for finding in check_live(settings_of(Home.find(), workspace, flags)):
+                yield finding
 
     async def report() -> bool:
         statuses = set()
-        workspace = Path(cwd or ".").resolve()
-        async for finding in examine(workspace, {"model": model, "base_url": base_url}):
+        async for finding in findings():
             statuses.add(finding.status)
             if as_json:
                 print_json([finding])

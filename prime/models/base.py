@@ -1,9 +1,5 @@
 """What every model offers, and how one can fail."""
 
-import email.utils
-import os
-import re
-import time
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -54,6 +50,9 @@ class Request:
     # A proxied client's own, which mean something to the provider alone.
     more_fields: Json = field(default_factory=dict)
     more_headers: Mapping[str, str] = field(default_factory=dict)
+    patience: float | None = None  # seconds for which the server may send nothing, not even a ping
+    # The fields that the server has refused, each with the name that it takes instead, if any.
+    renamed: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def headers(self) -> dict[str, str]:
@@ -62,13 +61,13 @@ class Request:
     @property
     def body(self) -> Json:
         """As OpenAI's chat completions take it, less the model's name."""
-        return {
-            "messages": self.messages,
-            **({"tools": self.tools} if self.tools else {}),
-            **self.sampling,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
+        tools = {"tools": self.tools} if self.tools else {}
+        streaming = {"stream": True, "stream_options": {"include_usage": True}}
+        return self.adapted({"messages": self.messages, **tools, **self.sampling, **streaming})
+
+    def adapted(self, body: Json) -> Json:
+        names = {name: self.renamed.get(name, name) for name in body}
+        return {new: body[name] for name, new in names.items() if new}
 
 
 class Backend(Protocol):
@@ -111,12 +110,23 @@ class Outage(ModelError):
         self.retry_after = retry_after
 
 
+class Stalled(Outage):
+    """The server has gone silent."""
+
+    def __init__(self, seconds: float | None) -> None:
+        super().__init__("The stream stalled" + (f" for {seconds:g} s" if seconds else ""))
+
+
 class Declined(ModelError):
     """This model or account will not serve the request, though another might."""
 
 
 class Overflow(ModelError):
-    """The request does not fit the model's window."""
+    """The request does not fit the model's window, which some servers then state."""
+
+    def __init__(self, message: str, window: int | None = None) -> None:
+        super().__init__(message)
+        self.window = window
 
 
 class PicturesUnsupported(ModelError):
@@ -127,58 +137,14 @@ class ToolsUnsupported(ModelError):
     """The server takes no native tools."""
 
 
-_OVERFLOW = re.compile(
-    r"context.?(length|window|size)|prompt is too long|input.{0,30}too long|reduce the length of"
-    r"|too many (input )?tokens|maximum (model|prompt) length"
-    r"|exceeds the maximum number of tokens",
-    re.I,
-)
-_NO_TOOLS = re.compile(
-    r"(not|n't) support.{0,20}(tool|function)|(tool|function).{0,30}(not supported|unsupported)"
-    r"|no endpoints.{0,30}tool use"
-    r"|enable-auto-tool-choice|requires --jinja|(unknown|unrecognized).{0,30}\btools\b",
-    re.I,
-)
-_DECLINED = re.compile(
-    r"content.?(policy|filter|management)|usage polic|insufficient_quota|credit balance"
-    r"|API usage limits|available credits",
-    re.I,
-)
+class SignatureRefused(ModelError):
+    """The provider no longer takes the signed reasoning of earlier replies."""
 
 
-_GIVE_A_KEY = (
-    "A provider's key goes only to that provider. Put this server's key in a variable, and name "
-    "it in the api_key_env setting, as with PRIME_API_KEY_ENV=MY_KEY."
-)
+class FieldRefused(ModelError):
+    """The server does not take a field of the request, or wants it under another name."""
 
-
-def failure(status: int, detail: str, headers: Mapping[str, str], key: str | None) -> ModelError:
-    """What an HTTP error means. `key` names the variable whose value was sent."""
-    if len(secret := os.environ.get(key or "", "").strip()) >= 8:
-        detail = detail.replace(secret, f"${key}")  # the message goes into the log
-    error = _meaning(status, detail, headers, key)
-    error.refusal = Refusal(status, detail, headers)
-    return error
-
-
-def _meaning(status: int, detail: str, headers: Mapping[str, str], key: str | None) -> ModelError:
-    message = f"HTTP {status}: {' '.join(detail.split())[:500].rstrip('.')}"
-    if status == 402 or _DECLINED.search(detail):
-        return Declined(message)
-    if status in (401, 403):
-        remedy = f"Check {key}." if key else _GIVE_A_KEY
-        return ModelError(f"The key was missing or refused ({message}). {remedy}")
-    if status != 429 and _NO_TOOLS.search(detail):
-        return ToolsUnsupported(message)
-    if status == 413 or (status != 429 and _OVERFLOW.search(detail)):
-        return Overflow(message)
-    if status in (408, 409, 429) or status >= 500:
-        return Outage(message, _retry_after(headers.get("retry-after", "")))
-    return ModelError(f"{message}. Check --model and --base-url, and the model's settings.")
-
-
-def _retry_after(header: str) -> float | None:
-    if re.fullmatch(r"\d+(\.\d+)?", header):
-        return float(header)
-    date = email.utils.parsedate_tz(header)
-    return max(email.utils.mktime_tz(date) - time.time(), 0) if date else None
+    def __init__(self, message: str, field: str, instead: str | None) -> None:
+        super().__init__(message)
+        self.field = field
+        self.instead = instead

@@ -92,7 +92,7 @@ class Completion:
         seen = {""}
         for call in self.calls:
             if call.id in seen:
-                call.id = secrets.token_hex(5)[:9]  # Mistral takes exactly nine characters
+                call.id = new_call_id()
             seen.add(call.id)
 
     def _feed_delta(self, delta: Json) -> Iterator[Delta]:
@@ -133,6 +133,10 @@ class Completion:
 
     def _joined(self, name: str) -> str:
         return well_formed("".join(self._texts[name]))
+
+
+def new_call_id() -> str:
+    return secrets.token_hex(5)[:9]  # Mistral takes exactly nine characters
 
 
 def _restarts(call: ToolCall, function: Json) -> bool:

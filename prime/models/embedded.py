@@ -12,7 +12,7 @@ from prime.core.adapters import Adapter
 from prime.core.events import Json, Notice, Progress, Report
 from prime.engine.hardware import gpu_memory
 from prime.engine.process import EngineProcess, require_extra
-from prime.models.base import ModelError, Outage, Overflow, Price, Profile, Request
+from prime.models.base import ModelError, Outage, Overflow, Price, Profile, Request, Stalled
 from prime.models.hosts import Host
 
 
@@ -67,7 +67,7 @@ class Embedded(Host):
         with contextlib.closing(writer):
             question = {"session": request.session, "niceness": os.nice(0), **request.body}
             question |= {"return_token_ids": request.wants_ids, **self._adapter}
-            async for chunk in self._exchange(reader, writer, question):
+            async for chunk in self._exchange(reader, writer, question, request.patience):
                 yield chunk
                 if "usage" in chunk:
                     return
@@ -83,12 +83,24 @@ class Embedded(Host):
             self._hold = None
 
     async def _exchange(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, question: Json
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        question: Json,
+        patience: float | None = None,
     ) -> AsyncGenerator[Json]:
         writer.write(msgspec.json.encode(question) + b"\n")
         with contextlib.suppress(ConnectionError):  # the caller finds the answer unfinished
-            async for raw in reader:
+            while raw := await _read_line(reader, patience):
                 line = msgspec.json.decode(raw)
                 if "error" in line:
                     raise (Overflow if line.get("overflow") else ModelError)(line["error"])
                 yield line
+
+
+async def _read_line(reader: asyncio.StreamReader, patience: float | None) -> bytes:
+    try:
+        async with asyncio.timeout(patience):
+            return await reader.readline()
+    except TimeoutError:
+        raise Stalled(patience) from None

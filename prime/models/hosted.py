@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import functools
 import gc
+import logging
 import os
 import warnings
+import weakref
 from collections.abc import AsyncGenerator
-from typing import Any
+from typing import Any, ClassVar
 
 from prime.core.errors import UsageError
 from prime.core.events import Json, Report
 from prime.models import catalogue
-from prime.models.base import Declined, ModelError, Profile, Request, failure
+from prime.models.base import Declined, ModelError, Profile, Request, Stalled
 from prime.models.choice import SIGNING, Address, is_providers_own
 from prime.models.http import Endpoint, Protocol, Relay
+from prime.models.refusals import failure
 
 # Else litellm fetches tables from the web, and loads whatever .env file it finds.
 _OFFLINE = {
@@ -26,12 +29,14 @@ _ORIGINALS: dict[Protocol, str] = {
     "openai": "https://api.openai.com",
     "anthropic": "https://api.anthropic.com",
 }
+_PATHS = {"openai": ("chat/completions", "responses"), "anthropic": ("messages",)}
 _NO_KEY = "none"
 _CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 class Hosted:
     host = None
+    _open: ClassVar[weakref.WeakSet["Hosted"]] = weakref.WeakSet()  # they share litellm's clients
 
     def __init__(self, address: Address) -> None:
         self._name, self._url, self._key = address.name, address.url, address.key
@@ -71,6 +76,7 @@ class Hosted:
 
     async def stream(self, request: Request) -> AsyncGenerator[Json]:
         litellm = _litellm()
+        self._open.add(self)
         body = request.body
         if "claude" in self._name:  # other providers cache a repeated prefix unasked
             body["messages"] = _with_cache_marks(request.messages)
@@ -83,6 +89,7 @@ class Hosted:
                 api_base=self._url,
                 api_key=os.environ.get(self._key or "") or self._stand_in,
                 extra_headers=request.headers,
+                timeout=request.patience,  # between bytes, as it passes no ping on
                 max_retries=0,
                 drop_params=True,
             )
@@ -92,7 +99,7 @@ class Hosted:
         except ModelError:
             raise
         except Exception as error:
-            raise self._failure(error) from error
+            raise self._failure(error, request) from error
 
     async def relay(self) -> Relay | None:
         if not (protocol := next((each for each in _ORIGINALS if each == self._provider), None)):
@@ -104,13 +111,18 @@ class Hosted:
             if protocol == "anthropic":
                 url = url.removesuffix("/messages").removesuffix("/v1") + "/v1"
             self._endpoint = Endpoint(url, self._key_variable, protocol)
-        return Relay(self._endpoint, self._name.removeprefix(f"{protocol}/"))
+        return Relay(
+            self._endpoint, self._name.removeprefix(f"{protocol}/"), paths=_PATHS[protocol]
+        )
 
     async def close(self) -> None:
         if self._endpoint:
             await self._endpoint.aclose()
-        if self._provider:
-            await _litellm().close_litellm_async_clients()
+        if self in self._open:
+            self._open.remove(self)
+            if not self._open:
+                await _litellm().close_litellm_async_clients()
+                _litellm().in_memory_llm_clients_cache.flush_cache()  # or it uses them again
 
     @property
     def _key_variable(self) -> str | None:
@@ -125,9 +137,11 @@ class Hosted:
                 usage["cost"] = sum(costs)
         return plain
 
-    def _failure(self, error: Exception) -> ModelError:
+    def _failure(self, error: Exception, request: Request) -> ModelError:
         litellm = _litellm()
         error = getattr(error, "original_exception", None) or error
+        if isinstance(error, litellm.Timeout):
+            return Stalled(request.patience)
         if isinstance(error, litellm.ContentPolicyViolationError):
             return Declined(str(error))
         response = getattr(error, "response", None)
@@ -162,5 +176,6 @@ def _litellm() -> Any:
         gc.freeze()
         gc.enable()
     warnings.filterwarnings("ignore", module="pydantic")  # about litellm's own types
+    logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)  # it writes over the TUI
     litellm.suppress_debug_info = True  # it prints to stdout, which is the answer's
     return litellm

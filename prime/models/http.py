@@ -12,11 +12,12 @@ import msgspec
 from prime.core.errors import UsageError
 from prime.core.events import Json
 from prime.core.keys import key_in
-from prime.models.base import ModelError, Outage, Request, failure
+from prime.models.base import ModelError, Outage, Request, Stalled
+from prime.models.refusals import failure
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 Protocol = Literal["openai", "anthropic"]
-_METADATA_SECONDS, _ORDER_SECONDS = 10, 900
+_CONNECT_SECONDS, _METADATA_SECONDS, _ORDER_SECONDS = 10, 10, 900
 
 
 class Endpoint:
@@ -39,19 +40,24 @@ class Endpoint:
         self._client = httpx2.AsyncClient(
             headers=signs[protocol] if secret else {},
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-            timeout=httpx2.Timeout(None, connect=10),
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             verify=given.scheme == "https",  # loading certificates takes 50 ms
             trust_env=not self.is_here,  # a proxy cannot reach this machine's loopback
         )
 
-    async def describe(self, path: str, body: Json | None = None, *, strict: bool = False) -> Json:
+    async def describe(
+        self, path: str, body: Json | None = None, *, strict: bool = False, model: str | None = None
+    ) -> Json:
         """What the server says of itself at a path, or nothing if it has no such page.
 
         A key may be good for chat alone, so only a `strict` look fails when it is refused.
+        Asked about one `model`, a server may load it first.
         """
+        url = self._at(path).copy_merge_params({"model": model}) if model else self._at(path)
+        seconds = _ORDER_SECONDS if model else _METADATA_SECONDS
         async with self._reaching():
             response = await self._client.request(
-                "POST" if body else "GET", self._at(path), json=body, timeout=_METADATA_SECONDS
+                "POST" if body else "GET", url, json=body, timeout=seconds
             )
         # llama.cpp says 503 while it loads the model.
         if response.status_code == 503 or (strict and not response.is_success):
@@ -76,15 +82,22 @@ class Endpoint:
     @contextlib.asynccontextmanager
     async def post(self, path: str, body: Json, request: Request) -> AsyncIterator[httpx2.Response]:
         headers = {"Content-Type": "application/json", **request.headers}
-        content = msgspec.json.encode(body)
-        async with (
-            self._reaching(),
-            self._client.stream("POST", self._at(path), content=content, headers=headers) as reply,
-        ):
-            if not reply.is_success:
-                await reply.aread()
-                raise self._failure(reply)
-            yield reply
+        sending = self._client.stream(
+            "POST",
+            self._at(path),
+            content=msgspec.json.encode(body),
+            headers=headers,
+            timeout=httpx2.Timeout(request.patience, connect=_CONNECT_SECONDS),
+        )
+        async with self._reaching():
+            try:
+                async with sending as reply:
+                    if not reply.is_success:
+                        await reply.aread()
+                        raise self._failure(reply)
+                    yield reply
+            except httpx2.ReadTimeout:
+                raise Stalled(request.patience) from None
 
     def parse(self, line: str) -> Json:
         """One chunk of a stream. Servers report a failure midway as a chunk too."""
@@ -127,3 +140,4 @@ class Relay:
     endpoint: Endpoint
     name: str  # of the model, there
     ids_request: Json = field(default_factory=dict)
+    paths: tuple[str, ...] = ("chat/completions",)  # of the requests that it takes

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import random
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
@@ -19,12 +20,14 @@ from prime.core.pictures import pictures_in
 from prime.core.settings import Settings
 from prime.models.base import (
     Backend,
+    FieldRefused,
     ModelError,
     Outage,
     PicturesUnsupported,
     Price,
     Profile,
     Request,
+    Stalled,
 )
 from prime.models.choice import Address
 from prime.models.chunks import MAX_CHARACTERS, Completion
@@ -38,6 +41,9 @@ from prime_trainer.episodes import common_start
 T = TypeVar("T")
 
 LONGEST_WAIT = 600  # seconds that a Retry-After may ask for
+MOST_MENDED = 4  # refusals of one request
+ESTIMATE_MARGIN = 4 / 3  # on the estimate of a request's tokens
+_THINKING_SECONDS = 3600  # for which pings alone keep a stream alive
 _PICTURE_TOKENS = 1500
 _CONNECT_RETRIES = 3  # a server that never answered is more likely mistyped than busy
 _SMALL = (
@@ -53,6 +59,7 @@ class Model:
         self._backend = _backend(address, settings, home.cache)
         self._profile: Profile | None = None
         self._connecting = asyncio.Lock()
+        self._renamed: dict[str, str | None] = {}  # the fields that its server has refused
         self._doubted = ""  # the error that was put down to a picture
 
     @property
@@ -124,16 +131,23 @@ class Model:
                     on_broken(completion)
                 raise
 
-        try:
-            return await self._retry(attempt, retries, report)
-        except ModelError as error:
-            if not await self.recovers(error):
-                self._doubt_vision(request, error)
-                raise
-        return await self._retry(attempt, retries, report)
+        for mended in itertools.count():
+            try:
+                return await self._retry(attempt, retries, report)
+            except ModelError as error:
+                if mended == MOST_MENDED or not await self.recovers(error, report):
+                    self._doubt_vision(request, error)
+                    raise
+        raise AssertionError("unreachable")
 
-    async def recovers(self, error: ModelError) -> bool:
-        """A server that was started again has lost the adapter, and is given it again."""
+    async def recovers(self, error: ModelError, report: Report) -> bool:
+        """Mend the cause of a refusal if that can be done, and say whether to try again."""
+        if isinstance(error, FieldRefused):
+            if error.field not in self._renamed and not error.instead:
+                report(Notice(f"{self.name} gets no {error.field}, after {error}."))
+            self._renamed[error.field] = error.instead
+            return True
+        # A server that was started again has lost the adapter.
         if not (self.adapter and self.adapter.served_name in str(error)):
             return False
         await self.adopt(self.adapter.id)
@@ -141,7 +155,22 @@ class Model:
 
     def chunks(self, request: Request) -> AsyncGenerator[Json]:
         """As they come, for a client that does its own retrying."""
-        return self._backend.stream(request)
+        return self._backend.stream(self.adapted(request))
+
+    def adapted(self, request: Request) -> Request:
+        return replace(request, renamed=self._renamed)
+
+    def fitted(self, request: Request) -> Request:
+        """Lower a cap on the reply that the model cannot reach, as servers refuse such a one."""
+        profile, asked = self.profile, request.sampling.get("max_tokens")
+        if not isinstance(asked, int):
+            return request
+        cap = min(asked, profile.longest_reply or asked)
+        if (window := profile.window) and (self.host or not profile.longest_reply):
+            room = window - math.ceil(estimate(request) * ESTIMATE_MARGIN)
+            # Well short of the room, which is only estimated.
+            cap = cap if cap <= room else min(cap, window // 4, max(room, window // 16))
+        return replace(request, sampling=request.sampling | {"max_tokens": cap})
 
     async def relay(self) -> Relay | None:
         return await self._backend.relay()
@@ -196,11 +225,12 @@ class Model:
                 report(Notice(f"{self.name} runs without the adapter {key}. {error}"))
 
     async def _stream(self, request: Request, report: Report, completion: Completion) -> Completion:
-        patience = self._settings.stall_timeout
+        request = replace(request, patience=self._settings.stall_timeout)
+        patience = max(self._settings.stall_timeout, _THINKING_SECONDS)
         try:
             async with (
                 asyncio.timeout(patience) as stall,
-                contextlib.aclosing(self._backend.stream(request)) as chunks,
+                contextlib.aclosing(self.chunks(request)) as chunks,
             ):
                 async for chunk in chunks:
                     stall.reschedule(asyncio.get_running_loop().time() + patience)
@@ -211,7 +241,7 @@ class Model:
                         break
         except TimeoutError:
             if completion.finish is None:
-                raise Outage(f"The stream stalled for {patience:g} s") from None
+                raise Stalled(patience) from None
         except Outage:
             if completion.finish is None:  # else only the token counts were lost
                 raise

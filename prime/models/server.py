@@ -73,6 +73,8 @@ class Server:
 
     async def _llama_cpp(self, entry: Json) -> Profile:
         properties = await self._endpoint.describe("/props")
+        if properties.get("role") == "router":  # which runs a server for each model
+            properties = await self._endpoint.describe("/props", model=self._name)
         self.host = LlamaCpp(self._endpoint, self._name)
         self.host.gguf = Path(path) if (path := properties.get("model_path")) else None
         return Profile(
@@ -83,11 +85,19 @@ class Server:
         )
 
     async def _lm_studio(self, profile: Profile) -> Profile:
-        for entry in (await self._endpoint.describe("/api/v0/models")).get("data", []):
-            if entry["id"] == self._name:
-                tools = "tool_use" in entry.get("capabilities", [])
-                return Profile(entry.get("loaded_context_length"), tools, profile.parameters)
-        return profile
+        async def look() -> Json:
+            listed = (await self._endpoint.describe("/api/v0/models")).get("data", [])
+            return next((entry for entry in listed if entry["id"] == self._name), {})
+
+        if (entry := await look()).get("state") == "not-loaded":
+            # Its window is chosen as it loads, which the first request makes it do.
+            greeting = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+            await self._endpoint.send("chat/completions", {"model": self._name, **greeting})
+            entry = await look()
+        if not entry:
+            return profile
+        tools = "tool_use" in entry.get("capabilities", [])
+        return Profile(entry.get("loaded_context_length"), tools, profile.parameters)
 
 
 async def list_models(endpoint: Endpoint, *, strict: bool = False) -> list[Json]:

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
-from prime.core.events import Record, Saved, UserMessage
+from prime.core.events import Compacted, Record, Saved, UserMessage
 from prime.core.home import Home
 from prime.sessions.files.entries import files_after, project_files
 from prime.sessions.files.writing import write_files
@@ -26,7 +26,7 @@ def fork(past: list[Record], log: Log, origin: Path, workspace: Path, home: Home
     copy_layer(old / "venv", new / "venv", {origin: workspace})
     events = [record.event for record in past]
     for index, event in enumerate(events):
-        if isinstance(event, UserMessage):
+        if isinstance(event, UserMessage | Compacted):
             moved = {name: str(new / "inputs" / Path(at).name) for name, at in event.inputs.items()}
             events[index] = replace(event, inputs=moved)
         elif isinstance(event, Saved):  # the repositories stay the old session's
@@ -34,7 +34,7 @@ def fork(past: list[Record], log: Log, origin: Path, workspace: Path, home: Home
             events[index] = replace(event, workspace=folder, git={})
     past = log.append(*events, copied=True)
     log.update(status="forked")
-    then = files_after(past, workspace)
+    then = files_after(past, workspace, home)
     files = {path: entry for path, entry in then.items() if PurePosixPath(path).name != ".git"}
     left = write_files(workspace, {**files}, Contents(home.file_copies))
     if not any(isinstance(event, Saved) and event.workspace == str(workspace) for event in events):
@@ -45,7 +45,8 @@ def fork(past: list[Record], log: Log, origin: Path, workspace: Path, home: Home
 
 def lay_out(past: list[Record], origin: Path, folder: Path, home: Home) -> bool:
     """Put the project's files of then in a folder. Returns whether all of them were kept."""
-    return not write_files(folder, {**project_files(past, origin)}, Contents(home.file_copies))
+    files = project_files(past, origin, home)
+    return not write_files(folder, {**files}, Contents(home.file_copies))
 
 
 def _copy(root: Path, below: str, target: Path) -> None:

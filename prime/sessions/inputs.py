@@ -1,6 +1,7 @@
 """The user's data, copied to where a kernel can read it as a variable."""
 
 import contextlib
+import io
 import keyword
 import os
 import secrets
@@ -56,6 +57,11 @@ def keep_input(name: str, source: BinaryIO, folder: Path) -> tuple[Path, str]:
     except UnicodeError:
         return path, f"bytes of length {path.stat().st_size:,}, as it is not UTF-8"
     return path, f"str of length {length:,}"
+
+
+def keep_text(folder: Path, text: str) -> str:
+    """Keep a text as an input, and return the path of its file."""
+    return str(keep_input("text", io.BytesIO(text.encode()), folder)[0])
 
 
 def _too_large(name: str) -> UsageError:

@@ -13,6 +13,7 @@ from prime.agent.workbench import Depth
 from prime.core.errors import PrimeError
 from prime.core.events import Notice, TurnEnded
 from prime.sessions.gate import Gate
+from prime.sessions.inputs import keep_text
 from prime.sessions.subagents import Subagents
 from prime.sessions.tree import Tree
 from prime.store.log import Log
@@ -153,5 +154,6 @@ class Member:
                     tree.lore,
                     {"piece": tree.machines.piece, **tree.toolbox.powers(gate)},
                     tree.checkpoints,
+                    functools.partial(keep_text, tree.home.session_folder(tree.root) / "inputs"),
                 )
             return await job(self._agent) or TurnEnded("done")
