@@ -15,6 +15,7 @@ import openai
 import pytest
 from lora_server import MODEL, LoraServer
 from model_server import Handler, Refusal, Stream, call, deltas
+from providers import Responses
 from support import TOKEN, json_lines, wait_until, write_skill
 
 from prime.agent.history import Messages
@@ -233,6 +234,62 @@ def test_a_model_without_tools_calls_them_in_text(harness, server):
     assert client.create(**ask, stop_sequences=["END"]).content[0].text == "1 2 "
     system, _, called, returned = (each["content"] for each in server.requests[1]["messages"])
     assert "Looks outside" in system and '"Oslo"' in called and "Wet" in returned
+
+
+def test_what_a_translated_model_cannot_do_is_clamped_read_or_refused(harness, server):
+    server.window = 8000
+    client = sdk(harness.serve(PRIME_CONTEXT_WINDOW="8000"), anthropic.Anthropic).messages
+    ask = {"model": "any", "max_tokens": 128_000, "messages": said("Weather?"), "timeout": 60}
+    written = "<tool_call><function=weather><parameter=city>Oslo</parameter></function></tool_call>"
+    server.script(written)
+
+    [use] = client.create(**ask, tools=[WEATHER]).content
+    with pytest.raises(anthropic.BadRequestError, match="web_search"):
+        client.create(**ask, tools=[{"type": "web_search_20250305", "name": "web_search"}])
+
+    assert (use.name, use.input) == ("weather", {"city": "Oslo"})
+    assert [each["max_tokens"] < 8000 for each in server.requests] == [True]
+
+
+def test_the_responses_api_is_translated_for_any_model(served, server):
+    tools = [
+        {"type": "custom", "name": "patch"},
+        {"type": "web_search"},
+        {"type": "namespace", "name": "sky", "tools": [{"type": "function", "name": "weather"}]},
+    ]
+    calls = call('{"input": "+x"}', "patch"), call("{}", "sky__weather", index=1, id="c2")
+    too_long = Refusal(400, "The maximum context length is 9")
+    server.script(deltas({"content": "Looking."}, *calls, finish="tool_calls"), "Rain.", too_long)
+    client, ask = sdk(served).responses, {"model": "any", "tools": tools}
+
+    with client.stream(**ask, input="Weather?") as stream:
+        words, patch, weather = output = stream.get_final_response().output
+    items = [*said("Weather?"), *(each.to_dict() for each in output)]
+    items.append({"type": "custom_tool_call_output", "call_id": patch.call_id, "output": "Done"})
+    items.append({"type": "function_call_output", "call_id": weather.call_id, "output": "Wet"})
+    answer = client.with_raw_response.create(**ask, input=items)
+    *_, last = client.create(**ask, input="Too much", stream=True)
+
+    assert (words.content[0].text, patch.input) == ("Looking.", "+x")
+    assert (weather.namespace, weather.name) == ("sky", "weather")
+    assert answer.parse().output_text == "Rain."
+    assert [x["content"] for x in server.requests[1]["messages"][1:]] == ["Looking.", "Done", "Wet"]
+    assert texts(served, answer.headers["x-prime-session"]) == ["Weather?", "Looking.", "Rain."]
+    assert last.response.error.code == "context_length_exceeded"
+
+
+def test_openai_itself_gets_the_responses_api_unchanged(harness, server):
+    provider = Responses(server, lambda *_: "Rain.")
+    harness.settings = {"model": Responses.model, "sandbox": harness.settings["sandbox"]}
+    served = harness.serve(OPENAI_API_KEY="sk-test", OPENAI_BASE_URL=server.url)
+    items = said("Weather?")
+    for _ in range(2):
+        with sdk(served).responses.stream(model="any", input=items, store=False) as stream:
+            response = stream.get_final_response()
+        items += [*(each.to_dict() for each in response.output), *said("And now?")]
+
+    assert (response.output_text, provider.refusals, provider.returned) == ("Rain.", [], 1)
+    assert server.requests[-1]["store"] is False
 
 
 def test_conversations_are_told_apart_and_survive_a_restart(harness, served, server):

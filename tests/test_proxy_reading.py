@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
+from prime.models.base import Request
 from prime.models.chunks import Completion
-from prime.server.proxy import anthropic, openai
+from prime.server.proxy import anthropic, openai, responses
 from prime.server.proxy.conversation import Conversation
-from prime.server.proxy.translation import _read_as_text
+from prime.server.proxy.held_text import CallReader
 
 
 def read(*texts, system="", **more):
@@ -79,7 +80,7 @@ def replies(draw):
 
 
 def written(dialect, chunks):
-    writer = dialect.writer({"model": "m"}, completion := Completion())
+    writer = dialect.writer({"model": "m", "input": []}, completion := Completion())
     for chunk in chunks:
         list(completion.feed(chunk))
         yield from writer.events(chunk)
@@ -87,27 +88,51 @@ def written(dialect, chunks):
 
 
 @given(replies())
-def test_a_reply_means_the_same_in_both_protocols(reply):
+def test_a_reply_means_the_same_in_every_protocol(reply):
     chunks, text, arguments = reply
-    state, again = ChatCompletionStreamState(), Completion()
+    state, again, third = ChatCompletionStreamState(), Completion(), Completion()
     for event in written(openai, chunks):
         state.handle_chunk(ChatCompletionChunk.model_validate(event))
     for event in written(anthropic, chunks):
         list(again.feed(anthropic.chunk(event, again.usage)))
 
+    for event in written(responses, chunks):
+        list(third.feed(responses.chunk(event, third.usage)))
+
     message = state.get_final_completion().choices[0].message
-    assert (message.content or "") == again.text == text
+    assert (message.content or "") == again.text == third.text == text
+    assert [json.loads(each.arguments) for each in third.calls] == arguments
     assert [json.loads(each.function.arguments) for each in message.tool_calls or []] == arguments
     assert [json.loads(each.arguments) for each in again.calls] == arguments
 
 
-@given(st.lists(st.text("ab<", max_size=3)), st.text("ab", min_size=1, max_size=3))
-async def test_text_ends_at_its_stop_however_it_is_cut(pieces, stop):
-    async def source():
-        for piece in pieces:
-            yield {"choices": [{"delta": {"content": piece}}]}
-        yield {"choices": [{"finish_reason": "stop"}]}
+def read_through(pieces, stops=()):
+    schema = {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}}}
+    tools = [{"function": {"name": "weather", "parameters": schema}}]
+    reader, completion = CallReader(Request([], tools, {}, ""), stops), Completion()
+    for choice in [*({"delta": {"content": each}} for each in pieces), {"finish_reason": "stop"}]:
+        if not reader.has_stopped:
+            list(completion.feed(reader.read({"choices": [choice]})))
+    return completion
 
-    got = [x["choices"][0]["delta"]["content"] async for x in _read_as_text(source(), [stop], True)]
 
-    assert "".join(got) == "".join(pieces).partition(stop)[0]
+@given(st.lists(st.text("ab<{`", max_size=3)), st.text("ab", min_size=1, max_size=3))
+def test_text_ends_at_its_stop_however_it_is_cut(pieces, stop):
+    assert read_through(pieces, [stop]).text == "".join(pieces).partition(stop)[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Yes.\n<tool_call>{"name": "weather", "arguments": {"city": "1", "days": 2}}</tool_call>',
+        "Yes.\n<tool_call>\n<function=weather>\n<parameter=city>\n1\n</parameter>\n"
+        "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>",
+        '```json\n{"name": "weather", "arguments": {"city": "1", "days": 2}}\n```',
+    ],
+)
+@given(size=st.integers(1, 30))
+def test_a_call_in_text_becomes_a_call_however_it_is_cut(text, size):
+    completion = read_through(text[at : at + size] for at in range(0, len(text), size))
+
+    assert completion.text.strip() == ("Yes." if text.startswith("Yes.") else "")
+    assert [json.loads(each.arguments) for each in completion.calls] == [{"city": "1", "days": 2}]

@@ -11,6 +11,8 @@ from prime.server.proxy.dialect import plain_content
 
 NAME, PATH = "anthropic", "messages"
 END = b'event: message_stop\ndata: {"type": "message_stop"}\n\n'
+MESSAGES, REPLY_LIMITS = "messages", ["max_tokens"]
+LAST_EVENTS: list[str] = []
 
 _SAMPLING = {"max_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
 _SAMPLING |= {"stop_sequences": "stop"}
@@ -123,6 +125,8 @@ def _parts(blocks: list[Json]) -> list[Json]:
             inner = _blocks(source.get("data") or source.get("content") or block.get("content", []))
             text = "\n".join([block.get("title") or "", *(each.get("text", "") for each in inner)])
             parts.append(text_part(f"<document>\n{text.strip()}\n</document>"))
+        elif block["type"] == "tool_reference":  # all tools are offered from the start
+            parts.append(text_part(f"You can call {block['tool_name']} now."))
         elif block["type"] == "image":
             parts.append(picture_part(url))
         elif block["type"] == "document":

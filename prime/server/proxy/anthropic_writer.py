@@ -13,6 +13,7 @@ FINISHES = {"end_turn": "stop", "max_tokens": "length", "refusal": "content_filt
 _STOP_REASONS = {ours: theirs for theirs, ours in FINISHES.items()}
 FINISHES |= {"model_context_window_exceeded": "length", "schema_enforcement_failed": "length"}
 _BUILT_IN = "bash_", "text_editor_", "computer_", "browser_", "memory_"  # which the client runs
+_OF_SERVERS = "web_search_", "web_fetch_", "code_execution_", "mcp_toolset"
 _DELTAS = {
     "text": ("text_delta", "text"),
     "reasoning": ("thinking_delta", "thinking"),
@@ -28,6 +29,8 @@ class AnthropicWriter:
         for kind in (str(tool.get("type")) for tool in body.get("tools") or []):
             if kind.startswith(_BUILT_IN):
                 raise UsageError(f"Only Claude knows the tool {kind}. Give it an input_schema.")
+            if kind.startswith(_OF_SERVERS):  # without it, a model would make its results up
+                raise UsageError(f"Only Anthropic's servers run the tool {kind}. Leave it out.")
         self._head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
         self._head["model"] = body.get("model", "")
         self._started = False

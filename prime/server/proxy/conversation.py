@@ -1,6 +1,8 @@
 """A client's request as a conversation: who said what, and by what it can be known again."""
 
+import functools
 import hashlib
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ import msgspec
 
 from prime.agent.cells import split_thought
 from prime.core.events import Json
-from prime.core.pictures import pictures_in, text_part
+from prime.core.pictures import pictures_in
 from prime.server.proxy.dialect import Dialect, text_of
 
 _THIS_ONE = (
@@ -25,6 +27,8 @@ _CHORE_ROLE = re.compile(
     r"|generate [^.\n]{0,40}title)\b",
     re.I,
 )
+_CODEX_CHORE = re.compile(r'"request_kind":\s*"(?!turn")|"thread_source":\s*"(?!user")')
+_OF_SUBAGENTS = "x-claude-code-agent-id", "x-openai-subagent"
 _CHORE_CHARACTERS = 600  # at the start of a text, within which a harness says what it wants
 _OPENING_TAG = re.compile(r"^[ \t]*<([a-z][\w-]{0,40})[^<>\n]{0,200}>", re.I | re.M)
 _LONE_CLOSING = re.compile(r"</(?:system-reminder|document)>", re.I)
@@ -34,7 +38,7 @@ _OUTPUT = re.compile(r"[{\[]|(?:observation|output|result|tool [\w ]{1,20}|forma
 _INSERTED = re.compile(
     r"^\W*(?:Base directory for this skill:|This session is being continued from"
     r"|Another (?:Claude session|language model)|\w+ hook (?:feedback|\w+ error)"
-    r"|AGENTS\.md instructions for|Caveat: The messages below|Contents of \S+"
+    r"|AGENTS\.md instructions\b|Caveat: The messages below|Contents of \S+"
     r"|(?:The c|C)onversation (?:history|summary)\b|Summary of (?:the )?(?:earlier|previous))",
     re.M,
 )
@@ -63,7 +67,8 @@ class Conversation:
         said = [(at, each) for at, each in everything if each["role"] != "system"]
         messages = [each for _, each in said]
         name = headers.get("x-session-id", "").strip()
-        whose = [person, name, body.get("user"), headers.get("x-claude-code-session-id")]
+        own_id = headers.get("x-claude-code-session-id") or headers.get("thread-id")  # or Codex's
+        whose = [person, name, body.get("user"), own_id]
         digests = [digest_of(whose)]
         for message in messages:
             digests.append(extend(digests[-1], message))
@@ -77,7 +82,7 @@ class Conversation:
             messages,
             [at for at, _ in said],
             digests,
-            body["messages"],
+            body[dialect.MESSAGES],
         )
 
     @property
@@ -89,6 +94,12 @@ class Conversation:
     def answered(self) -> int:
         """So many messages come before those that are new with this request."""
         return max(self.replies, default=0)
+
+    @functools.cached_property
+    def task_at(self) -> int:
+        """Return the first task's index. Some harnesses send messages of their own before it."""
+        opening = itertools.takewhile(lambda each: each["role"] == "user", self.messages)
+        return max(len([*opening]) - 1, 0)
 
     def words(self, at: int) -> tuple[str, str]:
         """Of a message in the user's role: what a person wrote, and what a harness added."""
@@ -102,7 +113,7 @@ class Conversation:
         added = f"{inserted}\n{added}".strip()
         if stamp := _STAMP.match(words):
             words, added = words[stamp.end() :], f"{stamp[0].strip()}\n{added}".strip()
-        if at == 0:
+        if at == self.task_at:
             return (words, added) if words or inserted else (text, "")
         return ("", text) if not words or _OUTPUT.match(words) else (words, added)
 
@@ -116,7 +127,7 @@ def _without_insertions(text: str, content: object) -> tuple[str, str]:
     """Split a message's text from the skills, commands and summaries that a harness put in it."""
     blocks = [text]
     if isinstance(content, list):
-        blocks = [part["text"] for part in content if part["type"] == "text"]
+        blocks = [part["text"] for part in content if "text" in part]
     own: list[str] = []
     inserted: list[str] = []
     follows_command = False
@@ -152,9 +163,7 @@ def with_note(message: Json, note: str) -> Json:
     content = message["content"]
     if isinstance(content, str):
         return message | {"content": f"{content}\n\n{note}"}
-    if not (texts := [at for at, part in enumerate(content) if part["type"] == "text"]):
-        return message | {"content": [*content, text_part(note)]}
-    at = texts[-1]
+    at = max(at for at, part in enumerate(content) if "text" in part)
     noted = content[at] | {"text": f"{content[at]['text']}\n\n{note}"}
     return message | {"content": [*content[:at], noted, *content[at + 1 :]]}
 
@@ -165,7 +174,9 @@ def _is_side(body: Json, headers: Mapping[str, str], opening: str, messages: lis
         return True
     if kind := headers.get("x-turn-type") or headers.get("x-claude-code-request-class"):
         return kind.strip().lower() != "main"
-    if "x-claude-code-agent-id" in headers or body.get("max_tokens") == 1:
+    if _CODEX_CHORE.search(headers.get("x-codex-turn-metadata", "")):
+        return True
+    if any(name in headers for name in _OF_SUBAGENTS) or body.get("max_tokens") == 1:
         return True  # a subagent, whose user is a model; or a probe
     asked = text_of(messages[-1]) if messages[-1]["role"] == "user" else ""
     role = "" if body.get("tools") else opening

@@ -25,6 +25,9 @@ class Dialect(Protocol):
     NAME: str
     PATH: str
     END: bytes  # of a stream
+    LAST_EVENTS: list[str]  # the types of event that end a stream in its place
+    MESSAGES: str  # the request's field for them
+    REPLY_LIMITS: list[str]  # its fields for the longest reply, the usual one first
 
     def messages(self, body: Json) -> Iterator[tuple[int, Json]]:
         """Each with the index of the client's message that it comes from."""

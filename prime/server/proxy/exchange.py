@@ -13,8 +13,10 @@ from starlette.types import Receive, Scope, Send
 from prime.core.errors import PrimeError
 from prime.core.events import Json
 from prime.models.base import ModelError, Overflow, Request
+from prime.models.model import MOST_MENDED
 from prime.server import metrics
 from prime.server.failures import status_of
+from prime.server.proxy import responses
 from prime.server.proxy.conversation import Conversation, with_note
 from prime.server.proxy.dialect import Dialect, own_headers
 from prime.server.proxy.proxy import VIA, Proxy
@@ -24,7 +26,6 @@ from prime.server.proxy.upstream import Upstream
 
 _MISSHAPEN = TypeError, AttributeError, LookupError, ValueError
 _PING_SECONDS = 15
-_REPLY_LIMITS = "max_completion_tokens", "max_tokens"
 _log = logging.getLogger(__name__)
 
 
@@ -68,18 +69,15 @@ class Exchange(Response):
                 upstream, place = await stack.enter_async_context(admission)
                 held = stack.enter_context(contextlib.ExitStack())
                 body, asked = self._prepare(upstream, conversation, place)
-                request = await self._proxy.meter(self._person).admit(upstream.model, asked, held)
-                if request.sampling != asked.sampling:  # its reply is capped, to fit the budget
-                    name = next(filter(body.get, _REPLY_LIMITS), "max_tokens")
-                    body[name] = request.sampling["max_tokens"]
+                model, meter = upstream.model, self._proxy.meter(self._person)
+                request = await meter.admit(model, model.fitted(asked), held)
+                if request.sampling != asked.sampling:  # to fit the window or the budget
+                    limits = self._dialect.REPLY_LIMITS
+                    names = [name for name in limits if body.get(name)] or limits[:1]
+                    body |= dict.fromkeys(names, request.sampling["max_tokens"])
                 reply = Reply(self._dialect, body, upstream, request)
                 try:
-                    try:
-                        last = await self._pass_on(reply)
-                    except ModelError as error:
-                        if self._has_begun or not await reply.recovers(error):
-                            raise
-                        last = await self._pass_on(reply)
+                    last = await self._pass_on_mending(reply)
                 finally:
                     # Before the reply's end, so that the client's next request finds it in the log.
                     await self._proxy.record(conversation, place, reply)
@@ -90,13 +88,13 @@ class Exchange(Response):
     def _prepare(
         self, upstream: Upstream, conversation: Conversation | None, place: Place
     ) -> tuple[Json, Request]:
-        dialect, messages = self._dialect, list(self._body["messages"])
+        dialect, messages = self._dialect, list(self._body[self._dialect.MESSAGES])
         for note in place.all_notes if conversation else ():
             assert conversation
             with contextlib.suppress(*_MISSHAPEN):
                 at = conversation.sources[note.at]
                 messages[at] = with_note(messages[at], note.text)
-        body = self._body | {"messages": messages}
+        body = self._body | {dialect.MESSAGES: messages}
         parts: tuple[list[Json], list[Json], Json] = [], [], {}
         with contextlib.suppress(*_MISSHAPEN):
             said = [message for _, message in dialect.messages(body)]
@@ -114,6 +112,15 @@ class Exchange(Response):
             more_headers=headers,
         )
 
+    async def _pass_on_mending(self, reply: Reply) -> bytes:
+        for _ in range(MOST_MENDED):
+            try:
+                return await self._pass_on(reply)
+            except ModelError as error:
+                if self._has_begun or not await reply.recovers(error):
+                    raise
+        return await self._pass_on(reply)
+
     async def _pass_on(self, reply: Reply) -> bytes:
         """Returns the end of the response, which is yet to be sent."""
         request, streams, last = reply.request, self._body.get("stream"), self._dialect.END
@@ -125,7 +132,9 @@ class Exchange(Response):
                 await self._begin(200, reply.headers | own)
                 if event is None:
                     continue
-                if streams:
+                if streams and event.get("type") in self._dialect.LAST_EVENTS:
+                    last = self._dialect.frame(event)
+                elif streams:
                     await self._stream(self._dialect.frame(event))
                     last = b"" if event.get("error") else last
                 else:
@@ -141,6 +150,9 @@ class Exchange(Response):
         status = status_of(error)
         said = self._dialect.error(status, str(error), isinstance(error, Overflow))
         _log.info("A request for the model ended with status %d.", status)
+        streams_responses = self._dialect is responses and self._body.get("stream")
+        if streams_responses and isinstance(error, Overflow):  # Codex compacts only on an event
+            await self._begin(200, {"content-type": "text/event-stream"})
         if self._has_begun:
             return self._dialect.frame(said)
         given = refusal.headers if refusal else {}

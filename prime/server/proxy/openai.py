@@ -10,6 +10,8 @@ from prime.models.chunks import Completion, ToolCall
 from prime.server.proxy.dialect import Pieces, call_of, plain_content
 
 NAME, PATH, END = "openai", "chat/completions", b"data: [DONE]\n\n"
+MESSAGES, REPLY_LIMITS = "messages", ["max_tokens", "max_completion_tokens"]
+LAST_EVENTS: list[str] = []
 
 _FRAME = {"model", "messages", "tools", "stream", "stream_options", "max_completion_tokens", "n"}
 _SAMPLING = {"temperature", "top_p", "max_tokens", "stop", "seed", "reasoning_effort", "user"}

@@ -9,13 +9,14 @@ import httpx2
 
 from prime.core.errors import UsageError
 from prime.core.events import Json
-from prime.models.base import ModelError, Outage, Request
+from prime.models.base import FieldRefused, ModelError, Outage, Request
 from prime.models.chunks import MAX_CHARACTERS, Completion
 from prime.models.http import Relay
 from prime.models.model import parsed
 from prime.server.proxy import openai, translation
 from prime.server.proxy.dialect import Dialect
-from prime.server.proxy.upstream import Upstream
+from prime.server.proxy.held_text import CallReader
+from prime.server.proxy.upstream import Upstream, log_notice
 
 _FOR_THE_CLIENT = re.compile(r"retry-after.*|x-should-retry|(x-)?request-id|.*ratelimit.*")
 # What each field of a request for token ids adds to a reply.
@@ -35,15 +36,14 @@ class Reply:
         self._dialect, self._body, self.upstream, self.request = dialect, body, upstream, request
         self.completion = Completion()
         self.headers: dict[str, str] = {}
-        self.is_relayed, self._counts = False, True
+        self.is_relayed = False
         self.is_read = True  # False if it was passed on in a shape that Prime cannot follow
 
     async def recovers(self, error: ModelError) -> bool:
-        """Whether it is worth another try, as the refusal was of something that Prime added."""
-        if "stream_options" in str(error) and "stream_options" not in self._body:
-            self._counts = False
-            return True
-        return await self.upstream.model.recovers(error)
+        """Say whether it is worth another try, as the request can be mended."""
+        if isinstance(error, FieldRefused) and self.is_relayed and self._dialect is not openai:
+            return False  # the names that are mended are those of chat completions
+        return await self.upstream.model.recovers(error, log_notice)
 
     async def events(self) -> AsyncGenerator[Json | None]:
         """Those of a stream, less its last. For a client that wants no stream, the one reply.
@@ -51,7 +51,7 @@ class Reply:
         None says that the model has taken the request.
         """
         relay = await self.upstream.model.relay()
-        if relay and relay.endpoint.protocol == self._dialect.NAME:
+        if relay and self._dialect.PATH in relay.paths:
             self.is_relayed, source = True, self._relayed(relay)
         else:
             source = self._translated()
@@ -65,19 +65,17 @@ class Reply:
         ids = relay.ids_request if self.request.wants_ids else {}
         unasked = {each for name in ids if not body.get(name) for each in _ADDED.get(name, [])}
         streams = body.get("stream")
-        if (
-            streams
-            and self._counts
-            and self._dialect.NAME == openai.NAME
-            and not openai.wants_usage(body)
-        ):
+        is_chat = self._dialect is openai
+        if streams and is_chat and not openai.wants_usage(body):
             given = body["stream_options"] if isinstance(body.get("stream_options"), dict) else {}
             body["stream_options"] = given | {"include_usage": True}
             unasked.add("usage")
+        body = self.upstream.model.adapted(self.request).adapted(body) if is_chat else body
+        calls = CallReader(self.request if is_chat and body.get("n") in (None, 1) else None)
         async with relay.endpoint.post(self._dialect.PATH, body | ids, self.request) as response:
             self.headers = passed_on(response.headers)
             if not streams:
-                yield _without(unasked, self._read(await response.aread()))
+                yield _without(unasked, self._read(await response.aread(), calls))
                 return
             ended = False
             yield None
@@ -85,19 +83,20 @@ class Reply:
                 if raw.data.strip() == "[DONE]" or raw.event == "message_stop":
                     ended = True
                 elif raw.data.strip():
-                    event = self._read(raw.data)
-                    ended |= bool(event.get("error"))
+                    event = self._read(raw.data, calls)
+                    ended |= bool(event.get("error")) or event.get("type") == "response.failed"
                     if event.get("choices") or not unasked & event.keys():
                         yield _without(unasked, event)
         if not (ended or self.completion.finish):
             raise Outage(_CUT_SHORT)
 
-    def _read(self, text: str | bytes) -> Json:
+    def _read(self, text: str | bytes, calls: CallReader) -> Json:
         try:
             event = dict(json.loads(text))
         except (ValueError, TypeError, RecursionError):
             raise Outage(f"The model's reply is no JSON object: {text[:100]!r}") from None
         try:
+            event = calls.read(event)
             list(self.completion.feed(self._dialect.chunk(event, self.completion.usage)))
         except (TypeError, AttributeError, LookupError):
             self.is_read = False

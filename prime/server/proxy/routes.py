@@ -12,7 +12,7 @@ from prime.core.text import well_formed
 from prime.models import base
 from prime.models.model import estimate
 from prime.server.guard import Person
-from prime.server.proxy import anthropic, openai
+from prime.server.proxy import anthropic, openai, responses
 from prime.server.proxy.conversation import says_done
 from prime.server.proxy.dialect import Dialect, own_headers
 from prime.server.proxy.exchange import Exchange
@@ -30,8 +30,8 @@ def routes(proxy: Proxy) -> APIRouter:
     async def exchange(dialect: Dialect, request: Request) -> Response:
         if proxy.name in request.headers.get(VIA, ""):
             raise UsageError("Prime's model is Prime itself. Unset *_BASE_URL where it runs.")
-        body = _read(await request.body(), may_be_empty=says_done(request.headers))
-        if not body.get("messages"):
+        body = _read(await request.body(), dialect, may_be_empty=says_done(request.headers))
+        if not body:
             proxy.studies.wake()
             return Response(status_code=204)
         return Exchange(proxy, dialect, body, request.headers, request.state.person)
@@ -41,6 +41,11 @@ def routes(proxy: Proxy) -> APIRouter:
         """OpenAI's. X-Session-Id, X-Turn-Type and X-Session-Done are optional headers."""
         return await exchange(openai, request)
 
+    @router.post("/responses", openapi_extra=_OPEN_BODY)
+    async def create_response(request: Request) -> Response:
+        """OpenAI's Responses API, with the same headers."""
+        return await exchange(responses, request)
+
     @router.post("/messages", openapi_extra=_OPEN_BODY)
     async def messages(request: Request) -> Response:
         """Anthropic's, with the same headers."""
@@ -49,7 +54,7 @@ def routes(proxy: Proxy) -> APIRouter:
     @router.post("/messages/count_tokens", openapi_extra=_OPEN_BODY)
     async def count_tokens(request: Request, person: Person) -> dict[str, Any]:
         """Anthropic's own count for its models, and for others an estimate."""
-        body = _read(await request.body())
+        body = _read(await request.body(), anthropic)
         relay = await (await proxy.upstreams.prepare(person, body.get("model"))).model.relay()
         if relay and relay.endpoint.protocol == anthropic.NAME:
             given = own_headers(anthropic, request.headers)
@@ -88,7 +93,7 @@ def routes(proxy: Proxy) -> APIRouter:
     return router
 
 
-def _read(raw: bytes, *, may_be_empty: bool = False) -> Json:
+def _read(raw: bytes, dialect: Dialect, *, may_be_empty: bool = False) -> Json:
     try:
         try:
             body = msgspec.json.decode(raw)
@@ -96,11 +101,13 @@ def _read(raw: bytes, *, may_be_empty: bool = False) -> Json:
             body = msgspec.json.decode(well_formed(json.dumps(json.loads(raw), ensure_ascii=False)))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"The body cannot be read as JSON: {error}.") from error
-    said = body.get("messages") if isinstance(body, dict) else None
+    said = body.get(dialect.MESSAGES) if isinstance(body, dict) else None
+    if dialect is responses and said and isinstance(said, str):
+        said = body[dialect.MESSAGES] = [{"role": "user", "content": said}]
     if may_be_empty and not said:
         return {}
     if not (isinstance(said, list) and 0 < len(said) <= MAX_MESSAGES):
-        raise UsageError(f"The body needs `messages`: a list of 1 to {MAX_MESSAGES:,}.")
+        raise UsageError(f"The body needs `{dialect.MESSAGES}`: a list of 1 to {MAX_MESSAGES:,}.")
     level = [body]
     for _ in range(MAX_NESTING):
         inner = (x for each in level for x in (each.values() if isinstance(each, dict) else each))

@@ -25,7 +25,7 @@ class Transcript:
             elif message["role"] == "user":
                 words, added = conversation.words(at)
                 pictures = [each for each in pictures_in(message) if each.startswith("data:")]
-                if words or at == 0:
+                if words or at == conversation.task_at:
                     yield e.UserMessage(words, note=added, pictures=pictures)
                 else:
                     yield e.Nudged(added, observed=True)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import json
-import re
 from collections.abc import AsyncGenerator
 
 from prime.agent.prompts import Prompts
@@ -12,22 +11,19 @@ from prime.core.pictures import pictures_in
 from prime.models.base import Request
 from prime.models.model import Model
 from prime.server.proxy.dialect import text_of
+from prime.server.proxy.held_text import CallReader
 
-# The form that Qwen and Hermes models are trained on.
-_OPENS = "<tool_call>"
-_CALL = re.compile(r"<tool_call>\s*(.*?)\s*(?:</tool_call>|\Z)", re.S)
 _ABOUT_TOOLS = "tool_choice", "parallel_tool_calls"
 
 
 def chunks(model: Model, request: Request, prompts: Prompts) -> AsyncGenerator[Json]:
-    messages = _with_one_system(request.messages)
+    messages = _alternating(_with_one_system(request.messages))
     if model.profile.vision is False:
         messages = [_without_pictures(message, prompts) for message in messages]
     request = dataclasses.replace(request, messages=messages)
     if model.profile.tools is not False:
-        return model.chunks(request)
+        return _read(model.chunks(request), CallReader(request))
     offers = bool(request.tools) and request.sampling.get("tool_choice") != "none"
-    stops = [each for each in request.sampling.get("stop") or [] if each]
     sampling = {name: each for name, each in request.sampling.items() if name not in _ABOUT_TOOLS}
     messages = _calls_as_text(messages)
     if offers:
@@ -36,7 +32,7 @@ def chunks(model: Model, request: Request, prompts: Prompts) -> AsyncGenerator[J
         at = int(messages[0]["role"] == "system")
         messages = _with_one_system([*messages[:at], told, *messages[at:]])
     plain = dataclasses.replace(request, messages=messages, tools=[], sampling=sampling)
-    return _read_as_text(model.chunks(plain), stops, offers)
+    return _read(model.chunks(plain), CallReader(request, request.sampling.get("stop") or []))
 
 
 def _with_one_system(messages: list[Json]) -> list[Json]:
@@ -61,6 +57,7 @@ def _without_pictures(message: Json, prompts: Prompts) -> Json:
 
 
 def _calls_as_text(messages: list[Json]) -> list[Json]:
+    """Write calls in the form that Qwen and Hermes models are trained on."""
     written: list[Json] = []
     for message in messages:
         role, content = message["role"], message["content"]
@@ -70,60 +67,26 @@ def _calls_as_text(messages: list[Json]) -> list[Json]:
             call = (
                 f'{{"name": {json.dumps(function["name"])}, "arguments": {function["arguments"]}}}'
             )
-            content = f"{content.rstrip()}\n{_OPENS}\n{call}\n</tool_call>".lstrip()
-        before = written[-1] if written else {}
-        if before.get("role") == role and {type(content), type(before["content"])} == {str}:
-            content = f"{written.pop()['content']}\n{content}"
+            content = f"{content.rstrip()}\n<tool_call>\n{call}\n</tool_call>".lstrip()
         written.append({"role": role, "content": content})
-    return written
+    return _alternating(written)
 
 
-async def _read_as_text(
-    source: AsyncGenerator[Json], stops: list[str], offers: bool
-) -> AsyncGenerator[Json]:
-    """Text is held back while it may turn out to be a call, or a sequence that ends the reply."""
-    marks, held = [*stops, *([_OPENS] if offers else [])], ""
+def _alternating(messages: list[Json]) -> list[Json]:
+    """Join plain texts of one role, as many chat templates insist that the roles take turns."""
+    joined: list[Json] = []
+    for message in messages:
+        pair = [*joined[-1:], message]
+        are_plain = all(len(x) == 2 and isinstance(x["content"], str) for x in pair)
+        if joined and are_plain and joined[-1]["role"] == message["role"]:
+            message = message | {"content": f"{joined.pop()['content']}\n{message['content']}"}
+        joined.append(message)
+    return joined
+
+
+async def _read(source: AsyncGenerator[Json], reader: CallReader) -> AsyncGenerator[Json]:
     async with contextlib.aclosing(source):
         async for chunk in source:
-            if not chunk.get("choices"):
-                yield chunk
-                continue
-            choice = chunk["choices"][0]
-            held += (delta := choice.get("delta") or {}).get("content") or ""
-            if stopped := [held.index(stop) for stop in stops if stop in held]:
-                held, choice = held[: min(stopped)], choice | {"finish_reason": "stop"}
-            if choice.get("finish_reason"):
-                delta, held = delta | (_with_calls(held) if offers else {"content": held}), ""
-            else:
-                free = min([len(held), *(_start_of(mark, held) for mark in marks)])
-                delta, held = delta | {"content": held[:free]}, held[free:]
-            yield chunk | {"choices": [choice | {"delta": delta}]}
-            if stopped:
+            yield reader.read(chunk)
+            if reader.has_stopped:
                 return
-
-
-def _start_of(mark: str, text: str) -> int:
-    """Where the mark is, or where the text ends with a beginning of it."""
-    if mark in text:
-        return text.index(mark)
-    ends = range(max(len(text) - len(mark), 0), len(text) + 1)
-    return next(at for at in ends if mark.startswith(text[at:]))
-
-
-def _with_calls(text: str) -> Json:
-    calls: list[Json] = []
-
-    def take(found: re.Match[str]) -> str:
-        try:
-            said = json.loads(found[1], strict=False)
-            function = {
-                "name": str(said["name"]),
-                "arguments": json.dumps(said.get("arguments", {})),
-            }
-        except (ValueError, TypeError, KeyError, RecursionError):
-            return found[0]  # the client sees what went wrong
-        calls.append({"index": len(calls), "function": function})
-        return ""
-
-    rest = _CALL.sub(take, text)
-    return {"content": rest.rstrip() if calls else rest, "tool_calls": calls}

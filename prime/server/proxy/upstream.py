@@ -67,7 +67,7 @@ class Upstreams:
                 if name and len(self._models) >= _MOST_MODELS:
                     raise UsageError(f"Clients have named {_MOST_MODELS} models. Use one of those.")
                 self._models[key] = Model(address, settings, service.home)
-            await (model := self._models[key]).connect(_report)
+            await (model := self._models[key]).connect(log_notice)
             recall = Recall(
                 service.library(settings, _log.warning),
                 Prompts(service.archive.find(settings.variant)),
@@ -100,6 +100,6 @@ class Upstreams:
         return name if known and name != own.name else None
 
 
-def _report(news: Notice | Live) -> None:
+def log_notice(news: Notice | Live) -> None:
     if isinstance(news, Notice):
         _log.info(news.text)
