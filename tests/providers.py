@@ -287,8 +287,10 @@ def responses_stream(*items):
             kind = "response.function_call_arguments.delta"
             events.append({"type": kind, "delta": item["arguments"], **place})
         for part in item.get("content", []):
-            piece = {"delta": part["text"], "content_index": 0, **place}
-            events.append({"type": "response.output_text.delta", **piece})
+            within = {"content_index": 0, **place}
+            begun = {"type": "response.content_part.added", "part": part | {"text": ""}}
+            piece = {"type": "response.output_text.delta", "delta": part["text"]}
+            events += [begun | within, piece | within]
         events.append({"type": "response.output_item.done", "item": item, **place})
     usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
     whole = head | {"status": "completed", "output": items, "usage": usage}

@@ -73,5 +73,6 @@ def read(
 
 
 def _event(kind: str, data: str, large: Json) -> Event:
-    event: Event = msgspec.convert(msgspec.json.decode(data) | large, _CLASSES[kind])
+    fields = msgspec.json.decode(data) | large
+    event: Event = msgspec.convert(fields, _CLASSES[kind], str_keys=True)
     return event

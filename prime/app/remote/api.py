@@ -112,4 +112,5 @@ class Api:
 
 
 def _record(line: e.Json) -> e.Record:
-    return e.Record(line["session"], line["number"], line["time"], msgspec.convert(line, e.Event))
+    event = msgspec.convert(line, e.Event, str_keys=True)
+    return e.Record(line["session"], line["number"], line["time"], event)
