@@ -1,11 +1,13 @@
 """MCP servers as they are really written: a careless one, and the official reference servers."""
 
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from model_server import Code
+from support import git
 
 
 def text(words):
@@ -139,3 +141,25 @@ async def test_the_reference_server_of_files(outputs, tool, workspace):
 
     assert edited.count("Señal 2") == 1 and (workspace / "a.txt").read_text() == "Señal 2"
     assert "[FILE] a.txt" in listing and "Access denied" in refused
+
+
+@pytest.mark.slow
+async def test_the_reference_servers_of_git_and_time(outputs, workspace):
+    git(workspace, "init", "-q")
+    (workspace / "a.txt").write_text("Señal\n")
+    servers = {
+        name: {"command": sys.executable, "args": ["-m", f"mcp_server_{name}"]}
+        for name in ("git", "time")
+    }
+    staged, log, refused, zone = await outputs(
+        servers,
+        "import os; here = os.getcwd(); mcp.git.git_add(here, ['a.txt'])\n"
+        "print(mcp.git.git_diff_staged(here))",
+        "mcp.git.git_commit(here, 'Add Señal'); print(mcp.git.git_log(here, max_count=1))",
+        "mcp.git.git_checkout(here, 'nowhere')",
+        "print(mcp.time.get_current_time('Asia/Kolkata')['datetime'][-6:])",
+    )
+
+    assert "+Señal" in staged and "Add Señal" in log
+    assert "Error" in refused and "nowhere" in refused
+    assert zone == "+05:30"

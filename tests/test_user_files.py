@@ -1,5 +1,6 @@
 """Instructions, skills, suites and settings, in the forms that people keep them in."""
 
+import datetime
 import json
 
 import pytest
@@ -13,6 +14,8 @@ from prime.tools.servers import find_servers
 from prime_archive.tasks import SuiteError, Task, grade_exactly, read_suite
 from prime_skills.entry import parse
 from prime_text import decode
+from prime_trainer.away.calendar import busy_spans
+from prime_trainer.episodes import TrainerError
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 
@@ -62,7 +65,7 @@ def test_a_huge_file_is_refused_unread(home, workspace):
 def test_instructions_bring_in_their_imports_and_rules(workspace):
     files = {
         "CLAUDE.md": "@docs/rules.md",
-        "docs/rules.md": "See @more.txt, and ask @ann. Not `@unread.md`. @../CLAUDE.md",
+        "docs/rules.md": "见\uff1a@more.txt。Ask @ann. Not `@unread.md`. @../CLAUDE.md",
         "docs/more.txt": "Use tabs.",
         ".claude/rules/api/style.md": "Be brief.",
         "CLAUDE.local.md": "Call me Bo.",
@@ -99,8 +102,12 @@ def test_an_import_that_is_missing_or_private_is_named_and_left_out(workspace):
         ("s.tsv", "prompt\tanswer\nA, b\ttrue\nC\t1.50"),
         ("s.yaml", "- {prompt: 'A, b', answer: true}\n- prompt:\xa0C\n  answer: 1.50"),
         ("s.toml", "[[t]]\nprompt = 'A, b'\nanswer = true\n[[t]]\nprompt = 'C'\nanswer = 1.50"),
+        ("s.json", '{"prompt": {"0": "A, b", "1": "C"}, "answer": {"0": true, "1": 1.50}}'),
+        ("s.yaml", "task-1: {prompt: 'A, b', answer: true}\ntask-2: {prompt: C, answer: 1.50}"),
+        ("s.csv", "Task;Sums\n\nidx;prompt;answer;original\n0;A, b;true;x\n1;C;1.50;y"),
+        ("s.csv", "| prompt | answer |\n|---|:---:|\n| A, b | true |\n| C | 1.50 |"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_a_suite_loads_in_each_form(tmp_path, name, text):
     write(tmp_path, {name: text})
@@ -117,11 +124,72 @@ def test_a_suite_loads_in_each_form(tmp_path, name, text):
         ("s.csv", "A,1", "no header"),
         ("s.json", '[{"question": "A", "input": "B", "answer": 1}]', "Rename one to prompt"),
         ("s.xlsx", "PK", "as CSV"),
+        ("s.json", '{"a": [{"task": "A"}], "b": [{"task": "B"}]}', "a and b are each a list"),
+        ("s.json", '{"prompt": ["A", "B"], "answer": [1, 2]}', "each task as an object"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_an_unclear_suite_is_refused_with_the_remedy(tmp_path, name, text, message):
     write(tmp_path, {name: text})
 
     with pytest.raises(SuiteError, match=message):
         read_suite(tmp_path / name)
+
+
+@pytest.mark.parametrize("empty", ["NaN", "null", '""'])
+def test_an_empty_cell_of_an_exported_table_is_no_answer(tmp_path, empty):
+    write(tmp_path, {"s.jsonl": f'{{"prompt": "A", "answer": {empty}, "check": "make"}}'})
+
+    assert read_suite(tmp_path / "s.jsonl").tasks == [Task("task-1", "A", check="make")]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"command": " run ", "args": ["now"], "env": {"A": "1"}},
+        {"type": "local", "command": ["run", "now"], "environment": {"A": "1"}},
+    ],
+)
+def test_a_server_loads_as_other_programs_write_it(home, workspace, entry):
+    write(home, {"mcp.json": json.dumps({"mcpServers": {"a": entry}})})
+    found = find_servers(Home.find(), workspace).servers["a"].definition
+
+    assert (found.command, found.args, found.env) == ("run", ["now"], {"A": "1"})
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"), [("model = “a”", "straight quotes"), ('skills = "no"', "true or false")]
+)
+def test_a_mistyped_setting_is_refused_with_the_remedy(home, workspace, line, remedy):
+    write(home, {"config.toml": line})
+
+    with pytest.raises(UsageError, match=remedy):
+        load_settings(Home.find(), workspace, {})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "---\ndisableModelInvocation: true\n---\nShip it.",
+        "```markdown\n---\ndisable-model-invocation: true\n---\nShip it.\n```",
+    ],
+)
+def test_a_skill_stays_manual_in_each_form(text):
+    skill = parse(text.encode(), "ship")
+
+    assert skill.is_manual and skill.body == "Ship it."
+
+
+def test_joined_calendars_and_free_busy_feeds_count():
+    events = "BEGIN:VEVENT\nUID:1\nEND:VEVENT\n"
+    events += "BEGIN:VEVENT\nUID:2\nDTSTART:20260302T080000Z\nDURATION:PT1H\nEND:VEVENT\n"
+    feed = "BEGIN:VFREEBUSY\nFREEBUSY:20260302T100000Z/PT1H,20260302T120000Z/20260302T130000Z\n"
+    feed += "FREEBUSY;FBTYPE=FREE:20260302T140000Z/PT1H\nEND:VFREEBUSY\n"
+    text = "".join(f"BEGIN:VCALENDAR\n{each}END:VCALENDAR\n" for each in (events, feed))
+    now = datetime.datetime(2026, 3, 2, tzinfo=datetime.UTC)
+
+    hours = [(start.hour, end.hour) for start, end in busy_spans(text.encode(), now)]
+
+    assert hours == [(8, 9), (10, 11), (12, 13)]
+    with pytest.raises(TrainerError, match="cut short"):
+        busy_spans(f"BEGIN:VCALENDAR\n{events}".encode(), now)

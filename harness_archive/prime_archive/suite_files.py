@@ -5,7 +5,7 @@ import io
 import json
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from prime_text import unfenced
@@ -21,6 +21,7 @@ _BETWEEN_OBJECTS = re.compile(r"(?:[\s,]+|(?://|#).*)*")
 # Strings are matched too, so that a comma within one is passed over.
 _TRAILING_COMMA = re.compile(r"""("(?:[^"\\\n]|\\.)*+")|,(?=\s*[}\]])""")
 _COPIED_SPACE = re.compile(r"^([ -]*\w+:)\xa0", re.M)  # a no-break one, as from a web page
+_RULE = re.compile(r"\|?(:?-{3,}:? *\|)+(:?-{3,}:? *)?")  # below the header of a Markdown table
 _TITLE_ROWS = 20  # that may stand above a table's header
 
 Rows = Iterator[tuple[str, Any]]  # each with its place, for messages
@@ -35,7 +36,7 @@ def read_rows(text: str, suffix: str) -> Rows:
     text = unfenced(text)
     reader = _json if re.match(r"\s*\{", text) else _READERS.get(suffix.lower(), _json)
     for place, value in reader(text):
-        if listed := _listed(value):
+        if listed := _tasks_within(value, place):
             yield from ((f"task {number}", each) for number, each in enumerate(listed, 1))
         else:
             yield place, value
@@ -51,19 +52,57 @@ def once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _has_prompt(names: Any) -> bool:
-    return not {"prompt", *SYNONYMS["prompt"]}.isdisjoint(map(field_name, names))
+def _has_field(names: Iterable[object], field: str) -> bool:
+    return not {field, *SYNONYMS.get(field, [])}.isdisjoint(map(field_name, names))
 
 
-def _listed(value: Any) -> list[Any]:
-    """Return the tasks of a value that only wraps them, as `{"tasks": [...]}` does."""
-    if isinstance(value, dict) and not _has_prompt(value):
-        lists = [x for x in value.values() if isinstance(x, list) and x and isinstance(x[0], dict)]
-        return lists[0] if len(lists) == 1 else []
-    return value if isinstance(value, list) else []
+def _is_task(value: Any) -> bool:
+    return isinstance(value, dict) and _has_field(value, "prompt")
 
 
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=once)
+def _tasks_within(value: Any, place: str) -> list[Any] | None:
+    """Return the tasks of a value that holds several, or None if it is a single row."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else None
+    if _is_task(value):
+        return _from_columns(value)
+    lists = {
+        name: each
+        for name, each in value.items()
+        if isinstance(each, list) and any(map(_is_task, each))
+    }
+    if len(lists) > 1:
+        remedy = "Join them, and give each task a split"
+        raise RowError(f"{place}: {' and '.join(lists)} are each a list of tasks. {remedy}")
+    if lists:  # as in {"tasks": [...]}
+        return next(iter(lists.values()))
+    if all(isinstance(each, dict) for each in value.values()) and any(
+        map(_is_task, value.values())
+    ):
+        return [
+            task if _has_field(task, "id") else {"id": key} | task for key, task in value.items()
+        ]
+    return None
+
+
+def _from_columns(columns: dict[str, Any]) -> list[Any] | None:
+    """Return the rows of a table as pandas saves it: each column maps row numbers to cells."""
+    numbers = next(iter(columns.values()))
+    if not all(isinstance(x, dict) and x.keys() == numbers.keys() for x in columns.values()):
+        return None
+    if not all(map(str.isdigit, numbers)):
+        return None
+    return [{name: cells[number] for name, cells in columns.items()} for number in numbers]
+
+
+def _constant(word: str) -> str | None:
+    """Return None for NaN, which is how a DataFrame's empty cell is written."""
+    return None if word == "NaN" else word
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=str, parse_float=str, parse_constant=_constant, object_pairs_hook=once
+)
 
 
 def _json(text: str) -> Rows:
@@ -144,7 +183,8 @@ def _table(text: str) -> Rows:
         header = list(map(field_name, next(rows)))
         line = above + rows.line_num + 1
         for row in rows:
-            if list(map(field_name, row)) != header and (fields := _fields(header, row)):
+            is_heading = list(map(field_name, row)) == header or _RULE.fullmatch("|".join(row))
+            if not is_heading and (fields := _fields(header, row)):
                 yield f"line {line}", fields
             line = above + rows.line_num + 1
     except csv.Error as error:
@@ -159,9 +199,11 @@ def _find_header(text: str) -> tuple[int, str]:
     for above, line in enumerate(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS]):
         for separator in ",;\t|":
             names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            if sum(map(bool, names)) > 1 and _has_prompt(names):
+            is_graded = _has_field(names, "answer") or _has_field(names, "check")
+            if is_graded and _has_field(names, "prompt"):
                 return above, separator
-    raise RowError("line 1: The table has no header. Name its columns, as in id,prompt,answer")
+    cause = "The table has no header with a prompt, and an answer or a check"
+    raise RowError(f"line 1: {cause}. Name its columns, as in id,prompt,answer")
 
 
 def _fields(header: list[str], row: list[str]) -> dict[str, Any]:

@@ -145,28 +145,39 @@ def _fields(row: Any, number: int) -> dict[str, Any]:
         for key, value in named.items()
         if value is not None
     }
+    if fields.get("check") and fields.get("answer") == "":  # an empty cell of an exported table
+        del fields["answer"]
     for name, synonyms in SYNONYMS.items():
         given = [each for each in synonyms if each in fields]
         if given and name not in fields and not (name == "answer" and fields.get("check")):
             if len(given) > 1:
                 raise ValueError(f"{' or '.join(given)} could be its {name}. Rename one to {name}")
             fields[name] = fields.pop(given[0])
-    absent = Task.__dataclass_fields__.keys() - fields.keys()
-    for key in fields.keys() - Task.__dataclass_fields__.keys():  # the user's own are let be
-        if close := difflib.get_close_matches(key, absent, n=1, cutoff=0.8):
-            raise ValueError(f"{key!r} is not a field. Rename it to {close[0]!r}, or to another")
+    _refuse_misspellings(fields)
+    if isinstance(fields.get("prompt"), list | dict):
+        raise ValueError("A prompt is one text. Write each task as an object, with text in it")
     if isinstance(fields.get("answer"), list | dict):
         raise ValueError("An answer is one text. Quote it as it should be given, or use a check")
     key = fields.get("id", "")
     return {"prompt": ""} | fields | {"id": key if str(key).strip() else f"task-{number}"}
 
 
+def _refuse_misspellings(fields: dict[str, Any]) -> None:
+    """Raise at a name like `anwser`. Other columns, such as `idx` or `original`, are let be."""
+    known = Task.__dataclass_fields__.keys()
+    absent = known - fields.keys() - {"id"}
+    for key in fields.keys() - known:
+        as_long = [name for name in absent if abs(len(name) - len(key)) <= 1]
+        if close := difflib.get_close_matches(key, as_long, n=1, cutoff=0.8):
+            raise ValueError(f"{key!r} is not a field. Rename it to {close[0]!r}, or to another")
+
+
 def _task(fields: dict[str, Any], suite: Path) -> Task:
     task = msgspec.convert(fields, Task)
     if not task.prompt.strip():
-        raise ValueError("This row has no prompt. Give it one, or remove the row")
+        raise ValueError("This row has no prompt. Give it one under that name, or remove the row")
     if (task.answer is None) == (not (task.check or "").strip()):
-        raise ValueError("A task needs either an answer or a check")
+        raise ValueError("A task needs either an answer or a check. Give it exactly one")
     for files in (task.files, task.check_files):
         paths = set(map(PurePosixPath, files))
         for path in paths:

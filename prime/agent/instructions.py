@@ -17,10 +17,12 @@ from prime_text import TextError, decode
 MAX_BYTES = 256 * 1024
 _MOST_IMPORTS = 50  # for one file, with those of the files that it imports
 _NAMES = ["AGENTS.md", "agents.md", "Agents.md", "AGENTS.MD", "CLAUDE.md", "claude.md", "Claude.md"]
+# Chinese and Japanese put no space around their commas, stops, colons and brackets.
+_WIDE_MARKS = "\u3001\u3002\uff08\uff09\uff0c\uff1a\uff1b"
 # Code and comments are matched too, so that an @ within them is passed over.
 _IMPORT = re.compile(
     r"^[ \t]*(```+|~~~+)[^`\n]*\n.*?(?:^[ \t]*\1|\Z)|(`+)[^\n]*?\2|<!--.*?(?:-->|\Z)"
-    r"|(?<![^\s(\[*])@((?:\\ |[^\s`])+)",
+    rf"|(?<![^\s(\[*{_WIDE_MARKS}])@((?:\\ |[^\s`{_WIDE_MARKS}])+)",
     re.S | re.M,
 )
 

@@ -91,6 +91,8 @@ class Settings(Struct, frozen=True):
     cell_timeout: Amount = 600
     save_wait: Amount = 10
     track_files: bool = True
+    snapshot_days: Count = 30
+    snapshot_space: Annotated[int, Meta(ge=0)] = 10 * 2**30
     sandbox: SandboxMode | None = None  # "workspace"
     sandbox_backend: SandboxBackend = "auto"
     max_memory: Memory | None = None
@@ -168,7 +170,13 @@ _CHOICES = {
     for name in ("cell_format", "prompt", "mode", "sandbox_backend", "learn", "show_skills")
 } | {name: get_args(get_args(_FIELDS[name].type)[0]) for name in ("sandbox", "search")}
 _TIGHTEST = {("sandbox", "strict"), ("mode", "plan")}  # a project needs no trust for these
-_KINDS = {"int": "a whole number", "float": "a number", "str": "text", "array": "a list"}
+_KINDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "str": "text",
+    "array": "a list",
+}
 _INDENT_AND_KEY = re.compile(r"^[ \xa0]*[\w-]+[ \xa0]*=[ \xa0]*", re.M)
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?) ?([dhms])(?:ays?|ours?|in(?:ute)?s?|ec(?:ond)?s?)? ?"
@@ -253,7 +261,7 @@ def _convert(name: str, value: Any) -> Any:
             value = value.lower()
             if value not in (choices := _CHOICES[name]):
                 raise ValueError(f"Choose from {', '.join(choices)}")
-        elif name == "max_memory":
+        elif name in ("max_memory", "snapshot_space"):
             value = _bytes(value)
         elif name in ("base_url", "search_url", "public_url", "server") and value:
             url = urlsplit(value)
@@ -327,7 +335,9 @@ def parse(path: Path, content: bytes) -> dict[str, Any]:
     except TextError as error:
         raise UsageError(f"{path} {error}.") from error
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}. Mend that line.") from error
+        is_value = str(error).startswith("Invalid value")
+        remedy = 'Put text in straight quotes, as in "text"' if is_value else "Mend that line"
+        raise UsageError(f"{path} is not valid TOML: {error}. {remedy}.") from error
 
 
 def _with_plain_spaces(found: re.Match[str]) -> str:

@@ -22,7 +22,7 @@ from prime_text import TextError, decode, read_bytes, unfenced
 Scalar = str | int | float | bool
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}")
 _TRANSPORTS = {"streamablehttp": "http", "local": "stdio", "remote": "http"}
-_SPELLINGS = {"serverurl": "url", "httpurl": "url", "transport": "type"}
+_SPELLINGS = {"serverurl": "url", "httpurl": "url", "transport": "type", "environment": "env"}
 
 
 class Definition(msgspec.Struct, frozen=True):
@@ -162,6 +162,9 @@ def _definition(name: str, entry: Any, file: Path) -> Definition | None:
             raise ValueError('Prime reads no envFile. Put its variables in "env"')
         if "headershelper" in own or "clientid" in _lowered(own.get("oauth") or {}):
             raise ValueError('Prime takes no headersHelper or clientId. Put a token in "headers"')
+        if isinstance(words := own.get("command"), list) and words and "args" not in own:
+            own |= {"command": words[0], "args": words[1:]}
+        own |= {key: own[key].strip() for key in ("command", "url") if type(own.get(key)) is str}
         kind = _squashed(str(own.get("type", "stdio" if "command" in own else "http")))
         definition = msgspec.convert(own | {"type": _TRANSPORTS.get(kind, kind)}, Definition)
         if not (definition.command if definition.type == "stdio" else definition.url):

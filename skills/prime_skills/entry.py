@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from prime_text import TextError, decode
+from prime_text import TextError, decode, unfenced
 
 Kind = Literal["skill", "memory", "prompt", "role"]
 # Who wrote the text. A wish is what the user said, word for word.
@@ -122,6 +122,8 @@ def parse(content: bytes, name: str) -> Entry:
         text = decode(content)
     except TextError as error:
         raise SkillError(f"It {error}.") from error
+    if _FRONT.match(bare := unfenced(text)):  # the whole file was copied from a chat
+        text = bare
     front = _FRONT.match(text)
     if not front and re.match(r"\s*---+[ \t]*\n\s*(name|description)\s*:", text, re.I):
         raise SkillError("Its front matter is never closed. End that with a line of ---.")
@@ -168,7 +170,9 @@ def _fields(front: str) -> dict[str, str]:
 
 
 def _field(fields: dict[str, str], key: str) -> str:
-    return fields.get(key) or fields.get(key.replace("-", "_"), "")
+    """Return a field's text, whether its name is in kebab, snake or camel case."""
+    spellings = (key.replace("-", joiner) for joiner in ("-", "_", ""))
+    return next(filter(None, map(fields.get, spellings)), "")
 
 
 def _switch(fields: dict[str, str], key: str) -> bool:

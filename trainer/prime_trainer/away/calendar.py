@@ -9,11 +9,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from prime_text import TextError, decode, read_bytes
+from prime_text import TextError, decode, read_bytes, unfenced
 from prime_trainer.episodes import TrainerError
 
 MAX_BYTES = 32 * 1024**2
-_FRESH_SECONDS, _READING_SECONDS = 900, 60
+_FRESH_SECONDS = 900
+_READING_SECONDS = 60
+_DAY = datetime.timedelta(days=1)
 _TOO_OFTEN = re.compile(r"^RRULE.*FREQ=(SECONDLY|MINUTELY)", re.I | re.M)
 _FOLD_IN_A_LETTER = re.compile(rb"\r?\n[ \t](?=[\x80-\xbf])")  # some fold UTF-8 at any byte
 
@@ -60,28 +62,56 @@ class Calendar:
 
 
 def busy_spans(content: bytes, now: datetime.datetime) -> list[Span]:
-    """Within a day of `now`, which has the user's time zone."""
+    """Return the busy times within a day of `now`, which has the user's time zone."""
     import icalendar
-    import recurring_ical_events
 
     try:
-        if _TOO_OFTEN.search(text := decode(_FOLD_IN_A_LETTER.sub(b"", content))):
-            raise ValueError("an event recurs more often than hourly")
-        lines = text.lstrip().encode().splitlines()
-        calendar = icalendar.Calendar.from_ical(b"\n".join(map(bytes.rstrip, lines)))
-        day = datetime.timedelta(days=1)
-        events = recurring_ical_events.of(calendar).between(now - day, now + day)
-        spans = [(event, event.start, event.end) for event in events]
-        _check_zones(calendar, {event.get("UID") for event in events})
+        text = decode(_FOLD_IN_A_LETTER.sub(b"", content))
+    except TextError as error:
+        raise _unreadable(f"it {error}") from error
+    if "BEGIN:VCALENDAR" not in text.upper():
+        raise _unreadable("it is no ICS file, as it has no BEGIN:VCALENDAR")
+    if _TOO_OFTEN.search(text):
+        raise _unreadable("an event recurs more often than hourly")
+    lines = map(bytes.rstrip, unfenced(text).lstrip().encode().splitlines())
+    try:
+        calendars = icalendar.Calendar.from_ical(b"\n".join(lines), multiple=True)
+        if not calendars:
+            raise _unreadable("it is cut short, with no END:VCALENDAR")
+        spans = [span for each in calendars for span in (*_events(each, now), *_periods(each))]
+        moments = [(_moment(start, now), _moment(end, now)) for start, end in spans]
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, OSError) as error:
-        raise _unreadable(f"it is no ICS file ({str(error)[:100]})") from error
+        raise _unreadable(f"it is not valid ICS ({str(error)[:100]})") from error
+    return [(start, end) for start, end in moments if start <= now + _DAY and end >= now - _DAY]
+
+
+def _events(calendar: Any, now: datetime.datetime) -> list[Span]:
+    """Return the times of the busy events within a day of `now`."""
+    import recurring_ical_events
+
+    # An event with no start takes no time, and the library would refuse all the others for it.
+    calendar.subcomponents = [
+        part for part in calendar.subcomponents if part.name != "VEVENT" or "DTSTART" in part
+    ]
+    events = recurring_ical_events.of(calendar).between(now - _DAY, now + _DAY)
+    _check_zones(calendar, {event.get("UID") for event in events})
+    return [(event.start, event.end) for event in events if _is_busy(event)]
+
+
+def _is_busy(event: Any) -> bool:
+    # Birthdays and holidays take whole days, and seldom say that they leave them free.
+    usual = "OPAQUE" if isinstance(event.start, datetime.datetime) else "TRANSPARENT"
+    is_opaque = str(event.get("TRANSP", usual)).strip().upper() == "OPAQUE"
+    return is_opaque and str(event.get("STATUS")).strip().upper() != "CANCELLED"
+
+
+def _periods(calendar: Any) -> list[Span]:
+    """Return the busy times of a free/busy feed, which has no events."""
     return [
-        (_moment(start, now), _moment(end, now))
-        for event, start, end in spans
-        # Birthdays and holidays take whole days, and seldom say that they leave them free.
-        for usual in ["OPAQUE" if isinstance(start, datetime.datetime) else "TRANSPARENT"]
-        if str(event.get("TRANSP", usual)).strip().upper() == "OPAQUE"
-        if str(event.get("STATUS")).strip().upper() != "CANCELLED"
+        (period.start, period.end)
+        for feed in calendar.walk("VFREEBUSY")
+        for name, period in feed.property_items()
+        if name == "FREEBUSY" and period.params.get("FBTYPE", "").upper() != "FREE"
     ]
 
 
