@@ -118,7 +118,11 @@ def _list(rewinds: list["PastRewind"], as_json: bool) -> None:
 
 
 def _report(plan: "Plan", outcome: str) -> None:
+    from prime.sessions.snapshots import EXPIRED
+
     lines = [f"Left out {path}: {why}." for path, why in plan.left.items()]
-    if not (plan.exact or plan.left):
+    if plan.variables_expired:
+        lines.append(EXPIRED)
+    elif not (plan.exact or plan.left):
         lines.append("That step was not saved exactly, so its variables may be those of another.")
     remark(*lines, outcome)

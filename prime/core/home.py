@@ -1,5 +1,6 @@
 """Where Prime keeps its state."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,10 @@ class Home:
         return self.data / "library.lock"
 
     @property
+    def expiry_lock(self) -> Path:
+        return self.data / "expiry.lock"
+
+    @property
     def file_copies(self) -> Path:
         return self.data / "files"
 
@@ -63,6 +68,13 @@ class Home:
     @property
     def kernel_packages(self) -> Path:
         return self.cache / "kernels"
+
+    @property
+    def trash(self) -> Path:
+        return self.cache / "trash"
+
+    def package_cache(self, workspace: Path) -> Path:
+        return self.package_caches / hashlib.sha256(bytes(workspace)).hexdigest()[:16]
 
     def session_folder(self, session: str) -> Path:
         return self.data / "sessions" / session

@@ -12,10 +12,11 @@ _POLL_SECONDS = 0.1
 
 
 @contextlib.contextmanager
-def locked(file: Path, *, wait: bool = True) -> Iterator[None]:
+def locked(file: Path, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
     """Unless it is to `wait`, it raises BlockingIOError while another has the lock."""
-    with file.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with file.open("w+") as lock:  # on NFS, a shared lock needs a file that is open for reading
+        fcntl.flock(lock, kind | (0 if wait else fcntl.LOCK_NB))
         yield
 
 

@@ -11,6 +11,7 @@ from prime.sessions.files.entries import files_after, project_files
 from prime.sessions.files.writing import write_files
 from prime.sessions.rewind import Plan, is_saved_exactly
 from prime.sessions.rewind_requests import steps_in
+from prime.sessions.snapshots import have_variables_expired, paused_expiry
 from prime.store.contents import Contents
 from prime.store.log import Log
 from prime_kernels import nofollow
@@ -22,7 +23,9 @@ def fork(past: list[Record], log: Log, origin: Path, workspace: Path, home: Home
     """`origin` is the old session's workspace, and `workspace` the new one's, which is empty."""
     old, new = (home.session_folder(session) for session in (past[0].session, log.session))
     _copy(old, "inputs", new / "inputs")
-    _copy(old, f"scratch/{SNAPSHOTS}/{old.name}", new / "scratch" / SNAPSHOTS / new.name)
+    with paused_expiry(home):
+        expired = have_variables_expired(home, past)
+        _copy(old, f"scratch/{SNAPSHOTS}/{old.name}", new / "scratch" / SNAPSHOTS / new.name)
     copy_layer(old / "venv", new / "venv", {origin: workspace})
     events = [record.event for record in past]
     for index, event in enumerate(events):
@@ -39,8 +42,15 @@ def fork(past: list[Record], log: Log, origin: Path, workspace: Path, home: Home
     left = write_files(workspace, {**files}, Contents(home.file_copies))
     if not any(isinstance(event, Saved) and event.workspace == str(workspace) for event in events):
         left["."] = "its files were not tracked"
-    exact = is_saved_exactly(past) and not left
-    return Plan(log.session, steps_in(past), sorted(files.keys() - left.keys()), [], left, exact)
+    return Plan(
+        log.session,
+        steps_in(past),
+        restored=sorted(files.keys() - left.keys()),
+        removed=[],
+        left=left,
+        exact=is_saved_exactly(past) and not (left or expired),
+        variables_expired=expired,
+    )
 
 
 def lay_out(past: list[Record], origin: Path, folder: Path, home: Home) -> bool:

@@ -15,6 +15,7 @@ from prime.sessions.files.reverting import Conflict, NotKept, has_changed_within
 from prime.sessions.files.tracker import FileTracker
 from prime.sessions.files.writing import write_files
 from prime.sessions.git.reverting import Outcome, own_git_edits, revert_repositories
+from prime.sessions.snapshots import have_variables_expired, paused_expiry
 from prime.store.log import Log
 
 
@@ -31,6 +32,7 @@ class Plan(msgspec.Struct, frozen=True):
     conflicts: list[str] = []  # files that someone else has changed too, and that do not merge
     git_restored: list[str] = []  # history that is brought back, in words
     git_ahead: list[str] = []  # where HEAD and branches stay, unless they are to be moved
+    variables_expired: bool = False  # whether the snapshot of that step is no longer kept
 
 
 def is_saved_exactly(past: list[Record]) -> bool:
@@ -113,7 +115,20 @@ class Rewinder:
         removed = [path for path, entry in wanted.items() if not entry]
         keeps_variables = rewound.to >= len(self._records)
         exact = not left and (keeps_variables or is_saved_exactly(self._records[: rewound.to]))
-        plan = Plan(self._session, rewound.step, restored, removed, left, exact, merged, conflicts)
+        with paused_expiry(self._home):
+            past = self._records[: rewound.to]
+            expired = not keeps_variables and have_variables_expired(self._home, past)
+        plan = Plan(
+            self._session,
+            rewound.step,
+            restored=restored,
+            removed=removed,
+            left=left,
+            exact=exact and not expired,
+            merged=merged,
+            conflicts=conflicts,
+            variables_expired=expired,
+        )
         return plan, wanted
 
     def _untracked_changes(self, rewound: Rewound) -> dict[str, str]:

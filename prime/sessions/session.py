@@ -24,6 +24,8 @@ from prime.sessions.inputs import keep_inputs
 from prime.sessions.machines import remote_workspace
 from prime.sessions.member import EXPECTED_FAILURES, Member
 from prime.sessions.rewind import Rewinder
+from prime.sessions.snapshots import paused_expiry
+from prime.sessions.space import expire_daily
 from prime.sessions.toolbox import Toolbox
 from prime.sessions.tree import Tree
 from prime.sessions.workplace import Workplace
@@ -58,6 +60,8 @@ class Session:
             self.id, briefing, workplace, approvals, store, lore, toolbox, secrets, listener
         )
         workspace, home, trackers = briefing.workspace, workplace.home, None
+        with paused_expiry(home):  # any later removal sees that this session is open
+            expire_daily(home, store)
         if isinstance(log.last_event(), Rewound):
             Rewinder(self.id, workspace, home, log.read()).finish(log)
         if remote := briefing.settings.remote:

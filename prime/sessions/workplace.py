@@ -1,7 +1,6 @@
 """Where a session's cells run: the environment, the folders, and the sandbox with its grants."""
 
 import dataclasses
-import hashlib
 import os
 import shutil
 from collections.abc import Callable, Collection
@@ -124,14 +123,17 @@ class Workplace:
     async def start(self, session: str, terms: Terms, announce: Callable[[str], None]) -> Launcher:
         folder = self.home.session_folder(session)
         project = project_environment(self.settings, self.workspace)
-        cache = self.home.cache / "kernels"
+        cache = self.home.kernel_packages
         environment = await prepare_environment(project, folder / "venv", cache, announce)
+        if environment.lent:
+            os.utime(environment.lent)
         return Launcher(environment, self.workspace, folder, terms, announce)
 
     def _caches(self) -> Path:
         """Each project has its own, so that none can spoil another's packages."""
-        name = hashlib.sha256(bytes(self.workspace)).hexdigest()[:16]
-        (folder := self.home.cache / "packages" / name).mkdir(parents=True, exist_ok=True)
+        folder = self.home.package_cache(self.workspace)
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)  # a cache expires by the time of its last use
         return folder
 
     def _trusted(self) -> list[Path]:

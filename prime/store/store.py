@@ -139,6 +139,11 @@ class Store:
             map(_is_held, self.database.rows(sessions.select().where(sessions.c.id == session)))
         )
 
+    def open_workspaces(self) -> set[Path]:
+        """Return the workspaces of all open sessions, those of evaluations too."""
+        rows = self.database.rows(sessions.select().where(sessions.c.holder.is_not(None)))
+        return {Path(row["workspace"]) for row in rows if _is_held(row)}
+
     def options(self, session: str) -> Json:
         query = sa.select(sessions.c.options).where(sessions.c.id == session)
         return dict(self.database.value(query))

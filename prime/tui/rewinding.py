@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from prime.core.text import clip, counted
 from prime.sessions.rewind import Plan
+from prime.sessions.snapshots import EXPIRED
 from prime.tui.screens.picker import Choice, ListScreen
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ async def go_back(chat: "Chat", step: int | None, options: dict[str, Any]) -> bo
     )
     lines += [f"git: {place}." for place in plan.git_ahead]
     lines += [f"{path} was left as it is: {why}." for path, why in plan.left.items()]
+    if plan.variables_expired:
+        lines.append(EXPIRED)
     chat.app.tell("\n".join(lines))
     return True
 

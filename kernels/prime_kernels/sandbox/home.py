@@ -26,6 +26,9 @@ _CACHES = {
     "GOCACHE": "go-build",
     "GRADLE_USER_HOME": "gradle",
 }
+# What tools fetch or build again. The rest holds installed programs, Pythons and their data.
+DOWNLOADS = ["cache", "pip", "uv", "npm", "yarn", "bun", "maven", "gradle/caches", "go-build"]
+DOWNLOADS += ["go/pkg", "cargo/registry", "cargo/git", "huggingface/hub", "huggingface/xet"]
 
 
 def tools() -> list[Path]:

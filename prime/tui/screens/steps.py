@@ -56,7 +56,9 @@ class StepScreen(Picker[int]):
         lines += [safe(f"git     {place}", "dim") for place in plan.git_ahead]
         lines += [safe(f"leave   {path}: {why}", "dim") for path, why in plan.left.items()]
         lines[_FILES:] = [safe(f"… {len(lines) - _FILES:,} more")] * (len(lines) > _FILES)
-        if not (plan.exact or plan.left):
+        if plan.variables_expired:
+            lines.insert(0, safe("This step's variables are no longer kept.", "$text-warning"))
+        elif not (plan.exact or plan.left):
             lines.insert(0, safe("This step was not saved exactly.", "$text-warning"))
         return Content("\n").join([safe(heading, "bold"), *lines])
 
