@@ -110,7 +110,7 @@ class _Replay:
         [reply] = store.read(episode.session, "replied", limit=1)
         past = store.read(episode.session, until=reply.number)
         asked = [record for record in past if isinstance(record.event, UserMessage)]
-        files = files_after(past, self._workspace)
+        files = files_after(past, self._workspace, home)
         if not (
             settings.check
             and settings.track_files

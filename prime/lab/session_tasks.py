@@ -74,7 +74,7 @@ class Work:
         ]
         if len(asked) != 1 or asked[0].inputs:
             raise Unfit("It did not begin with one message and no inputs.")
-        files = project_files(past := log[:first], workspace)
+        files = project_files(past := log[:first], workspace, self.home)
         saved = any(isinstance(r.event, e.Saved) and r.event.workspace for r in past)
         with scratch() as folder:
             if not (saved and lay_out(past, workspace, folder, self.home)):
@@ -113,7 +113,7 @@ class Work:
                 if is_shown(save.replaced[path], save.files[path])
             }
         )
-        end = project_files(log, workspace)
+        end = project_files(log, workspace, self.home)
 
         def work(folder: Path) -> None:
             for path in (path for path in edited if path not in end):
@@ -143,7 +143,7 @@ class Work:
     ) -> Task:
         if last.outcome != 1 or not last.ending:
             raise Unfit("Its first task has no check, and no result of it was rated good.")
-        end = project_files(log[: last.ended], workspace)
+        end = project_files(log[: last.ended], workspace, self.home)
         keys = {p: content_key(end.get(p)) for p in start.keys() | end.keys()}
         if changed := {p: key for p, key in keys.items() if key != content_key(start.get(p))}:
             contents = Contents(self.home.file_copies)

@@ -46,18 +46,18 @@ def why_no_copy(entry: str | None) -> str | None:
     return entry.removeprefix("untracked ") if entry and entry.startswith("untracked ") else None
 
 
-def files_after(records: Iterable[Record], workspace: Path, home: Home | None = None) -> Files:
+def files_after(records: Iterable[Record], workspace: Path, home: Home) -> Files:
     """Return the files as they were on disk, so all records count, also those that were rewound."""
     files: dict[str, str | None] = {}
     for record in records:
         if isinstance(saved := record.event, Saved) and saved.workspace == str(workspace):
             if saved.inventory:
-                files = {**Inventories(home or Home.find()).read(saved.inventory)}
+                files = {**Inventories(home).read(saved.inventory)}
             files |= saved.files
     return {path: entry for path, entry in files.items() if entry}
 
 
-def project_files(records: Iterable[Record], workspace: Path, home: Home | None = None) -> Files:
+def project_files(records: Iterable[Record], workspace: Path, home: Home) -> Files:
     """Return the files as `files_after` does, less those that git ignores."""
     files = files_after(records, workspace, home)
     return {path: entry for path, entry in files.items() if not is_ignored(entry)}

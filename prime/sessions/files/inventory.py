@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
@@ -14,7 +15,7 @@ _PIECE_FILES = 128  # on average
 
 class _Index(msgspec.Struct, frozen=True):
     format: int
-    pieces: list[str]
+    pieces: Any = None  # the keys; a later format may have something else
 
 
 class Inventories:
@@ -53,7 +54,7 @@ class Inventories:
     def _pieces_of(self, key: str) -> list[str]:
         stored = self.contents.get(key)
         index = msgspec.json.decode(stored, type=_Index) if stored else None
-        return index.pieces if index and index.format == FORMAT else []
+        return list(index.pieces) if index and index.format == FORMAT else []
 
     def _piece(self, key: str) -> dict[str, str] | None:
         stored = self.contents.get(key)
