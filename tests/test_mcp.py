@@ -188,7 +188,7 @@ def test_a_file_as_people_save_it_loads(home, workspace, text):
         (b'{"a": {"command": "run"}}', "mcpServers"),
         (b'{"servers": []}', "no object"),
         (b'{"servers": {"a": {"command": "x"}, "a": {}}}', "Duplicate"),
-        (b'{"servers": {"a": {"command": ["x"]}}}', "command"),
+        (b'{"servers": {"a": {"command": [1]}}}', "command"),
     ],
     ids=range(8),
 )

@@ -49,11 +49,15 @@ def test_every_kind_of_file_is_decoded(home, workspace, encoding):
 
 def test_a_huge_file_is_refused_unread(home, workspace):
     home.mkdir()
-    for file in (home / "mcp.json", home / "config.toml", workspace / "AGENTS.md"):
+    files = [home / "mcp.json", home / "config.toml"]
+    for file in (*files, workspace / ".mcp.json", workspace / "AGENTS.md"):
         with file.open("wb") as huge:
             huge.truncate(3 * 1024**3)
 
-    assert "mcp.json is over 256 KiB" in find_servers(Home.find(), workspace).problems[0]
+    assert find_servers(Home.find(), workspace).problems == [
+        f"{file} is over 256 KiB. Shorten it."
+        for file in (home / "mcp.json", workspace / ".mcp.json")
+    ]
     with pytest.raises(UsageError, match="toml is over 256 KiB"):
         load_settings(Home.find(), workspace, {})
     with pytest.raises(UsageError, match="md is over 256 KiB"):
