@@ -95,6 +95,15 @@ async def test_the_step_that_was_rewound_to_and_its_undo_keep_their_variables(
     assert (await harness.run(REPORT, resume=session)).answer == "(3, 3, 2)"
 
 
+async def test_a_subagent_keeps_its_latest_variables_too(harness, server, place, store):
+    parent = [Code("child = spawn('Child'); child.result()"), "Over."]
+    server.script_by_task(Parent=parent, Child=[FIRST, NEXT, NEXT, "Over."])
+    session = (await harness.run(task="Parent")).session
+
+    assert space.free(place, store).total() // MIB == 4
+    assert snapshot_mib(place, session) == 5
+
+
 async def test_the_longest_unused_sessions_expire_first_and_an_open_one_never(
     harness, place, store
 ):
