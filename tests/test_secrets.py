@@ -119,6 +119,13 @@ def test_a_secret_is_found_as_people_write_it(env_file, line):
     assert "Qm7vT2xK" not in Secrets(env_file.parent).mask(text + repr(text))
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "cp1252"])
+def test_a_secret_is_found_in_any_encoding(env_file, encoding):
+    env_file.write_text("API_KEY=Qm7vT2xK9pL4nR8sW3yB6dF1 # Señal\r\n", encoding)
+
+    assert "Qm7vT2xK" not in Secrets(env_file.parent).mask("Qm7vT2xK9pL4nR8sW3yB6dF1")
+
+
 def test_a_short_secret_is_masked_after_an_escape(env_file):
     assert not leaks(Secrets(env_file.parent).mask(r"['a\nZx9qLm2w'] pw%3DZx9qLm2w"))
 

@@ -188,7 +188,10 @@ class Secrets:
     def _read(self, file: Path) -> None:
         from dotenv.parser import parse_stream
 
-        text = file.read_text("utf-8-sig", errors="surrogateescape")
+        try:
+            text = decode(file.read_bytes())
+        except TextError:  # an encrypted one, such as .env.gpg, shows no secret
+            return
         origin = None if file.is_symlink() else file
         for binding in parse_stream(io.StringIO(text)):
             line = binding.original.string.strip()
