@@ -21,6 +21,7 @@ from prime.core.credentials import is_distinctive, reads_as_a_name, secrets_in
 from prime.core.settings import Settings
 from prime_kernels.environment import repository_of
 from prime_kernels.folders import FolderIndex
+from prime_text import TextError, decode
 
 T = TypeVar("T")
 
