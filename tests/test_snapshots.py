@@ -150,3 +150,137 @@ async def test_disk_use_is_bounded_and_the_too_large_is_named(make_kernel, disk)
     assert await kernel.call("restore", await kernel.call("save", beside_cells=True)) == {}
     with pytest.raises(CallFailed, match="no longer"):
         await kernel.call("restore", names[0])
+
+
+LARGE = "rows = [{'n': n, 'tags': []} for n in range(20_000)]"
+ARRAY = "import numpy as np; rows = np.zeros(50_000)"
+FRAME = """
+import numpy as np, pandas as pd
+rows = pd.DataFrame({'a': np.zeros(30_000), 's': 'x', 'o': [[] for _ in range(30_000)]})
+"""
+POINTS = """
+import dataclasses
+@dataclasses.dataclass
+class Point:
+    x: int
+rows = [Point(n) for n in range(20_000)]
+"""
+SPY = """
+from prime_kernels.inside import variables
+def spy(saver, name, *rest, original=variables.Saver._try_alone):
+    print(name, file=open("read.txt", "a"), flush=True)
+    return original(saver, name, *rest)
+variables.Saver._try_alone = spy
+"""
+THREAD = """
+import threading, time
+go = threading.Event(); threading.go = go; del go
+def work():
+    threading.go.wait(); rows[5]['n'] = -1
+threading.worker = threading.Thread(target=work); threading.worker.start()
+"""
+SET = "rows[5]['n'] = -1"
+IS_SET = "rows[5]['n'] == -1"
+FUNCTION = f"def change(): {SET}"
+MODULE = "import __main__\ndef change(): __main__.rows.pop()"
+
+
+async def run_and_save(kernel, *cells):
+    for cell in cells:
+        result = await kernel.execute(cell, 30, 2000)
+        assert result.status == "ok", result.output
+        name = await kernel.call("save", beside_cells=True)
+    return name
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [LARGE],
+        [LARGE, "rows[:3]", "rows"],
+        [LARGE, "alias = rows; some = rows[::2]; row = rows[1]"],
+        [LARGE, FUNCTION, "change()"],
+        [LARGE, "len(globals())"],
+        [ARRAY, "part = rows[:100]"],
+        [FRAME, "rows.head()"],
+        [FRAME, "column = rows['a']; rows.loc[3]; other = rows.sort_values('a')"],
+        [POINTS],
+    ],
+)
+async def test_a_large_variable_that_no_code_used_is_not_read(make_kernel, workspace, cells):
+    kernel = await make_kernel()
+    await run_and_save(kernel, SPY, *cells)
+    (workspace / "read.txt").unlink()
+    name = await run_and_save(kernel, "print(1)", "import os; small = [os.getcwd()]", "!echo 1")
+
+    assert "rows" not in (workspace / "read.txt").read_text().split()
+    successor = await make_kernel()
+    assert await successor.call("restore", name) == {}
+    assert (await successor.execute("len(rows) >= 20_000", 30, 100)).output.strip() == "True"
+
+
+@pytest.mark.parametrize(
+    ("setup", "change", "check"),
+    [
+        (LARGE, SET, IS_SET),
+        (f"{LARGE}; rows", "Out[max(Out)][5]['n'] = -1", IS_SET),
+        (f"{LARGE}; import os; os.kept = rows; rows", "os.kept[5]['n'] = -1", IS_SET),
+        (f"{LARGE}; row = rows[5]", "row['n'] = -1", f"{IS_SET} and row is rows[5]"),
+        (f"{LARGE}; rows[5]", "_['n'] = -1", IS_SET),
+        (f"{LARGE}; rows[5]", "tags = _['tags']", "tags is rows[5]['tags']"),
+        (f"{LARGE}; import os; os.kept = rows", "os.kept[5]['n'] = -1", IS_SET),
+        (
+            f"{LARGE}; import os; os.kept = rows[5]",
+            "os.kept['tags'] += [1]",
+            "rows[5]['tags'] > []",
+        ),
+        (f"{LARGE}; import os; os.each = iter(rows[5:])", "next(os.each)['n'] = -1", IS_SET),
+        (f"{LARGE}\n{FUNCTION}\ndef outer(): change()", "outer()", IS_SET),
+        (f"{LARGE}\n{FUNCTION}\nimport os; os.hook = change", "os.hook()", IS_SET),
+        (f"{LARGE}\nclass A:\n def __neg__(self): {SET}\na = A()", "-a", IS_SET),
+        (f"{LARGE}; f = (lambda r: lambda: r.update(n=-1))(rows[5])", "f()", IS_SET),
+        (f"{LARGE}\ndef steps():\n yield\n {SET}\n yield\ng = steps(); next(g)", "next(g)", IS_SET),
+        (LARGE + THREAD, "threading.go.set(); threading.worker.join()", IS_SET),
+        (f"{LARGE}; code = {SET!r}", "exec(code)", IS_SET),
+        (f"{LARGE}; code = {SET!r}; run = exec", "run(code)", IS_SET),
+        (f"{LARGE}; exec({FUNCTION!r})", "change()", IS_SET),
+        (LARGE, "globals()['ro' + 'WS'.lower()][5]['n'] = -1", IS_SET),
+        (f"{LARGE}; import os; os.names = globals()", "os.names['rows'][5]['n'] = -1", IS_SET),
+        (LARGE, f"%time {SET}", IS_SET),
+        (LARGE, "!echo {rows[5].update(n=-1)}", IS_SET),
+        (
+            f"{LARGE}; open('m.py', 'w').write({MODULE!r}); import m",
+            "m.change()",
+            "len(rows) == 19_999",
+        ),
+        (f"{ARRAY}; import os; os.view = rows[5:]", "os.view[0] = 1", "rows[5] == 1"),
+        (f"{ARRAY}; view = memoryview(rows)", "view[5] = 1", "rows[5] == 1"),
+        (f"{ARRAY}; import weakref; weak = weakref.ref(rows)", "weak()[5] = 1", "rows[5] == 1"),
+        (
+            "import mmap, numpy as np; m = mmap.mmap(-1, 10**6); rows = np.frombuffer(m, 'u1')",
+            "m[5] = 1",
+            "rows[5] == 1",
+        ),
+        (f"{FRAME}np.kept = rows['o'][5]", "np.kept.append(1)", "rows['o'][5] == [1]"),
+        (f"{FRAME}np.kept = rows['a'].array", "np.kept._ndarray[5] = 1", "rows['a'][5] == 1"),
+        (
+            f"{FRAME}np.kept = np.zeros(50_000, 'M8[s]'); rows = pd.Series(np.kept, copy=False)",
+            "np.kept[5] = 1",
+            "rows[5].second == 1",
+        ),
+        (f"{FRAME}np.kept = rows.columns", "np.kept.name = 'k'", "rows.columns.name == 'k'"),
+        (f"{POINTS}dataclasses.kept = Point", "dataclasses.kept.y = 1", "rows[5].y == 1"),
+        (
+            f"{POINTS}dataclasses.kept = vars(rows[5])",
+            "dataclasses.kept['x'] = 1",
+            "rows[5].x == 1",
+        ),
+    ],
+)
+async def test_a_change_to_a_large_variable_is_never_missed(make_kernel, setup, change, check):
+    kernel = await make_kernel()
+    name = await run_and_save(kernel, setup, "pass", change)
+    await kernel.execute("del rows", 30, 100)
+    await kernel.call("restore", name)
+
+    assert (await kernel.execute(f"bool({check})", 30, 2000)).output.strip() == "True"

@@ -50,8 +50,9 @@ class Folder:
 class Writer:
     """A file for a pickler. With no folder it only finds the hashes."""
 
-    def __init__(self, folder: Folder | None) -> None:
+    def __init__(self, folder: Folder | None, limit: int | None = None) -> None:
         self._folder = folder
+        self._limit = limit or STREAM_BYTES
         self._chunks: list[Chunk] = []
         self._pending = bytearray()
         self.size = 0
@@ -59,8 +60,8 @@ class Writer:
     def write(self, data: Any) -> None:
         view = pickle.PickleBuffer(data).raw()
         self.size += len(view)
-        if self.size > STREAM_BYTES:
-            raise TooLarge(f"it is over {STREAM_BYTES / 1024**3:g} GiB")
+        if self.size > self._limit:
+            raise TooLarge(f"it is over {self._limit / 1024**3:g} GiB")
         if len(view) < CHUNK_BYTES:
             self._pending += view
         if len(view) >= CHUNK_BYTES or len(self._pending) >= CHUNK_BYTES:

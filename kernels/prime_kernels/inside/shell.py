@@ -33,6 +33,7 @@ from traitlets.config import Config
 from prime_kernels.inside import commands, helpers, hooks, host, jobs, pictures
 from prime_kernels.inside.modules import Modules
 from prime_kernels.inside.snapshots import Snapshots
+from prime_kernels.inside.usage import Usage
 
 # The debugger would double the time and memory that a start takes.
 sys.modules["debugpy"] = None  # type: ignore[assignment]
@@ -66,6 +67,7 @@ class _Shell(ZMQInteractiveShell):
     display_pub_class = Type(_PrintedDisplays)
     exit_status = 0  # of the cell's last command
     modules: Modules
+    name_usage: Usage
 
     def system(self, cmd: str) -> None:
         self._command(cmd, sys._getframe(1).f_locals, capture=False)
@@ -104,7 +106,8 @@ class _Shell(ZMQInteractiveShell):
                 self.showtraceback()
                 return True
         try:
-            return await super().run_code(code_obj, result, **options)  # type: ignore[no-untyped-call]
+            with self.name_usage.running(code_obj):
+                return await super().run_code(code_obj, result, **options)  # type: ignore[no-untyped-call]
         finally:
             self.modules.note_imports()
 
@@ -249,6 +252,7 @@ def serve(request: dict[str, Any]) -> None:
     app.kernel.shell.automagic = False  # else `history` would be the magic of that name
     shell = app.kernel.shell
     shell.modules = Modules()
+    shell.name_usage = Usage(shell)
     sys.argv = [""]  # as in a script that is given no arguments
     shell.register_magic_function(lambda line: shell.system(f"pip {line}"), magic_name="pip")
     for name in ("bash", "sh"):

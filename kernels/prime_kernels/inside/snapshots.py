@@ -25,7 +25,7 @@ _IPYTHONS = re.compile(r"_+|_i+|_i?\d+|__\w+__|_exit_code")
 class Snapshots:
     def __init__(self, shell: Any, folder: Path) -> None:
         self._shell, self._folder = shell, Folder(folder)
-        self._saver = variables.Saver(self._folder)
+        self._saver = variables.Saver(self._folder, shell.name_usage)
         self._workspace = Path.cwd()
         self._path, self._environ = set(sys.path), dict(os.environ)
         self._delivered: list[str] = []
@@ -75,6 +75,7 @@ class Snapshots:
         with contextlib.suppress(OSError):  # last, as modules may be found from the workspace
             os.chdir(self._workspace / state["cwd"])
         self._shell.user_ns.update({name: self._moved(v) for name, v in values.items()})
+        self._saver.forget()
         self._delivered = state["delivered"]
         return {**state["unsaved"], **lost}
 
@@ -88,6 +89,7 @@ class Snapshots:
             if path not in self._delivered:
                 self._delivered = [*self._delivered, path]
                 self._shell.user_ns[name] = pickling.load(path)
+                self._saver.forget()
 
     def describe(self) -> list[str]:
         """Each variable with its type, and its shape where that is safe to ask."""
