@@ -1,5 +1,6 @@
 """Long sessions against stand-ins that are as strict as the providers."""
 
+import asyncio
 import datetime
 import itertools
 import json
@@ -35,7 +36,7 @@ def provider(request, harness, monkeypatch):
     return made
 
 
-@pytest.mark.parametrize(("kind", "other_kind"), itertools.pairwise([*KINDS, KINDS[0]]))
+@pytest.mark.parametrize(("kind", "other_kind"), [*itertools.pairwise([*KINDS, KINDS[0]])])
 async def test_a_long_session_is_never_refused(server, other_server, monkeypatch, kind, other_kind):
     # It is opened for each turn, and every third time on another day.
     days = (datetime.date(2030, 1, 1 + n // 3) for n in itertools.count())
@@ -65,6 +66,19 @@ def test_doctor_live_names_the_stage_that_fails(harness, provider):
     assert ran.returncode == 1 and "Not after that" in found["compaction"]["detail"]
     assert [found[name]["status"] for name in ("subagent", "rewind")] == ["ok", "ok"]
     assert harness.client().sessions()[0].id in found["spent"]["detail"]
+
+
+async def test_doctor_live_leaves_no_session_when_it_is_interrupted(harness, server, monkeypatch):
+    monkeypatch.setenv("PRIME_SANDBOX", SANDBOX)
+    server.script(Stream([], "stall"))
+    findings = check_live(Settings(model=Chat.model, base_url=server.url))
+    stage = asyncio.ensure_future(anext(findings))
+    while not (server.requests or stage.done()):
+        await asyncio.sleep(0.05)
+    stage.cancel()
+    await asyncio.wait([stage])
+
+    assert stage.cancelled() and not harness.client().sessions()
 
 
 @pytest.mark.parametrize("provider", [Anthropic, Responses], indirect=True)

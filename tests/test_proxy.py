@@ -278,6 +278,14 @@ def test_the_responses_api_is_translated_for_any_model(served, server):
     assert last.response.error.code == "context_length_exceeded"
 
 
+def test_a_responses_request_that_cannot_be_translated_is_refused(served, server):
+    audio = [{"role": "user", "content": [{"type": "input_audio", "input_audio": {}}]}]
+    for body in [{"input": audio}, {"input": "Hi", "instructions": said("Be brief.")}]:
+        assert served.http.post("/v1/responses", json=body).status_code == 400
+
+    assert not server.requests
+
+
 def test_openai_itself_gets_the_responses_api_unchanged(harness, server):
     provider = Responses(server, lambda *_: "Rain.")
     harness.settings = {"model": Responses.model, "sandbox": harness.settings["sandbox"]}

@@ -127,6 +127,7 @@ def test_text_ends_at_its_stop_however_it_is_cut(pieces, stop):
         'Yes.\n<tool_call>{"name": "weather", "arguments": {"city": "1", "days": 2}}</tool_call>',
         "Yes.\n<tool_call>\n<function=weather>\n<parameter=city>\n1\n</parameter>\n"
         "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>",
+        '[ {"type": "function", "name": "weather", "parameters": {"city": "1", "days": 2}} ]',
         '```json\n{"name": "weather", "arguments": {"city": "1", "days": 2}}\n```',
     ],
 )

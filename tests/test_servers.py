@@ -61,6 +61,10 @@ def test_retry_after_may_be_a_date():
     ("said", "wait"),
     [
         ("Rate limit reached. Please try again in 1m2.5s.", 62.5),
+        ("Retry in 500 milliseconds", 0.5),
+        ("Try again in 1 minute and 30 seconds", 90),
+        ("Try again in 2s, or upgrade to raise your monthly limit", 2),
+        ("Retry in 3 more attempts", None),
         ("Please try again in 20ms. Our plans start at $5 a month.", 0.02),
         ('{"quotaId": "RequestsPerMinute"}, {"retryDelay": "36s"}', 36),
     ],
@@ -73,6 +77,7 @@ def test_a_wait_may_be_in_the_errors_words(said, wait):
     "said",
     [
         "You have exceeded your monthly quota",
+        "Rate limit exceeded: free-models-per-day",
         "The token budget for this month is used up",
         "Your project has exceeded its spending cap",
         '{"quotaId": "GenerateRequestsPerDayPerProject"}, {"retryDelay": "36s"}',
@@ -82,6 +87,19 @@ async def test_a_spent_quota_is_not_tried_again(harness, said):
     result = await harness.run(Refusal(429, said), "Unused.")
 
     assert (result.status, len(harness.server.requests)) == ("error", 1)
+
+
+@pytest.mark.parametrize(
+    ("said", "field"),
+    [
+        ("`temperature` may only be set to 1 when thinking is enabled", "temperature"),
+        ("invalid temperature: only 1 is allowed for this model", "temperature"),
+        ("`temperature` and `top_p` cannot both be specified", "temperature"),
+        ("This model does not support parameter reasoningEffort", "reasoning_effort"),
+    ],
+)
+def test_a_field_may_be_refused_in_many_words(said, field):
+    assert failure(400, said, {}, None).field == field
 
 
 async def test_lm_studios_overflow_is_compacted_to_the_window_that_it_states(harness):

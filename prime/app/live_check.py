@@ -1,5 +1,6 @@
 """Take the user's own model through all that a long session does, and say what it refuses."""
 
+import asyncio
 import contextlib
 import io
 import tempfile
@@ -43,6 +44,9 @@ async def check_live(settings: Settings) -> AsyncIterator[Finding]:
                 status, detail = "note", str(doubt)
             except PrimeError as error:
                 status, detail, has_failed = "problem", str(error), True
+            except asyncio.CancelledError:
+                scenario.close(keep=has_failed)
+                raise
             if status == "ok" and scenario.notices:
                 status = "note"
             yield Finding(name, status, "\n".join([detail, *scenario.notices]))

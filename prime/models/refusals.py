@@ -35,15 +35,24 @@ _SIGNATURE = re.compile(
 )
 _UNWANTED = re.compile(
     r"unsupported|unrecognized|unknown|deprecated|extra_forbidden"
-    r"|not (support|permitted|allowed)",
+    r"|not (support|permitted|allowed)|only.{0,20}(allowed|be set)|cannot both",
     re.I,
 )
-_DISPENSABLE = re.compile(r"\b(stream_options|temperature|top_p|reasoning_effort)\b")
+_DISPENSABLE = re.compile(
+    r"\b(stream_options|temperature|top_p|reasoning_effort|reasoningEffort)\b"
+)
+_SECONDS = {
+    **dict.fromkeys(["ms", "millisecond"], 0.001),
+    **dict.fromkeys(["s", "sec", "second"], 1),
+    **dict.fromkeys(["m", "min", "minute"], 60),
+    **dict.fromkeys(["h", "hr", "hour"], 3600),
+    **dict.fromkeys(["d", "day"], 86400),
+}
+_AMOUNT = re.compile(rf"(\d+(?:\.\d+)?) ?({'|'.join(_SECONDS)})s?(?![a-z])")
 _DELAY = re.compile(
-    r"(?:retryDelay\W+|(?:retry|try again) (?:in|after) )((?:[\d.]+ ?(?:ms|[hms]))+)", re.I
+    rf"(?:retrydelay\W+|(?:retry|try again) (?:in|after) )((?:{_AMOUNT.pattern},?(?: and)? ?)+)"
 )
 _NAMING_CHARACTERS = 400  # after which a server may quote the whole request
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _NO_TOOLS = re.compile(
     r"(not|n't) support.{0,20}(tool|function)|(tool|function).{0,30}(not supported|unsupported)"
     r"|no endpoints.{0,30}tool use"
@@ -57,8 +66,12 @@ _DECLINED = re.compile(
 )
 _SPENT = re.compile(  # of a 429 that no wait of minutes mends
     r"\blimit: 0\b(?!\.\d)|quotaId\W+\w*PerDay|insufficient.balance|usage_limit_reached"
-    r"|spend(ing)? (cap|limit)|(month(ly)?|weekly)\b[^.]{0,40}(quota|limit|budget)"
-    r"|(quota|limit|budget)[^.]{0,40}\bmonth",
+    r"|spend(ing)? (cap|limit)",
+    re.I,
+)
+_LONG_QUOTA = re.compile(  # which is spent too, unless the server names a wait
+    r"(month(ly)?|weekly|daily)\b[^.]{0,40}(quota|limit|budget)"
+    r"|(quota|limit|budget)[^.]{0,40}\b(month|per.day)",
     re.I,
 )
 
@@ -80,6 +93,8 @@ def failure(status: int, detail: str, headers: Mapping[str, str], key: str | Non
 def _meaning(status: int, detail: str, headers: Mapping[str, str], key: str | None) -> ModelError:
     message = f"HTTP {status}: {' '.join(detail.split())[:500].rstrip('.')}"
     if status == 402 or _DECLINED.search(detail) or (status == 429 and _SPENT.search(detail)):
+        return Declined(message)
+    if status == 429 and _LONG_QUOTA.search(detail) and _retry_after(headers, detail) is None:
         return Declined(message)
     if status in (401, 403):
         remedy = f"Check {key}." if key else _GIVE_A_KEY
@@ -105,7 +120,7 @@ def _mendable(message: str, detail: str) -> ModelError | None:
     if "max_tokens" in detail and "max_completion_tokens" in detail:
         return FieldRefused(message, "max_tokens", "max_completion_tokens")
     named = _DISPENSABLE.search(detail[:_NAMING_CHARACTERS])
-    return FieldRefused(message, named[1], None) if named else None
+    return FieldRefused(message, named[1].replace("Effort", "_effort"), None) if named else None
 
 
 def _retry_after(headers: Mapping[str, str], detail: str) -> float | None:
@@ -115,7 +130,7 @@ def _retry_after(headers: Mapping[str, str], detail: str) -> float | None:
             return float(headers[name]) * _SECONDS[unit]
     if date := email.utils.parsedate_tz(headers.get("retry-after", "")):
         return max(email.utils.mktime_tz(date) - time.time(), 0)
-    if not (delay := _DELAY.search(detail)):
+    if not (delay := _DELAY.search(detail.lower())):
         return None
-    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|[hms])", delay[1].lower())
+    parts = _AMOUNT.findall(delay[1])
     return sum(float(number) * _SECONDS[unit] for number, unit in parts)

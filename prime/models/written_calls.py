@@ -8,12 +8,16 @@ from dataclasses import dataclass
 
 from prime.core.events import Json
 
+_TAGS = (
+    *("tool_call", "tool_calls", "function_call", "function_calls"),
+    *("TOOLCALL", "minimax:tool_call", "seed:tool_call"),
+)
 OPENINGS = (
-    "<tool_call>",
+    *(f"<{tag}>" for tag in _TAGS),
     "<function=",
-    "<function_calls>",
     "<invoke name=",
-    "<minimax:tool_call>",
+    "<|channel|>commentary to=",
+    "functools[{",
     "[TOOL_CALLS]",
     "<|python_tag|>",
     "<|tool_call",
@@ -26,7 +30,7 @@ _START = re.compile(
     rf"^[ \t]*(`{{3,}}|~{{3,}})(?s:.*?)(?:^[ \t]*\1|\Z)|`[^`\n]*`|({_OPENING})", re.M
 )
 _WRAPPERS = re.compile(
-    r"(?:\s|</?(?:tool_call|function_calls|minimax:tool_call)>|\[TOOL_CALLS]|<\|python_tag\|>)*+"
+    rf"(?:\s|</?(?:{'|'.join(_TAGS)})>|\[TOOL_CALLS]|<\|(?:python_tag|call)\|>|functools(?=\[))*+"
 )
 # Each form has the tool's name and its parameters, and then a pattern for one of those.
 _TAGGED = [
@@ -43,8 +47,19 @@ _TAGGED = [
         re.compile(r"\s*<arg_key>([\w.-]+)</arg_key>\s*<arg_value>(.*?)</arg_value>\s*", re.S),
     ),
 ]
-_MISTRALS_NAME = re.compile(r"([\w.-]+)(?:\[ARGS])?(?=\{)")
-_WHOLE_JSON = re.compile(r'\s*(?:```(?:json)?\s*)?(\{\s*"name".*\})\s*(?:```\s*)?', re.S)
+# Mistral and gpt-oss write the tool's name before the JSON of its arguments.
+_NAME_BEFORE_JSON = re.compile(
+    r"(?:<\|channel\|>commentary to=(?:functions\.)?)?([\w.-]+)"
+    r"(?:(?:\[CALL_ID]\w+)?\[ARGS]|\s*(?:<\|constrain\|>)?(?:json)?<\|message\|>)?(?=\{)"
+)
+_FIRST_KEYS = '"name"', '"arguments"', '"parameters"', '"type":"function"'
+_FENCES = "```json", "```tool_call", "```", ""
+# These are how a reply that is nothing but calls in JSON can begin, less any white space.
+_JSON_STARTS = tuple(
+    f"{fence}{bracket}{key}" for fence in _FENCES for bracket in ("{", "[{") for key in _FIRST_KEYS
+)
+_START_CHARACTERS = 200
+_MOST_MENTIONS = 20  # of a tag within a sentence, as each costs a pass over the reply
 
 Call = tuple[str, Json]  # the tool's name and the arguments
 
@@ -62,17 +77,35 @@ def written_calls(text: str, tools: list[Json]) -> Written | None:
     """Find the calls that end a reply. Returns None if it makes no attempt at one."""
     functions = [tool.get("function") or {} for tool in tools]
     schemas = {each.get("name"): each.get("parameters") or {} for each in functions}
-    if whole := _WHOLE_JSON.fullmatch(text):
-        calls = _read(whole[1], schemas)
-        return Written("", text, calls) if calls and calls[0][0] in schemas else None
+    if _squeezed_start(text).startswith(_JSON_STARTS):
+        fence = next(each for each in _FENCES if text.lstrip().startswith(each))
+        calls = _read(text.strip().removeprefix(fence).removesuffix("```"), schemas)
+        if calls:
+            return Written("", text, calls) if calls[0][0] in schemas else None
+        broken = (f'{{"name":"{name}","arguments"' for name in schemas)
+        if _squeezed_start(text).startswith(tuple(broken)):
+            return Written("", text, [])
+    mentions = 0
     for found in _START.finditer(text):
         if found[2]:
             prose, rest = text[: found.start()], text[found.start() :]
             calls = _read(rest, schemas)
             # Within a sentence, a tag that leads nowhere is only mentioned.
-            is_attempt = calls or not prose.rpartition("\n")[2].strip()
-            return Written(prose.rstrip(), rest, calls) if is_attempt else None
+            if calls or not prose.rpartition("\n")[2].strip():
+                return Written(prose.rstrip(), rest, calls)
+            if (mentions := mentions + 1) == _MOST_MENTIONS:
+                break
     return None
+
+
+def may_be_json_call(start: str) -> bool:
+    """Say whether a reply that begins so may turn out to be nothing but calls in JSON."""
+    squeezed = _squeezed_start(start)
+    return squeezed.startswith(_JSON_STARTS) or any(x.startswith(squeezed) for x in _JSON_STARTS)
+
+
+def _squeezed_start(text: str) -> str:
+    return "".join(text.lstrip()[:_START_CHARACTERS].split())
 
 
 def _read(text: str, schemas: dict[object, Json]) -> list[Call]:
@@ -123,13 +156,17 @@ def _typed(text: str, schema: Json | None) -> object:
 
 
 def _in_json(text: str, at: int) -> tuple[list[Call], int]:
-    named = _MISTRALS_NAME.match(text, at)
+    named = _NAME_BEFORE_JSON.match(text, at)
     value, end = json.JSONDecoder(strict=False).raw_decode(text, named.end() if named else at)
     if named:
         return [(named[1], dict(value))], end
     calls = []
     for each in value if isinstance(value, list) else [value]:
-        arguments = each.get("arguments", each.get("parameters", {}))
+        arguments = each.get("arguments", each.get("parameters", each.get("input")))
+        if arguments is None:
+            if each.keys() - {"name", "type", "id", "arguments"}:
+                raise ValueError("this is data that happens to have a name")
+            arguments = {}
         is_encoded = isinstance(arguments, str)
         calls.append((str(each["name"]), dict(json.loads(arguments) if is_encoded else arguments)))
     return calls, end

@@ -1,18 +1,13 @@
 """Hold a reply's text back while it may turn out to be a tool call, or a sequence that ends it."""
 
 import json
-import re
 from collections.abc import Sequence
 
 from prime.agent.cells import split_thought
 from prime.core.events import Json
 from prime.models.base import Request
 from prime.models.chunks import new_call_id
-from prime.models.written_calls import OPENINGS, written_calls
-
-_MAY_BE_JSON = re.compile(
-    r'\s*(`{0,3}|```j?s?o?n?\s*|(```(json)?\s*)?\{\s*("n?a?m?e?|"name".*)?)', re.S
-)
+from prime.models.written_calls import OPENINGS, may_be_json_call, written_calls
 
 
 class CallReader:
@@ -51,7 +46,7 @@ class CallReader:
 
     def _free(self, held: str) -> int:
         """Return how much of the text can be passed on."""
-        if self._tools and not self._passed and _MAY_BE_JSON.fullmatch(held):
+        if self._tools and not self._passed and may_be_json_call(held):
             return 0
         if held.startswith(OPENINGS) and self._tools:  # spares a search of a long call
             return 0

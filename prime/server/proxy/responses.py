@@ -26,7 +26,7 @@ _TEXTS = {
 
 def messages(body: Json) -> Iterator[tuple[int, Json]]:
     if instructions := body.get("instructions"):
-        yield -1, {"role": "system", "content": instructions}
+        yield -1, {"role": "system", "content": plain_content(_parts(instructions))}
     reply: Json = {}  # its reasoning, text and calls are items of their own
     pictures: list[Json] = []  # from tools, which wait until each call has its result
     for at, item in enumerate(body["input"]):
@@ -143,6 +143,6 @@ def _parts(content: str | list[Json]) -> list[Json]:
         elif part["type"] == "input_file":
             file = {name: part[name] for name in ("filename", "file_data")}
             parts.append({"type": "file", "file": file})
-        else:
-            parts.append(text_part(part.get("text") or part.get("refusal") or ""))
+        else:  # a part with no text, such as audio, must not pass for an empty one
+            parts.append(text_part(part["refusal" if part["type"] == "refusal" else "text"]))
     return parts
