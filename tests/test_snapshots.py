@@ -240,6 +240,7 @@ async def test_a_large_variable_that_no_code_used_is_not_read(make_kernel, works
         (f"{LARGE}\nclass A:\n def __neg__(self): {SET}\na = A()", "-a", IS_SET),
         (f"{LARGE}; f = (lambda r: lambda: r.update(n=-1))(rows[5])", "f()", IS_SET),
         (f"{LARGE}\ndef steps():\n yield\n {SET}\n yield\ng = steps(); next(g)", "next(g)", IS_SET),
+        (f"{LARGE}\ndef _(): {SET}\nimport os; os.hook = _", "os.hook()", IS_SET),
         (LARGE + THREAD, "threading.go.set(); threading.worker.join()", IS_SET),
         (f"{LARGE}; code = {SET!r}", "exec(code)", IS_SET),
         (f"{LARGE}; code = {SET!r}; run = exec", "run(code)", IS_SET),

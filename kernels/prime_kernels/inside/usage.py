@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import IPython
+
 ANY_NAME = "*"
 
 # These reach variables whose names need not be in the code.
@@ -30,7 +32,11 @@ _DYNAMIC_SOURCE = re.compile(
 _RESULT = re.compile(r"_{1,3}|_\d+|_oh|Out")
 _CODE_IN_TEXT = re.compile(r"[{@]|__main__\.")  # as in `!echo {x}` and `query("a > @x")`
 _GLOBAL_LOADS = ("LOAD_NAME", "LOAD_GLOBAL")
-_LIBRARIES = sysconfig.get_path("stdlib"), str(Path(__file__).parent.parent)
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    str(Path(__file__).parent.parent),
+    str(Path(IPython.__file__).parent.parent),  # in a cache, if the project has no ipykernel
+)
 
 
 class Usage:
@@ -78,11 +84,11 @@ class Usage:
             used.add(ANY_NAME)
         return used
 
-    def watch(self) -> set[str]:
+    def watch(self, variables: dict[str, Any]) -> set[str]:
         """Find the functions that exist now. Returns the names that they may use at any time."""
         if self._is_stale:
             self._is_stale = False
-            self._find_functions()
+            self._find_functions(variables)
         return self._live
 
     def results(self) -> list[int]:
@@ -94,7 +100,7 @@ class Usage:
         kept.append(getattr(shell.last_execution_result, "result", None))
         return list(map(id, kept))
 
-    def _find_functions(self) -> None:
+    def _find_functions(self, variables: dict[str, Any]) -> None:
         namespace = self._shell.user_ns
         holders = gc.get_referrers(namespace)
         counts = list(map(sys.getrefcount, holders))
@@ -103,8 +109,8 @@ class Usage:
         self._live = set()
         for holder, count in zip(holders, counts):
             if type(holder) is types.FunctionType:
-                # Its references are in the namespace and in the copy that is being saved.
-                is_only_named = count - own == 2 and namespace.get(holder.__name__) is holder
+                # Its references are in the namespace and in `variables`, which is a copy of it.
+                is_only_named = count - own == 2 and variables.get(holder.__name__) is holder
                 if is_only_named and _is_idle(holder):
                     self._idle[holder.__name__] = self._names_in(holder.__code__)
                 else:

@@ -84,7 +84,7 @@ class Saver:
         kept = [each for each in candidates if self._is_unchanged(each, variables, used, sharing)]
         del candidates  # whose references would make objects look exposed
         if kept:
-            self._usage.watch()
+            self._usage.watch(variables)
         while True:
             done = {*self._texts, *alone, *unsaved, *(name for each in kept for name in each.group)}
             for name in (name for name in variables if name not in done):
@@ -141,7 +141,7 @@ class Saver:
     ) -> tuple[list[object], list[Chunk]] | None:
         """Return a group's exposed parts and their chunks, or None if all of it must be read."""
         size = sum(self.sizes[name] for name in names)
-        if size < _LARGE_BYTES or not self._usage.watch().isdisjoint([ANY_NAME, *names]):
+        if size < _LARGE_BYTES or not self._usage.watch(variables).isdisjoint([ANY_NAME, *names]):
             return None
         try:
             survey = Survey([variables[name] for name in names])
