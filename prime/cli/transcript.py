@@ -71,6 +71,8 @@ class Transcript:
                 self.line(f"Spawned {event.name}, session {event.agent}.", "dim")
             case e.Compacted():
                 how = "summarised earlier steps" if event.dropped else "dropped old outputs"
+                if event.shortened:
+                    how = "moved a long message into a variable"
                 self.line(f"Compacted the context: {how}.", "yellow")
             case e.Saved():
                 for path, entry in event.files.items():
