@@ -38,5 +38,21 @@ def test_a_released_home_opens_whole_and_goes_on(harness, server, home, file):
     server.script(Code("done(globals().get('n'))"))
     resumed = harness.command("--resume", printed["sessions list"][-1]["id"], "--cwd=.", "Say n")
 
-    assert "Keep a number" in str(server.requests[0]["messages"])
+    assert printed["sessions list"][-1]["title"][:13] in str(server.requests[0]["messages"])
     assert resumed.stdout == ("6\n" if sys.version_info[:2] == (3, 11) else "None\n")
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the snapshot is of Python 3.11")
+def test_a_released_snapshot_keeps_its_functions_and_handles(harness, server, home):
+    """Its pickles name modules of `prime_kernels.inside`, which must therefore stay."""
+    with tarfile.open(RELEASED / "home-0.1-objects.tar.gz") as packed:
+        packed.extractall(home, filter="data")
+    [session] = harness.client().sessions()
+    uses = "double(4), add_three(4), names_now(), list(listed), library.list(), helper.result()"
+    server.script(Code(f"done(str([str(each)[:14] for each in ({uses}, text)]))"))
+
+    resumed = harness.command("--resume", session.id, "--cwd=.", "Use them")
+
+    names = "['count-rows']"
+    expected = ["8", "7", names, names, "count-rows: Wh", "42", "When counting "]
+    assert resumed.stdout == f"{expected}\n"
