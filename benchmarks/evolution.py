@@ -14,8 +14,8 @@ from pathlib import Path
 from statistics import fmean
 
 from prime.agent.prompts import root_files
-from prime.lab.bench import Bench
-from prime.learning.variants.evidence import transcript
+from prime.evaluation.runner import RolloutRunner
+from prime.variants.evidence import transcript
 from prime_archive.operators.teacher import Wait, in_thread
 from prime_archive.statistics import paired_gain
 from prime_archive.suites import load_suite
@@ -27,10 +27,10 @@ JOBS = 2
 PROMPT = "system-short.md"
 
 
-class Peer(Bench):
+class Peer(RolloutRunner):
     async def outcome(self, variant: Variant, task: Task) -> Outcome:
         if not (outcomes := self.recall(variant, [task])):
-            outcomes = [each async for each in self.outcomes(self.sitting(variant, [task]))]
+            outcomes = [each async for each in self.outcomes(self.rollout(variant, [task]))]
             self.keep(variant, [task], outcomes[0])
         return outcomes[0]
 

@@ -15,9 +15,9 @@ from overhead import BY_URL, measure, prime
 from targets import report
 
 from prime.agent.prompts import Prompts
-from prime.agent.state import State
-from prime.app.frontend import Frontend
-from prime.learning.recall import Recall
+from prime.agent.state import AgentState
+from prime.app.local_controls import LocalControls
+from prime.library.recall import Recall
 from prime_skills.embedder import SMALL, Embedder
 
 SIZES, QUERIES, TOKENS, STARTS = (100, 1000, 10_000), 100, 2000, 7
@@ -71,11 +71,11 @@ def row(home: Path, size: int) -> tuple[float, int]:
     """Returns recall's time over the bare query's, and the most bytes that it showed."""
     shelve(home, skills := cases()[:size])
     tasks = [task for _, task in skills[:QUERIES]]
-    with Frontend(str(home), None) as client:
+    with LocalControls(str(home), None) as client:
         recall = Recall(client.editor(None, print).library, Prompts())
 
         def ours(task: str):
-            return recall(task, State(), TOKENS, as_examples=False)
+            return recall(task, AgentState(), TOKENS, as_examples=False)
 
         indexing, found = seconds(ours, "Begin"), list(map(ours, tasks))
         [folder] = (home / "cache/index").glob("*/")

@@ -22,7 +22,7 @@ from tokenizers.decoders import DecodeStream
 from transformers import AutoModelForCausalLM
 
 from prime.engine.sampler import Sampler
-from prime.engine.stream import Stream
+from prime.engine.stream import TokenStream
 from prime_trainer import devices
 from prime_trainer.policy import TARGETS
 
@@ -34,7 +34,7 @@ SPEED_UPS = {"Qwen3-4B": {1: 8, 32: 10}, "Qwen3.5-4B": {1: 4, 32: 4}}
 
 def engine(sampler: Sampler, adapter: str, prompts: Prompts) -> None:
     streams = [
-        Stream(str(n), adapter, [*ids], len(ids), len(ids) + NEW, HEAT, DecodeStream(), True)
+        TokenStream(str(n), adapter, [*ids], len(ids), len(ids) + NEW, HEAT, DecodeStream(), True)
         for n, ids in enumerate(prompts)
     ]
     while running := [each for each in streams if len(each.ids) < each.limit]:

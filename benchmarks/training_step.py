@@ -23,9 +23,9 @@ import torch
 import workloads
 from targets import report
 
-from prime.training.process import VARIABLES
+from prime.training.subprocesses import VARIABLES
 from prime_trainer import devices
-from prime_trainer.episodes import Episode, Job, Recipe, Thread
+from prime_trainer.episodes import Recipe, Thread, TrainingEpisode, TrainingJob
 from prime_trainer.fit import fit
 from prime_trainer.policy import TARGETS
 
@@ -36,12 +36,12 @@ SPEED_UPS = {"Qwen3-4B": 3, "Qwen3.5-4B": 2}
 
 def prime(folder: Path, groups: Groups, scratch: str, bits: int) -> Iterator[float]:
     episodes = [  # every other one passes, so that none is left out for having no advantage
-        Episode([thread], n % 2, f"group {at}")
+        TrainingEpisode([thread], n % 2, f"group {at}")
         for at, group in enumerate(groups)
         for n, thread in enumerate(group)
     ]
     recipe = Recipe(("rewards",), 1e-6, batch=len(groups[0]), bits=bits)
-    job = Job(str(folder), None, scratch, 0, recipe, episodes)
+    job = TrainingJob(str(folder), None, scratch, 0, recipe, episodes)
     for point in fit(job, Path(scratch), lambda: False):
         if point.skipped:
             raise torch.OutOfMemoryError

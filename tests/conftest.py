@@ -8,12 +8,12 @@ from hypothesis import settings
 from model_server import ModelServer
 from support import BUBBLEWRAP, SANDBOX, Harness
 
-from prime.app.frontend import Frontend
-from prime.learning import tutor
-from prime.models.choice import PROVIDERS, SERVERS
+from prime.app.local_controls import LocalControls
+from prime.learning import extension
+from prime.models.selection import PROVIDERS, SERVERS
 from prime_kernels.environment import find_project_environment, prepare_environment
 from prime_kernels.kernel import Kernel
-from prime_kernels.launcher import Launcher, Terms
+from prime_kernels.launcher import Launcher, LaunchOptions
 from prime_kernels.sandbox.policy import Sandbox
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -81,18 +81,18 @@ def workspace(tmp_path):
 @pytest.fixture
 def learning(monkeypatch, home):
     monkeypatch.delenv("PRIME_LEARN")
-    monkeypatch.setattr(tutor, "_DELAY_SECONDS", 600)  # `study` does the work, at a known time
+    monkeypatch.setattr(extension, "_DELAY_SECONDS", 600)  # `study` does the work, at a known time
 
 
 @pytest.fixture
 def library(workspace):
-    with Frontend(str(workspace), None) as client:
+    with LocalControls(str(workspace), None) as client:
         yield client.editor(None, print).library
 
 
 @pytest.fixture
 def archive(workspace):
-    with Frontend(str(workspace), None) as client:
+    with LocalControls(str(workspace), None) as client:
         yield client.archive
 
 
@@ -134,14 +134,14 @@ def harness(workspace, server):
 async def make_kernel(tmp_path, workspace):
     made = []
 
-    async def make(powers=None, sandbox=SANDBOX == "strict", **more):
+    async def make(host_calls=None, sandbox=SANDBOX == "strict", **more):
         project = find_project_environment(workspace)
         environment = await prepare_environment(
             project, tmp_path / "venv", tmp_path / "cache", print
         )
-        terms = Terms(Sandbox(BUBBLEWRAP, network=False) if sandbox else None, **more)
+        terms = LaunchOptions(Sandbox(BUBBLEWRAP, network=False) if sandbox else None, **more)
         launcher = Launcher(environment, workspace, tmp_path, terms, print)
-        made.append((launcher, Kernel(launcher, powers or {})))
+        made.append((launcher, Kernel(launcher, host_calls or {})))
         return made[-1][1]
 
     yield make

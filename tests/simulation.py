@@ -2,8 +2,8 @@
 
 from random import Random
 
-from prime_archive.lab import Limits
-from prime_archive.rollouts import Rollouts
+from prime_archive.backend import SearchLimits
+from prime_archive.rollouts import RolloutBudget
 from prime_archive.search import Search, begin
 from prime_archive.splits import split
 from prime_archive.tasks import Outcome, Task
@@ -18,7 +18,7 @@ class Simulation:
 
     def __init__(self, seed, toss_ups=0.6):
         self.random, self.seed, self.toss_ups = Random(seed), seed, toss_ups
-        self.archive, self.cache, self.exposed, self.paid = [ROOT], {}, set(), []
+        self.archive, self.cache, self.seen_tasks, self.paid = [ROOT], {}, set(), []
         self.chances = {
             task.id: 0.5 if self.random.random() < toss_ups else self.random.randrange(2)
             for task in TASKS
@@ -48,8 +48,8 @@ class Simulation:
     def is_barred(self, variant):
         return False
 
-    def expose(self, days):
-        self.exposed |= {task.id for day in days for task in day}
+    def mark_seen(self, days):
+        self.seen_tasks |= {task.id for day in days for task in day}
 
     def save(self, state):
         self.state = state
@@ -67,10 +67,10 @@ class Simulation:
 
         return propose
 
-    async def search(self, operator, limits=Limits(500), jobs=1):  # noqa: B008
+    async def search(self, operator, limits=SearchLimits(500), jobs=1):  # noqa: B008
         """Returns the finalist and its verdict."""
-        splits = split(TASKS, lambda task: task.id in self.exposed)
+        splits = split(TASKS, lambda task: task.id in self.seen_tasks)
         self.state = begin(ROOT, splits, int(limits.rollouts), self.seed)
-        search = Search(self, TASKS, self.state, Rollouts(self, self.state, limits, jobs))
+        search = Search(self, TASKS, self.state, RolloutBudget(self, self.state, limits, jobs))
         finalist = await search.explore({"simulated": operator})
         return finalist, finalist and await search.decide(finalist)

@@ -1,12 +1,12 @@
 """Scripted judges and writers, and a way to have learning do its work now."""
 
-from prime.app.study import Student
+from prime.learning.worker import LearningWorker
 
 SMALL = "openai/tiny-0.5B"  # no capable judge
 
 
 async def study():
-    with Student() as student:
+    with LearningWorker() as student:
         return [problem async for problem in student.work() if problem]
 
 

@@ -7,14 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prime_trainer.advantages import advantages
-from prime_trainer.episodes import Episode, Sample, Thread
+from prime_trainer.episodes import Sample, Thread, TrainingEpisode
 
 votes = st.lists(st.sampled_from([1, 0, -1, None]), min_size=1, max_size=30)
 outcomes = st.integers(0, 20).map(lambda n: n / 20)
 
 
 def episode(outcome, votes=(None,), group="task"):
-    return Episode([Thread([Sample([1], [2], [0], vote=vote) for vote in votes])], outcome, group)
+    return TrainingEpisode(
+        [Thread([Sample([1], [2], [0], vote=vote) for vote in votes])], outcome, group
+    )
 
 
 def test_outcomes_are_standardised_within_their_group():

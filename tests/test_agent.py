@@ -8,7 +8,7 @@ import pytest
 from model_server import Code, call, deltas
 
 import prime
-from prime.agent.history import Messages
+from prime.agent.history import MessageHistory
 from prime.core.events import CellFinished, Checked, Notice, Nudged, Printed, Replied
 
 FORMATS = pytest.mark.parametrize("cell_format", ["tool", "fenced"])
@@ -42,7 +42,7 @@ async def test_requests_only_grow_and_can_be_rebuilt_from_the_log(harness, cell_
 
     sent = [request["messages"] for request in harness.server.requests]
     ends = [at for at, event in enumerate(harness.events) if isinstance(event, Replied)]
-    assert [Messages(harness.events[:end]).all() for end in ends] == sent
+    assert [MessageHistory(harness.events[:end]).all() for end in ends] == sent
     assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(sent))
 
 

@@ -29,11 +29,11 @@ async def answering(harness, answers, *replies, resume=None, **settings):
             for request in client.requests(session):
                 client.decide(session, request.id, *answers.pop(0))
 
-        def hear(news):
+        def on_event(news):
             if isinstance(getattr(news, "event", None), e.Requested):
                 asyncio.get_running_loop().call_soon(answer, news.session)
 
-        async with client.open(resume, on_event=hear) as session:
+        async with client.open(resume, on_event=on_event) as session:
             result = await session.run("Do it")
         harness.events = [record.event for record in client.events(result.session)]
     assert not answers

@@ -9,16 +9,16 @@ from lora_server import MODEL, LoraServer, text_of
 from model_server import Code, Refusal
 from support import json_lines, write_skill
 
-from prime.app.frontend import Frontend
+from prime.app.local_controls import LocalControls
 from prime.core import events as e
 from prime.core.adapters import Adapter
 from prime.core.home import Home
-from prime.learning.recall import version
-from prime.models.choice import Address
+from prime.library.recall import version
+from prime.models.selection import ModelAddress
 from prime.store.lessons import Hint
-from prime.training.status import Inspector
-from prime.training.switches import Switches
-from prime_skills.shelf import Shelf
+from prime.training.process_state import TrainingState
+from prime.training.status import TrainingInspector
+from prime_skills.folder import EntryFolder
 from prime_trainer.advantages import advantages
 
 KEY = "0123456789ab"
@@ -26,7 +26,7 @@ KEY = "0123456789ab"
 
 @pytest.fixture
 def lora(harness, server, monkeypatch, tmp_path):
-    monkeypatch.setattr("prime.learning.tutor.Tutor.hear", lambda *_: None)  # the tests judge
+    monkeypatch.setattr("prime.learning.extension.Tutor.hear", lambda *_: None)  # the tests judge
     monkeypatch.chdir(tmp_path)
     harness.settings |= {"model": MODEL, "cell_format": "fenced", "learn": "auto"}
     return LoraServer(server, lambda _: "Done.")
@@ -53,7 +53,7 @@ def turn(harness, lora, archive):
 @pytest.fixture
 def buffer(harness):
     async def read(**settings):
-        with Inspector.of(**harness.settings | settings) as inspector:
+        with TrainingInspector.of(**harness.settings | settings) as inspector:
             await inspector.status()
             found = inspector._live_buffer(inspector._serving_adapter())
             found.add_examples()
@@ -147,7 +147,7 @@ async def test_each_reason_for_leaving_out_is_counted(harness, turn, home, tmp_p
 async def test_a_changed_skill_drops_related_rewards_and_keeps_the_hint(harness, turn, buffer):
     await turn(task="Indent the shop's Makefile", outcome=0, hint={})
     await turn(task="Count the sheep", outcome=0)
-    with Frontend(str(harness.workspace), None) as client:
+    with LocalControls(str(harness.workspace), None) as client:
         client.editor(None, print).create("skill", "tabs", b"Indent a Makefile with tabs.", "user")
     await turn(task="Indent the shop's Makefile")
 
@@ -238,7 +238,9 @@ async def test_an_absorbed_skill_leaves_the_prompt_until_it_changes(
     harness, server, lora, adapted, home
 ):
     place = write_skill(home / "skills", "tabs", "Indent with tabs.", "proven")
-    adapted(more=f'absorbed = ["{version(Shelf(place.parent, "skill", "user").read("tabs"))}"]')
+    adapted(
+        more=f'absorbed = ["{version(EntryFolder(place.parent, "skill", "user").read("tabs"))}"]'
+    )
 
     async def is_shown(**settings):
         await harness.run(task="Indent it", **settings)
@@ -258,7 +260,7 @@ async def test_a_server_that_was_left_asleep_says_so_and_is_woken(
     server.pages["/is_sleeping"] = {"is_sleeping": True}
     server.answer, answer = lambda _: Refusal(400), server.answer
     assert "prime train pause" in (await harness.run(retries=0)).reason
-    Switches(Home.find()).note_sleep(Address(MODEL, server.url))
+    TrainingState(Home.find()).note_sleep(ModelAddress(MODEL, server.url))
     harness.cli("train", "pause")
     monkeypatch.setenv("PRIME_MODEL", MODEL)
     server.answer = answer

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from model_server import call, deltas
 
-from prime.agent.cells import read_reply
+from prime.agent.cell_parsing import read_reply
 from prime.agent.prompts import fence
 from prime.models.chunks import Completion
 

@@ -7,7 +7,7 @@ from model_server import Code
 from support import json_lines
 
 from prime.core.errors import UsageError
-from prime.tools.messages import compose
+from prime.tools.user_messages import compose
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import re
 import pytest
 from model_server import Code, Refusal
 
-from prime.agent.history import Messages
+from prime.agent.history import MessageHistory
 from prime.core.events import Asked, Compacted, Replied, Spent
 
 
@@ -52,7 +52,7 @@ async def test_ten_compactions_keep_the_users_words_and_lose_nothing(harness, ce
     assert "[step 1] Output: the code is 14133" in harness.outputs()[-1]
     assert "line 0" in harness.outputs()[-1]
     ends = [at for at, event in enumerate(harness.events) if isinstance(event, Replied)]
-    assert [Messages(harness.events[:end]).all() for end in ends] == [
+    assert [MessageHistory(harness.events[:end]).all() for end in ends] == [
         request["messages"] for request in sent(harness)
     ]
     assert [event.prompt for event in harness.seen(Asked)] == [

@@ -9,7 +9,7 @@ import pytest
 from model_server import Code, Refusal
 from support import PRIME, alive, json_lines, wait_until
 
-from prime.agent import replies
+from prime.agent import model_requests
 
 WAITS = Code("n = len(data)\n!touch begun; until test -e go; do sleep 0.05; done")
 
@@ -79,7 +79,7 @@ def test_a_detached_run_outlasts_its_retries(harness):
 
 
 async def test_an_outage_is_outwaited(harness, monkeypatch):
-    monkeypatch.setattr(replies, "OUTWAIT_SECONDS", 0.05)
+    monkeypatch.setattr(model_requests, "OUTWAIT_SECONDS", 0.05)
 
     assert (
         await harness.run(*[Refusal(503)] * 9, "Back.", retries=0, outwait=True)

@@ -57,7 +57,7 @@ def test_recurrent_states_follow_sessions_that_branch_and_are_cancelled(
 ):
     monkeypatch.setattr("prime.engine.sampler._PASS_TOKENS", {"cpu": 40, "cuda": 40})
     monkeypatch.setattr("prime.engine.sampler._KEPT_SHARE", 10 ** (3 * seed))
-    monkeypatch.setattr("prime.engine.states._WORTH_A_STATE", 8)
+    monkeypatch.setattr("prime.engine.recurrent_states._WORTH_A_STATE", 8)
     monkeypatch.setattr("prime.engine.pool._FIRST_SLOTS", 0)
     sampler = sampler_of(folder := make_model(tmp_path, "Qwen3_5Text"))
     random, talks, logprobs = Random(seed), [()], {}

@@ -15,10 +15,10 @@ import pytest
 from prime.core import settings
 from prime.core.errors import UsageError
 from prime.core.text import well_formed
-from prime.learning.variants import variant_files
 from prime.store.schedules import next_time
-from prime.tools.messages import compose
-from prime.tools.servers import Catalogue, entries_in
+from prime.tools.mcp_servers import McpCatalogue, entries_in
+from prime.tools.user_messages import compose
+from prime.variants import variant_files
 from prime_archive.tasks import SuiteError, read_suite
 from prime_skills import entry
 from prime_trainer.away.calendar import busy_spans
@@ -51,7 +51,7 @@ def suite(text, file):
 
 
 def servers(text, file):
-    found = Catalogue()
+    found = McpCatalogue()
     found.add(entries_in(file, text.encode()), file, file.parent)
     return found.servers
 

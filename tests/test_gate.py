@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from simulation import TASKS, Simulation
 
-from prime.lab.energy import Meter, processors
+from prime.evaluation.energy import EnergyMeter, processors
+from prime_archive.backend import NoProposal, SearchLimits
 from prime_archive.gate import judge
-from prime_archive.lab import Limits, NoProposal
-from prime_archive.rollouts import Rollouts
+from prime_archive.rollouts import RolloutBudget
 from prime_archive.search import Search, begin
 from prime_archive.splits import split, unquoted
 from prime_archive.statistics import chance_of_gain, chance_of_rise
@@ -130,8 +130,8 @@ async def promotions(searches, toss_ups=0.6, **proposals):
     """How often a search promotes, and how often that variant has the files that matter."""
     promoted = right = 0
     for seed in range(searches):
-        lab = Simulation(seed, toss_ups)
-        finalist, verdict = await lab.search(lab.proposing(**proposals))
+        backend = Simulation(seed, toss_ups)
+        finalist, verdict = await backend.search(backend.proposing(**proposals))
         promoted += bool(verdict and verdict.passed)
         right += bool(verdict and verdict.passed and finalist.files.keys() & {"gain", "price"})
     print(
@@ -151,28 +151,28 @@ async def test_being_cheaper_does_not_excuse_a_loss_of_quality():
 
 
 async def test_only_one_finalist_meets_sealed_tasks_and_only_once():
-    lab = Simulation(1)
-    finalist, verdict = await lab.search(lab.proposing(gain="0.3"))
+    backend = Simulation(1)
+    finalist, verdict = await backend.search(backend.proposing(gain="0.3"))
     sealed = {task.id for task in TASKS if task.split == "test"}
 
-    assert verdict.passed and verdict.tasks == 100 and len(lab.archive) > 4
-    assert {variant for variant, task in lab.paid if task in sealed} == {"root", finalist.id}
-    assert len(lab.paid) == len(set(lab.paid)) <= 500
-    assert len({variant.parent for variant in lab.archive[1:]}) > 1
+    assert verdict.passed and verdict.tasks == 100 and len(backend.archive) > 4
+    assert {variant for variant, task in backend.paid if task in sealed} == {"root", finalist.id}
+    assert len(backend.paid) == len(set(backend.paid)) <= 500
+    assert len({variant.parent for variant in backend.archive[1:]}) > 1
 
-    _, again = await lab.search(lab.proposing(gain="0.3"))
+    _, again = await backend.search(backend.proposing(gain="0.3"))
     assert (again.finding, again.tasks) == ("not enough evidence", 0)
 
 
 @pytest.mark.parametrize("jobs", [1, 8])
-@pytest.mark.parametrize("limits", [Limits(3), Limits(120), Limits(9999, 2)])
+@pytest.mark.parametrize("limits", [SearchLimits(3), SearchLimits(120), SearchLimits(9999, 2)])
 async def test_the_budget_holds_with_the_gate_in_it(limits, jobs):
-    lab = Simulation(2)
-    _, verdict = await lab.search(lab.proposing(gain="0.3"), limits, jobs)
+    backend = Simulation(2)
+    _, verdict = await backend.search(backend.proposing(gain="0.3"), limits, jobs)
 
-    assert len(lab.paid) == lab.state.rollouts <= limits.rollouts
-    assert lab.state.cost <= limits.cost
-    assert limits.rollouts == 3 or verdict.tasks == len(lab.state.splits["sealed"]) >= 10
+    assert len(backend.paid) == backend.state.rollouts <= limits.rollouts
+    assert backend.state.cost <= limits.cost
+    assert limits.rollouts == 3 or verdict.tasks == len(backend.state.splits["sealed"]) >= 10
 
 
 async def test_proposals_that_fail_or_change_nothing_gain_nothing():
@@ -180,12 +180,14 @@ async def test_proposals_that_fail_or_change_nothing_gain_nothing():
         raise NoProposal("No.")
 
     async def copy(round):
-        return lab.derive(round.parent, {}, "", "simulated")
+        return backend.derive(round.parent, {}, "", "simulated")
 
     for operator in fail, copy:
-        lab = Simulation(3)
-        assert await lab.search(operator) == (None, None)
-        assert {variant for variant, _ in lab.paid} == {"root"} and "t159" not in lab.exposed
+        backend = Simulation(3)
+        assert await backend.search(operator) == (None, None)
+        assert {variant for variant, _ in backend.paid} == {
+            "root"
+        } and "t159" not in backend.seen_tasks
 
 
 def test_rollouts_that_overlap_share_the_energy(tmp_path):
@@ -193,7 +195,7 @@ def test_rollouts_that_overlap_share_the_energy(tmp_path):
         (tmp_path / zone).mkdir()
         for file, text in (("name", name), ("energy_uj", 90e6), ("max_energy_range_uj", 100e6)):
             (tmp_path / zone / file).write_text(text if file == "name" else f"{text:.0f}\n")
-    meter, counter = Meter(processors(tmp_path)), tmp_path / "intel-rapl:0" / "energy_uj"
+    meter, counter = EnergyMeter(processors(tmp_path)), tmp_path / "intel-rapl:0" / "energy_uj"
 
     with meter.share() as first:
         counter.write_text("95000000")
@@ -201,22 +203,22 @@ def test_rollouts_that_overlap_share_the_energy(tmp_path):
             counter.write_text("15000000")  # it has wrapped round
 
     assert (first.joules, second.joules) == (15, 10)
-    with Meter([]).share() as unmeasured:
+    with EnergyMeter([]).share() as unmeasured:
         assert unmeasured.joules is None
 
 
 async def test_a_gate_that_is_cut_short_or_hopeless_keeps_the_other_tasks_sealed():
     async def look(limits, sealed, **insist):
-        lab = Simulation(4)
+        backend = Simulation(4)
         state = begin(ROOT, split(TASKS[: 60 + sealed], lambda _: False), 400, 0)
-        search = Search(lab, TASKS, state, rollouts := Rollouts(lab, state, limits, 1))
-        better = lab.derive(ROOT, {"gain": "0.1"}, "", "user")
+        search = Search(backend, TASKS, state, rollouts := RolloutBudget(backend, state, limits, 1))
+        better = backend.derive(ROOT, {"gain": "0.1"}, "", "user")
         for variant in ROOT, better:
             await rollouts.measure(variant, search.validation)
-        return await search.decide(better, **insist), lab.exposed
+        return await search.decide(better, **insist), backend.seen_tasks
 
-    verdict, exposed = await look(Limits(80 + 55), 100, insist=True)
-    assert verdict.tasks == len(exposed) == 20
+    verdict, seen_tasks = await look(SearchLimits(80 + 55), 100, insist=True)
+    assert verdict.tasks == len(seen_tasks) == 20
 
-    verdict, exposed = await look(Limits(400), 8)
-    assert (verdict.tasks, exposed) == (0, set()) and verdict.needed > 8
+    verdict, seen_tasks = await look(SearchLimits(400), 8)
+    assert (verdict.tasks, seen_tasks) == (0, set()) and verdict.needed > 8

@@ -9,11 +9,11 @@ from providers import anthropic_stream, anthropic_text
 import prime
 from prime.core.events import Notice, Spent
 from prime.models import catalogue
-from prime.models.base import Declined, Overflow, Request, ToolsUnsupported
-from prime.models.choice import PROVIDERS, Address
-from prime.models.hosted import Hosted
+from prime.models.base import Declined, ModelRequest, Overflow, ToolsUnsupported
+from prime.models.hosted import HostedBackend
+from prime.models.selection import PROVIDERS, ModelAddress
 
-HELLO = Request([{"role": "user", "content": "Hello"}], [], {}, "session")
+HELLO = ModelRequest([{"role": "user", "content": "Hello"}], [], {}, "session")
 
 
 @pytest.fixture(params=["openai", "anthropic"])
@@ -139,7 +139,7 @@ async def test_a_whole_reply_of_geminis_is_no_outage(server, monkeypatch):
         200,
         stream,
     )
-    backend = Hosted(Address("gemini/gemini-pro-latest", server.root, "GEMINI_API_KEY"))
+    backend = HostedBackend(ModelAddress("gemini/gemini-pro-latest", server.root, "GEMINI_API_KEY"))
 
     chunks = [chunk async for chunk in backend.stream(HELLO)]
 
@@ -169,4 +169,4 @@ async def test_each_providers_refusal_is_understood(
     server.orders |= dict.fromkeys(paths, lambda _: (status, json.dumps({"error": said})))
 
     with pytest.raises(meaning):
-        await anext(Hosted(Address(model, server.root, "THE_KEY")).stream(HELLO))
+        await anext(HostedBackend(ModelAddress(model, server.root, "THE_KEY")).stream(HELLO))

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prime_kernels import output
-from prime_kernels.output import Capture, plain
+from prime_kernels.output import OutputCapture, plain
 
 
 async def test_variables_survive_a_failed_cell(cell):
@@ -226,7 +226,7 @@ def test_saved_outputs_are_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(output, "FILE_BYTES", 1_000_000)
     monkeypatch.setattr(output, "FOLDER_BYTES", 3_000_000)
     for _ in range(6):
-        capture = Capture(tmp_path)
+        capture = OutputCapture(tmp_path)
         for _ in range(20):
             capture.write(b"x" * 100_000)
         assert "the first 1,000,000 are in" in capture.finish(100)
@@ -235,7 +235,7 @@ def test_saved_outputs_are_bounded(tmp_path, monkeypatch):
 
 
 def test_an_output_that_cannot_be_saved_says_so(tmp_path):
-    capture = Capture(tmp_path / "gone")
+    capture = OutputCapture(tmp_path / "gone")
     capture.write(b"x" * 1000)
 
     assert "could not be saved" in capture.finish(100)

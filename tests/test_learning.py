@@ -14,8 +14,9 @@ from teaching import SMALL, advice, serve, sides, study
 
 from prime.core import events as e
 from prime.engine.batching import Batcher
-from prime.learning import probation, recall
-from prime.learning.editor import Editor
+from prime.learning import probation
+from prime.library import recall
+from prime.library.editor import LibraryEditor
 from prime_skills.words import likeness
 
 pytestmark = pytest.mark.usefixtures("learning")
@@ -62,7 +63,7 @@ async def test_a_lesson_is_shown_in_the_conversation_and_its_process_ends_with_i
             await session.run("Never guess.")
             children = psutil.Process().children()
 
-    assert not [child for child in alive(children) if "prime.app.study" in child.cmdline()]
+    assert not [child for child in alive(children) if "prime.learning.worker" in child.cmdline()]
     assert json_lines(harness.cli("skills", "list", "--json").stdout)[-1]["scope"] == "user"
 
 
@@ -153,7 +154,7 @@ async def test_the_writer_makes_a_small_edit_and_leaves_the_users_skills_alone(
         await harness.run(task="Write reports", check="false", check_attempts=1, hinted_retries=0)
         await study()
     [change] = library.store.changes.latest()  # which would reach other projects
-    Editor(library, "user").approve(change)
+    LibraryEditor(library, "user").approve(change)
 
     assert advice(library) == ["Reports are short.", "Reports need a title.\nDate the reports."]
 
@@ -231,10 +232,10 @@ async def test_a_skill_that_sits_unused_retires(harness, library, home, monkeypa
     monkeypatch.setattr(time, "time", lambda: later)
     library.store.lessons.note_use(str(home / "skills/used"), "episode", True)
     for number in range(100):
-        probation.retire_unused(Editor(library, "learning"))
+        probation.retire_unused(LibraryEditor(library, "learning"))
         assert len(advice(library)) == 3
         library.store.lessons.reward(session, number, 0, None, {})
-    probation.retire_unused(Editor(library, "learning"))
+    probation.retire_unused(LibraryEditor(library, "learning"))
 
     assert advice(library) == ["mine", "used"]
 
@@ -310,7 +311,7 @@ async def test_a_thousand_near_duplicates_make_few_skills(harness, server, libra
 
     assert len(library.all("skill")) <= 20
     for task in KINDS:
-        best = library.find(fill(task), library.shelves("skill"), 1)[0]
+        best = library.find(fill(task), library.folders("skill"), 1)[0]
         assert max(KINDS, key=lambda kind: likeness(kind, best.entry.seen_in[0])) == task
 
 

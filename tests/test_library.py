@@ -9,10 +9,10 @@ import pytest
 from model_server import Code
 from support import PRIME, json_lines, write_skill
 
-from prime.app.frontend import Frontend
+from prime.app.local_controls import LocalControls
 from prime.core import events as e
-from prime.tools import claude
-from prime.tools.messages import compose
+from prime.tools import claude_code
+from prime.tools.user_messages import compose
 from prime_skills.finder import FEW
 
 
@@ -77,7 +77,7 @@ async def test_a_skill_that_is_for_the_user_to_call_comes_only_then(harness, ser
     assert compose("/deploy staging", workspace).text.startswith(
         f"Run {skill.parent}/ship on staging."
     )
-    assert claude.ignored(workspace) == [f"model in {skill}"]
+    assert claude_code.ignored(workspace) == [f"model in {skill}"]
 
 
 async def test_what_a_cell_keeps_reaches_the_next_session(harness, server):
@@ -155,11 +155,11 @@ async def test_recall_keeps_to_its_budget(harness, home, server):
 def test_the_index_is_never_stale_and_rebuilds_itself(harness, home, workspace):
     for number in range(FEW + 1):
         write_skill(home / "skills", f"filler-{number}", f"Filler number {number}.")
-    with Frontend(str(workspace), None) as client:
+    with LocalControls(str(workspace), None) as client:
         library = client.editor(None, print).library
 
         def found(cue):
-            return [s.entry.name for s in library.find(cue, library.shelves("skill"), 5)]
+            return [s.entry.name for s in library.find(cue, library.folders("skill"), 5)]
 
         assert found("zebra") == []
         adds = [

@@ -15,7 +15,7 @@ from support import json_lines, needs_sandbox, wait_until
 
 from prime.core import events as e
 from prime.core.home import Home
-from prime.tools.servers import find_servers
+from prime.tools.mcp_servers import find_servers
 
 ODD = {"command": sys.executable, "args": [str(Path(__file__).with_name("mcp_server.py"))]}
 CLEAN = '{"mcpServers": {"a": {"command": "run", "args": ["${WHO:-x}", 1]}}}'
@@ -67,7 +67,7 @@ async def test_tools_of_two_real_servers_are_functions(harness, server, servers,
 
 
 async def test_a_bad_server_delays_nothing_and_keys_stay_on_the_host(harness, servers, monkeypatch):
-    monkeypatch.setattr("prime.tools.connection.START_SECONDS", 600)
+    monkeypatch.setattr("prime.tools.mcp_connection.START_SECONDS", 600)
     monkeypatch.setenv("ODD_TOKEN", 'a-long-"secret"')
     monkeypatch.setenv("DB_PASSWORD", "nobody")
     servers(
@@ -101,7 +101,7 @@ async def test_a_bad_server_delays_nothing_and_keys_stay_on_the_host(harness, se
 
 
 async def test_a_server_that_never_answers_is_given_up(harness, servers, monkeypatch):
-    monkeypatch.setattr("prime.tools.connection.START_SECONDS", 0.5)
+    monkeypatch.setattr("prime.tools.mcp_connection.START_SECONDS", 0.5)
     servers(silent={"command": "sleep 600"})
     await harness.run(Code("mcp.silent"), "Done.", sandbox="off")
 

@@ -9,8 +9,8 @@ import pytest
 from model_server import Code
 from support import fields, json_lines, make_wheel, needs_sandbox, wait_until
 
-from prime.app.study import Student
-from prime.lab.workroom import is_checker
+from prime.evaluation.task_workspace import is_checker
+from prime.learning.worker import LearningWorker
 from prime_archive.tasks import read_suite
 
 pytestmark = needs_sandbox
@@ -149,7 +149,7 @@ def test_a_start_cannot_write_outside_its_folder(harness, tmp_path):
 async def test_evolution_starts_by_itself_once_a_day_if_it_has_a_cap(harness, home, monkeypatch):
     async def work():
         result = await harness.run("Ok.")
-        with Student() as student:
+        with LearningWorker() as student:
             student._store.lessons.want(result.session)
             assert [problem async for problem in student.work()] == [""]
 

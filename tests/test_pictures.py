@@ -7,7 +7,7 @@ import pytest
 from model_server import Code, Refusal, call, deltas
 from PIL import Image
 
-from prime.agent.history import Messages
+from prime.agent.history import MessageHistory
 from prime.core import events as e
 from prime.core.errors import UsageError
 from prime.core.pictures import fitted, opened, pictures_in
@@ -37,7 +37,7 @@ async def test_a_plot_arrives_as_an_image_and_stays_in_place(harness, server):
     assert third["messages"][: len(second["messages"])] == second["messages"]
     assert harness.outputs() == ["[picture]", "Agg"]
     last = max(n for n, event in enumerate(harness.events) if isinstance(event, e.Replied))
-    assert Messages(harness.events[:last]).all() == third["messages"]
+    assert MessageHistory(harness.events[:last]).all() == third["messages"]
 
 
 async def test_show_takes_the_usual_things_and_refuses_the_rest(harness, server):
@@ -109,6 +109,6 @@ def test_a_picture_is_upright_opaque_and_small():
 
 def test_ollama_gets_pictures_in_its_own_form():
     picture = fitted(saved(Image.new("RGB", (2, 2))))
-    [message] = Messages([e.UserMessage("Look.", pictures=[picture])]).all()
+    [message] = MessageHistory([e.UserMessage("Look.", pictures=[picture])]).all()
 
     assert (_message(message)["content"], _message(message)["images"]) == ("Look.", [picture[22:]])

@@ -16,14 +16,14 @@ from prime.app import client
 from prime.app.live_check import check_live
 from prime.core.events import Notice
 from prime.core.settings import Settings
-from prime.models.choice import Address
+from prime.models.selection import ModelAddress
 
 KINDS = [Anthropic, Responses, Gemini, Chat]
 RUN = "Run exactly this.\n```python\nprint(42)\n```"
 
 
 def settings_for(name):
-    address = Address.parse(name)
+    address = ModelAddress.parse(name)
     return {"model": address.name, "base_url": address.url}
 
 

@@ -18,7 +18,7 @@ from model_server import Handler, Refusal, Stream, call, deltas
 from providers import Responses
 from support import TOKEN, json_lines, wait_until, write_skill
 
-from prime.agent.history import Messages
+from prime.agent.history import MessageHistory
 from prime.core.adapters import Adapter
 from prime.core.home import Home
 
@@ -99,7 +99,7 @@ def test_the_openai_protocol_is_passed_on_unchanged(served, server, archive):
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "7")
     assert refused.json()["error"] == {"type": "error", "message": "Slow down"}
     events = [record.event for record in archive.store.read(session_of(answered))]
-    assert Messages(events).all()[:-1] == body["messages"]
+    assert MessageHistory(events).all()[:-1] == body["messages"]
     assert (
         "another agent's"
         in served.http.post(

@@ -8,17 +8,17 @@ from hypothesis import strategies as st
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 
-from prime.models.base import Request
+from prime.models.base import ModelRequest
 from prime.models.chunks import Completion
 from prime.server.proxy import anthropic, openai, responses
-from prime.server.proxy.conversation import Conversation
+from prime.server.proxy.conversation import ProxiedConversation
 from prime.server.proxy.held_text import CallReader
 
 
 def read(*texts, system="", **more):
     said = [{"role": ["user", "assistant"][at % 2], "content": x} for at, x in enumerate(texts)]
     body = {"messages": [{"role": "system", "content": system}, *said]} | more
-    return Conversation.read(openai, body, {}, "someone")
+    return ProxiedConversation.read(openai, body, {}, "someone")
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_reply_means_the_same_in_every_protocol(reply):
 def read_through(pieces, stops=()):
     schema = {"properties": {"city": {"type": "string"}, "days": {"type": "integer"}}}
     tools = [{"function": {"name": "weather", "parameters": schema}}]
-    reader, completion = CallReader(Request([], tools, {}, ""), stops), Completion()
+    reader, completion = CallReader(ModelRequest([], tools, {}, ""), stops), Completion()
     for choice in [*({"delta": {"content": each}} for each in pieces), {"finish_reason": "stop"}]:
         if not reader.has_stopped:
             list(completion.feed(reader.read({"choices": [choice]})))

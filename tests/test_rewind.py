@@ -19,7 +19,7 @@ import prime
 from prime.agent.history import effective
 from prime.core.events import Notice, Record, Rewound, Saved
 from prime.sessions.files import scanner, tracker, writing
-from prime.store import contents
+from prime.store import file_contents
 
 FIRST = Code("n = 1\n!echo one > a.txt; mkdir d; echo x > d/b; ln -s a.txt link")
 SECOND = Code("n = 2\n!echo two > a.txt; chmod +x a.txt; rm -r d link; mkdir -p e/f; touch d e/f/c")
@@ -363,8 +363,8 @@ async def test_removing_a_session_removes_its_copies_of_files(harness, home):
 
 
 def test_copies_of_files_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(contents, "KEPT_BYTES", 1_000_000)
-    kept = contents.Contents(tmp_path / "files")
+    monkeypatch.setattr(file_contents, "KEPT_BYTES", 1_000_000)
+    kept = file_contents.FileContents(tmp_path / "files")
     for number in range(50):
         key = kept.put(bytes([number]) * 100_000)
         kept.prune()

@@ -326,9 +326,11 @@ def test_a_seatbelt_profile_orders_its_rules_and_holds_no_path(user):
     work = user / 'a") (allow default'
     (work / "hooks").mkdir(parents=True)
     rules = policy.make_rules([], [], [work], [work / "hooks"])
-    cage = policy.Cage(policy.Sandbox(Seatbelt(), network=False), rules, work, work, [])
+    confinement = policy.Confinement(
+        policy.Sandbox(Seatbelt(), network=False), rules, work, work, []
+    )
 
-    words = Seatbelt().wrap(cage)
+    words = Seatbelt().wrap(confinement)
 
     profile = words[words.index("-p") + 1]
     assert "allow default" not in profile

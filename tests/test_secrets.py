@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from model_server import Code, Handler, Refusal
 
 from prime.core.masking import Secrets
-from prime.learning.redaction import redact
+from prime.library.redaction import redact
 
 VALUES = {
     "DB_PASS": "tr0ub4dor-and-3",

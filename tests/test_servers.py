@@ -4,7 +4,7 @@ import pytest
 from model_server import USAGE, Code, Refusal, Stream, call, deltas
 
 from prime.core.events import Configured, Notice, Spent
-from prime.models import choice
+from prime.models import selection
 from prime.models.refusals import failure
 
 HALF = {"content": "```python\nopen('ran', 'w')\n```"}
@@ -289,7 +289,7 @@ async def test_with_no_settings_a_running_server_is_found_and_named(harness, mon
 
 
 async def test_with_nothing_to_use_the_error_lists_the_ways(harness, monkeypatch):
-    monkeypatch.setattr(choice, "has_extra", lambda: False)
+    monkeypatch.setattr(selection, "has_extra", lambda: False)
     result = await harness.run(model=None, base_url=None)
 
     assert result.status == "error"

@@ -5,12 +5,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prime.learning import cues
-from prime.learning.redaction import redact
-from prime_skills.entry import Entry, Example, SkillError, compose, parse
-from prime_skills.index import Index, Source
-from prime_skills.record import Record
+from prime.learning import heuristics
+from prime.library.redaction import redact
+from prime_skills.entry import Entry, SkillError, SkillExample, compose, parse
+from prime_skills.index import IndexSource, SearchIndex
 from prime_skills.synthesis import Lesson, place_by_words, synthesise
+from prime_skills.track_record import TrackRecord
 from prime_skills.words import rank
 
 CLEAN = "---\nname: tidy\ndescription: Tidy files\n---\n\nDo it.\n"
@@ -88,7 +88,7 @@ WORDS = (
 
 @given(WORDS, WORDS, st.text("`ab#\n -").map(str.strip).filter(bool))
 def test_what_is_written_reads_back(name, description, code):
-    example = Example("A task", code)
+    example = SkillExample("A task", code)
     entry = Entry(name, description, compose("Advice.", ["One"], [example]), "learned", "proven")
     read = parse(entry.render().encode(), "folder")
 
@@ -118,7 +118,7 @@ def test_any_text_loads_or_is_explained(text):
     ],
 )
 def test_a_record_decides_only_on_evidence(counts, verdict):
-    assert Record(0, *counts).verdict == verdict
+    assert TrackRecord(0, *counts).verdict == verdict
 
 
 def library_after(*wishes):
@@ -169,7 +169,7 @@ def test_wishes_on_other_subjects_both_stay(wishes):
     ],
 )
 def test_a_standing_wish_is_told_from_a_task(message, wish):
-    assert cues.standing_wish(message) == wish
+    assert heuristics.standing_wish(message) == wish
 
 
 @pytest.mark.parametrize(
@@ -224,7 +224,10 @@ def test_a_word_is_found_whatever_is_joined_to_it(tmp_path):
         "сервер": "Логи лежат на серверах",
         "sunucu": "Günlükler sunucularda durur",
     }
-    source, index = Source("shelf", lambda: texts, texts.get), Index(tmp_path / "index", None)
+    source, index = (
+        IndexSource("shelf", lambda: texts, texts.get),
+        SearchIndex(tmp_path / "index", None),
+    )
 
     for word in texts:
         assert index.search(word, [source], 5) == [(source, word)]

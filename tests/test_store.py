@@ -11,7 +11,7 @@ from model_server import Code
 
 from prime.core import events as e
 from prime.core.errors import StoreError, UsageError
-from prime.store import holders, migrations
+from prime.store import leases, migrations
 from prime.store.database import Database
 from prime.store.lessons import Hint
 from prime.store.store import Store
@@ -97,7 +97,7 @@ def test_of_many_claims_one_wins(store, tmp_path):
 def test_a_process_that_lost_its_session_cannot_write(store, tmp_path, monkeypatch):
     session = store.create(tmp_path, "root")
     with monkeypatch.context() as elsewhere:
-        elsewhere.setattr(holders, "this_process", lambda: "1 1 another-machine")
+        elsewhere.setattr(leases, "this_process", lambda: "1 1 another-machine")
         old = store.claim(session)
     with pytest.raises(UsageError, match="another-machine"):
         store.claim(session)
@@ -118,7 +118,7 @@ def test_many_first_uses_of_one_store_agree(tmp_path, url):
         with contextlib.closing(Database(home, url)) as database:
             store = Store(database)
             store.claim(session := store.create(tmp_path)).append(e.UserMessage("x" * 5000))
-            store.variants.expose(["task"])
+            store.variants.mark_seen(["task"])
             store.lessons.keep(Hint("h", session, 1, "check", "A NUL: \0", "task"))
             return len(store.latest())
 

@@ -10,9 +10,9 @@ from model_server import Code, Refusal
 from support import json_lines, wait_until
 
 import prime
-from prime.agent import floor
+from prime.agent import minimum_effort
 from prime.core.events import Nudged, Spawned
-from prime.sessions import tree
+from prime.sessions import agent_tree
 
 
 def cells(*codes):
@@ -108,7 +108,7 @@ async def test_a_subagent_that_outlives_its_parent_is_interrupted_and_can_go_on(
 
 
 async def test_idle_subagents_are_parked_and_wake_with_their_variables(harness, monkeypatch):
-    monkeypatch.setattr(tree, "AWAKE_AND_IDLE", 2)
+    monkeypatch.setattr(agent_tree, "AWAKE_AND_IDLE", 2)
     start = "done(sum(a.result() for a in [spawn('Keep', inputs={'n': n}) for n in range(8)]))"
     harness.server.script_by_task(
         Do=cells(start, "done([a.send('Tell').result() for a in agents.values()])"),
@@ -163,7 +163,7 @@ async def test_the_daily_cap_covers_all_sessions(harness):
 
 
 async def test_an_early_answer_is_sent_back_and_waiting_burns_no_steps(harness, monkeypatch):
-    monkeypatch.setattr(floor, "FIRST_PAUSE_SECONDS", 1)
+    monkeypatch.setattr(minimum_effort, "FIRST_PAUSE_SECONDS", 1)
     started = time.monotonic()
     result = await harness.run("Rough.", Code("1"), *["Better."] * 50, min_time=5)
 

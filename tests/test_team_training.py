@@ -13,16 +13,16 @@ from support import json_lines, needs_sandbox, write_skill
 from prime.core.adapters import Adapter
 from prime.core.events import Configured
 from prime.core.home import Home
-from prime.learning.variants.archive import Archive
 from prime.training.buffer.admission import fair
-from prime.training.status import Inspector
+from prime.training.status import TrainingInspector
+from prime.variants.archive import Archive
 
 pytestmark = needs_sandbox
 
 
 @pytest.fixture
 def store(harness, server, archive, monkeypatch, tmp_path):
-    monkeypatch.setattr("prime.learning.tutor.Tutor.hear", lambda *_: None)  # the tests judge
+    monkeypatch.setattr("prime.learning.extension.Tutor.hear", lambda *_: None)  # the tests judge
     monkeypatch.chdir(tmp_path)
     harness.settings |= {"model": MODEL, "cell_format": "fenced", "learn": "auto"}
     LoraServer(server, lambda r: Code(r["messages"][-1]["content"].partition("\n")[0]))
@@ -43,7 +43,7 @@ def turn(harness, store):
 
 
 async def taught(harness, **settings):
-    with Inspector.of(**harness.settings | settings) as inspector:
+    with TrainingInspector.of(**harness.settings | settings) as inspector:
         await inspector.status()
         buffer = inspector._live_buffer(None)
     said = (text_of(each.threads[0].samples[0].sampled) for each in buffer.episodes)

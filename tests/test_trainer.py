@@ -24,8 +24,8 @@ from trainer_checks import (
     stepper_for,
 )
 
-from prime.training.process import run_trainer
-from prime_trainer.episodes import JOB, STATE, Episode, Sample, Thread
+from prime.training.subprocesses import run_trainer
+from prime_trainer.episodes import JOB, STATE, Sample, Thread, TrainingEpisode
 
 pytestmark = pytest.mark.slow
 
@@ -100,12 +100,14 @@ async def test_two_processes_give_the_update_of_one_and_stop_together(
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     points, alone = [], []
 
-    def hear(point):
+    def on_event(point):
         points.append(point)
         if len(points) == 3:
             work.cancel()
 
-    work = asyncio.create_task(run_trainer(tmp_path / "log", "fit", two, hear=hear, processes=2))
+    work = asyncio.create_task(
+        run_trainer(tmp_path / "log", "fit", two, on_event=on_event, processes=2)
+    )
     await asyncio.wait([work])
     alone.extend(fit(job, tmp_path, lambda: len(alone) == len(points)))
 
@@ -202,7 +204,7 @@ def test_one_live_turn_teaches(model, tmp_path, vote):
         return policy.score(pack(rows_of(job), 99, branches=True)[0])[0].tolist()
 
     def job_with(logprobs):
-        turn = Episode([Thread([Sample([5, 6, 7], [8, 9], logprobs, vote=vote)])])
+        turn = TrainingEpisode([Thread([Sample([5, 6, 7], [8, 9], logprobs, vote=vote)])])
         return job_for(model, None, ALL, [turn], target=tmp_path / "new")
 
     job = job_with([0, 0])
@@ -266,7 +268,7 @@ def test_a_run_that_is_stopped_and_killed_resumes_to_the_same_weights(model, tmp
 def test_an_episode_of_32k_tokens_trains_in_less_memory_than_its_logits_take(tmp_path):
     shape = {"vocab_size": 32_768, "max_position_embeddings": 40_000, "num_hidden_layers": 1}
     model = make_model(tmp_path / "model", num_attention_heads=2, **shape)
-    turn = Episode([Thread([Sample([5] * 384, [6, 7] * 64, [-10] * 128)] * 64)], 1)
+    turn = TrainingEpisode([Thread([Sample([5] * 384, [6, 7] * 64, [-10] * 128)] * 64)], 1)
     peak = 0
     with start(job_for(model, None, ALL, [turn]), tmp_path / "run") as process:
         while process.poll() is None:

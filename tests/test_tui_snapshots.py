@@ -11,17 +11,17 @@ from pytest_textual_snapshot import SVGImageExtension
 from screen import User, make_app
 
 from prime.agent.prompts import root_digest
-from prime.app.frontend import Frontend
-from prime.models import choice
+from prime.app.local_controls import LocalControls
+from prime.models import selection
 from prime.store import store
 from prime.training import wording
-from prime.training.runs import Run
+from prime.training.runs import TrainingRun
 from prime.tui import formats
 from prime.tui.screens import sessions
-from prime_archive.lab import State
+from prime_archive.backend import SearchState
 from prime_archive.tasks import Outcome
 from prime_archive.variant import ROOT
-from prime_trainer.episodes import Point
+from prime_trainer.episodes import ProgressPoint
 
 SVGImageExtension.file_extension = "svg"  # it sets the name that older syrupy read
 
@@ -75,7 +75,7 @@ def session(harness, server, workspace, monkeypatch):
     monkeypatch.setattr(formats, "duration", lambda _: "0.4s")
     monkeypatch.setattr(formats, "ago", lambda _: "5m ago")
     monkeypatch.setattr(sessions, "_place", lambda _: "~/work")
-    monkeypatch.setattr(choice, "has_extra", lambda: False)
+    monkeypatch.setattr(selection, "has_extra", lambda: False)
     monkeypatch.setenv("GROQ_API_KEY", "unused")
     harness.settings |= {"context_window": 4000, "prices": {"openai/scripted": (30, 150)}}
     thought = {"reasoning": "The data and the code, before any change."}
@@ -83,7 +83,7 @@ def session(harness, server, workspace, monkeypatch):
     server.script_by_task(Why=[first, Code(FIX), ANSWER], Check=[Code("done(666 / 3)")])
     session = asyncio.run(harness.run(task="Why is the mean in @report.py too high?")).session
     monkeypatch.setattr("prime.store.changes.secrets", store.secrets)
-    with Frontend(str(workspace), None) as client:
+    with LocalControls(str(workspace), None) as client:
         text = b"Dates in reports are written as 2025-01-31.\n\nUse `date.isoformat()`."
         client.editor(None, print).create("skill", "dates", text)
         client.grants.add(Path("/code/shop"), "command", "git fetch")
@@ -101,9 +101,11 @@ def session(harness, server, workspace, monkeypatch):
                     "root": root_digest(),
                 }
                 client.archive.store.variants.keep(outcome.id, outcome, **about)
-        points = [Point(0, n, 24, 2 / n, None, n / 100, 900, 9) for n in range(1, 25)]
-        spent = State("root", 0, {}, {}, rollouts=466, seconds=1260)
-        run = Run("r", "", "local/small", "house", 0, "", spent, "ended", points=points, joules=9e4)
+        points = [ProgressPoint(0, n, 24, 2 / n, None, n / 100, 900, 9) for n in range(1, 25)]
+        spent = SearchState("root", 0, {}, {}, rollouts=466, seconds=1260)
+        run = TrainingRun(
+            "r", "", "local/small", "house", 0, "", spent, "ended", points=points, joules=9e4
+        )
         run.variant, run.promoted, run.rewards = "train-1a2b", True, [0.12, 0.31, 0.62]
         run.verdict = "Better: +40 points on 105 sealed tasks (p = 0.001)."
         run.advice = "It was promoted for new sessions. To go back: prime archive rollback"

@@ -16,10 +16,10 @@ from model_server import Code, deltas
 from screen import store_session, tui
 from support import PRIME
 
-from prime.agent.draft import Draft
+from prime.agent.streaming_reply import StreamingReply
 from prime.app.diffs import diff
 from prime.core import events as e
-from prime.store.contents import Contents
+from prime.store.file_contents import FileContents
 from prime.tui import driver
 from prime.tui.conversation import MOST, PAGE
 
@@ -188,7 +188,7 @@ def test_without_a_terminal_or_with_a_mistyped_command_nothing_opens(harness, ar
 
 @given(st.text(), st.integers(1, 9))
 def test_streamed_code_is_always_a_start_of_the_whole(code, size):
-    arguments, draft = json.dumps({"code": code}), Draft()
+    arguments, draft = json.dumps({"code": code}), StreamingReply()
     for start in range(0, len(arguments), size):
         draft.feed(e.Delta("code", arguments[start : start + size]))
         assert code.startswith("".join(draft.parts()[2]).removesuffix("\ufffd"))
@@ -198,7 +198,7 @@ def test_streamed_code_is_always_a_start_of_the_whole(code, size):
 
 @given(*[st.lists(st.sampled_from("abc"), max_size=30)] * 2)
 def test_a_diff_turns_the_old_file_into_the_new(tmp_path_factory, old, new):
-    contents = Contents(tmp_path_factory.getbasetemp() / "contents")
+    contents = FileContents(tmp_path_factory.getbasetemp() / "contents")
     entries = [f"file 644 {contents.put(chr(10).join(lines).encode())}" for lines in (old, new)]
     lines, at = list(old), 0
     for line in diff(contents, "f", *entries).lines:

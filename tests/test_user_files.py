@@ -10,7 +10,7 @@ from prime.agent.instructions import find_instructions
 from prime.core.errors import UsageError
 from prime.core.home import Home
 from prime.core.settings import load_settings
-from prime.tools.servers import find_servers
+from prime.tools.mcp_servers import find_servers
 from prime_archive.tasks import SuiteError, Task, grade_exactly, read_suite
 from prime_skills.entry import parse
 from prime_text import decode

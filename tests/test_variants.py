@@ -12,7 +12,7 @@ from prime.core import events as e
 from prime.core.errors import PrimeError, UsageError
 from prime.core.picks import remember
 from prime.core.settings import load_settings
-from prime.learning.variants import variant_files
+from prime.variants import variant_files
 
 pytestmark = needs_sandbox
 SOLVED = '[[example]]\ntask = "Count the pears"\ncode = "done(7)"\n'
@@ -236,7 +236,7 @@ def test_a_variant_follows_an_upgrade_wherever_it_does_not_differ(archive, fork,
     newer = {"system.md": "New.", "notes.toml": files["notes.toml"] + 'added = "Too."\n'}
     monkeypatch.setattr(prompts, "root_files", lambda: files | newer)
 
-    say = prompts.Prompts(archive.find("kept")).say
+    say = prompts.Prompts(archive.find("kept")).render
     assert [say("system"), say("added"), say("no_output")] == ["New.", "Too.", "[silence]"]
 
 

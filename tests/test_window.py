@@ -13,11 +13,11 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from prime.core.home import Home
-from prime.training import service
+from prime.training import user_service
 from prime_trainer.away import gpu, keyboard
 from prime_trainer.away.calendar import Calendar, busy_spans
 from prime_trainer.away.hours import is_within, read_hours
-from prime_trainer.away.window import Schedule
+from prime_trainer.away.window import TrainingSchedule
 from prime_trainer.episodes import TrainerError
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -175,7 +175,9 @@ def test_a_window_needs_a_sign_of_absence_and_none_of_presence(
     (tmp_path / "work.ics").write_text(EVENTS)
     monkeypatch.setattr(keyboard, "idle_seconds", lambda: typed)
     monkeypatch.setattr(gpu, "rival", lambda: rival)
-    window = Schedule("23-7", 1800, str(tmp_path / "work.ics"), lambda: quiet).window(at(moment))
+    window = TrainingSchedule("23-7", 1800, str(tmp_path / "work.ics"), lambda: quiet).window(
+        at(moment)
+    )
 
     assert window.why.startswith(why)
     assert window.open == why.startswith(("It is", "Your", "The"))
@@ -204,9 +206,9 @@ def test_the_service_is_installed_with_no_key(programs, tmp_path, monkeypatch, p
     }.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setenv("PRIME_HOME", home := str(tmp_path / '100% "mine"'))
-    monkeypatch.setattr(service, "sys", types.SimpleNamespace(platform=platform))
+    monkeypatch.setattr(user_service, "sys", types.SimpleNamespace(platform=platform))
     log = programs({"linux": "systemctl", "darwin": "launchctl"}[platform])
-    text = (file := service.install(Home.find())).read_text()
+    text = (file := user_service.install(Home.find())).read_text()
 
     if platform == "linux":
         lines = dict(
@@ -219,7 +221,7 @@ def test_the_service_is_installed_with_no_key(programs, tmp_path, monkeypatch, p
         variables = list(map("=".join, job["EnvironmentVariables"].items()))
     assert command == [sys.executable, "-P", "-m", "prime", "train", "watch"]
     assert f"PRIME_HOME={home}" in variables and "k3y" not in text
-    assert service.uninstall() and not file.exists() and not service.uninstall()
+    assert user_service.uninstall() and not file.exists() and not user_service.uninstall()
     assert ("enable" in log.read_text()) or ("load -w" in log.read_text())
 
 

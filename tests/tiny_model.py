@@ -2,7 +2,7 @@
 
 from random import Random
 
-from prime_trainer.episodes import Chat, Episode, Example, Sample, Thread
+from prime_trainer.episodes import ChatContext, Sample, Thread, TrainingEpisode, TrainingExample
 
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}"
@@ -53,7 +53,9 @@ def make_adapter(model, folder, size=0.1, seed=0):
 
 
 def chat(*texts):
-    return Chat([{"role": ["user", "assistant"][n % 2], "content": t} for n, t in enumerate(texts)])
+    return ChatContext(
+        [{"role": ["user", "assistant"][n % 2], "content": t} for n, t in enumerate(texts)]
+    )
 
 
 def group(outcomes, steps=2, seed=0, **more):
@@ -69,7 +71,7 @@ def group(outcomes, steps=2, seed=0, **more):
 
     prompt = ids(30)
     return [
-        Episode(
+        TrainingEpisode(
             [
                 Thread(
                     [sample(ids(5) if step else prompt) for step in range(steps)],
@@ -84,6 +86,6 @@ def group(outcomes, steps=2, seed=0, **more):
 
 
 EXAMPLES = [
-    Example(chat("Add 1 and 2.", "3", "And 4?", "It is 7."), [1, 3]),
-    Example(chat("Add 1 and 5.", "Six."), [1]),
+    TrainingExample(chat("Add 1 and 2.", "3", "And 4?", "It is 7."), [1, 3]),
+    TrainingExample(chat("Add 1 and 5.", "Six."), [1]),
 ]

@@ -3,14 +3,16 @@
 import pytest
 from tiny_model import EXAMPLES, group, make_adapter
 
-from prime_trainer.episodes import Job, Recipe
+from prime_trainer.episodes import Recipe, TrainingJob
 
 ALL = "rewards", "hints", "examples"
 
 
 def job_for(model, start=None, objectives=ALL, episodes=(), examples=(), target="", **recipe):
     recipe = Recipe(objectives, 1e-3, **recipe)
-    return Job(str(model), start and str(start), str(target), 0, recipe, [*episodes], [*examples])
+    return TrainingJob(
+        str(model), start and str(start), str(target), 0, recipe, [*episodes], [*examples]
+    )
 
 
 def rows_of(job):

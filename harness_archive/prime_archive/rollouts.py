@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from typing import Any, TypeVar
 
-from prime_archive.lab import Attempt, Lab, Limits, OutOfBudget, State
+from prime_archive.backend import Attempt, OutOfBudget, SearchBackend, SearchLimits, SearchState
 from prime_archive.tasks import Day, Outcome
 from prime_archive.variant import Variant
 
@@ -17,9 +17,11 @@ _A_YEAR = 365 * 86400
 _CAUTION = 1.3  # on what rollouts that are reserved will take
 
 
-class Rollouts:
-    def __init__(self, lab: Lab, state: State, limits: Limits, jobs: int) -> None:
-        self._lab, self._state, self._limits, self.jobs = lab, state, limits, jobs
+class RolloutBudget:
+    def __init__(
+        self, backend: SearchBackend, state: SearchState, limits: SearchLimits, jobs: int
+    ) -> None:
+        self._backend, self._state, self._limits, self.jobs = backend, state, limits, jobs
         self._began = time.monotonic() - state.seconds
         self._places = asyncio.Semaphore(jobs)
         self._reserved, self._spare_seconds = 0, 0.0
@@ -28,13 +30,13 @@ class Rollouts:
         self.scored = self.unscored = 0
 
     def known(self, variant: Variant, days: list[Day]) -> dict[str, Outcome]:
-        found = (self._lab.recall(variant, day, PLAIN) or [] for day in days)
+        found = (self._backend.recall(variant, day, PLAIN) or [] for day in days)
         return {outcome.id: outcome for day in found for outcome in day}
 
     async def measure(
         self, variant: Variant, days: list[Day], attempt: Attempt = PLAIN
     ) -> dict[str, Outcome]:
-        found = [self._lab.recall(variant, day, attempt) for day in days]
+        found = [self._backend.recall(variant, day, attempt) for day in days]
         new = [day for day, known in zip(days, found, strict=True) if not known]
         if new:
             self.require(sum(map(len, new)))
@@ -57,16 +59,16 @@ class Rollouts:
         state = self._state
         state.cost, state.rollouts = state.cost + cost, state.rollouts + rollouts
         state.seconds = time.monotonic() - self._began
-        self._lab.save(state)
+        self._backend.save(state)
         if cost and self.left().cost <= 0:
             for work in self._under_way:
                 work.cancel()
 
-    def left(self) -> Limits:
+    def left(self) -> SearchLimits:
         """Less what is reserved."""
         state, (cost, seconds) = self._state, self._each()
         passed = time.monotonic() - self._began
-        return Limits(
+        return SearchLimits(
             self._limits.rollouts - state.rollouts - self._reserved,
             self._limits.cost - state.cost - self._reserved * cost,
             self._limits.seconds - passed - self._reserved * seconds - self._spare_seconds,
@@ -118,7 +120,9 @@ class Rollouts:
         async with self._places:
             self.require(len(day))
             self.charge(rollouts=len(day))  # first, so that the budget holds through a kill
-            outcomes = await self._within_budget(self._lab.run(variant, day, attempt, self.charge))
+            outcomes = await self._within_budget(
+                self._backend.run(variant, day, attempt, self.charge)
+            )
         if any(each.cut_short for each in outcomes):
             raise OutOfBudget
         unscored = sum(each.score is None for each in outcomes)

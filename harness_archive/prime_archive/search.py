@@ -8,9 +8,17 @@ from statistics import fmean
 from typing import Any
 
 from prime_archive import gate
+from prime_archive.backend import (
+    Attempt,
+    NoProposal,
+    OperatorTally,
+    OutOfBudget,
+    SearchBackend,
+    SearchState,
+    TasksUntried,
+)
 from prime_archive.gate import Outcomes, Verdict
-from prime_archive.lab import Attempt, Lab, NoProposal, OutOfBudget, State, Tally, Untried
-from prime_archive.rollouts import Rollouts
+from prime_archive.rollouts import RolloutBudget
 from prime_archive.splits import Split, first_tasks, kin, unquoted
 from prime_archive.tasks import Day, Outcome, Task, days
 from prime_archive.variant import Variant
@@ -27,21 +35,23 @@ _UNSCORED = 0.2
 
 
 @dataclass(frozen=True)
-class Round:
+class SearchRound:
     """What an operator has to work with. It never sees a task but those for training."""
 
     parent: Variant
     training: list[Day]
     random: Random
-    rollouts: Rollouts
-    lab: Lab
-    state: State
+    rollouts: RolloutBudget
+    backend: SearchBackend
+    state: SearchState
 
 
-Operator = Callable[[Round], Awaitable[Variant]]
+Operator = Callable[[SearchRound], Awaitable[Variant]]
 
 
-def begin(incumbent: Variant, splits: dict[Split, list[Day]], rollouts: int, seed: int) -> State:
+def begin(
+    incumbent: Variant, splits: dict[Split, list[Day]], rollouts: int, seed: int
+) -> SearchState:
     training, validation = splits["train"], splits["validation"]
     if not (training and validation):  # of a handful of tasks, all may fall on one side
         spare = kin(training + validation)
@@ -54,12 +64,14 @@ def begin(incumbent: Variant, splits: dict[Split, list[Day]], rollouts: int, see
     }
     ids = {part: [day[0].id for day in each] for part, each in chosen.items()}
     digests = {task.id: task.digest for each in chosen.values() for day in each for task in day}
-    return State(incumbent.id, seed, ids, digests)
+    return SearchState(incumbent.id, seed, ids, digests)
 
 
 class Search:
-    def __init__(self, lab: Lab, tasks: list[Task], state: State, rollouts: Rollouts) -> None:
-        self._lab, self._tasks, self._state, self._rollouts = lab, tasks, state, rollouts
+    def __init__(
+        self, backend: SearchBackend, tasks: list[Task], state: SearchState, rollouts: RolloutBudget
+    ) -> None:
+        self._backend, self._tasks, self._state, self._rollouts = backend, tasks, state, rollouts
         self._days = {day[0].id: day for day in days(tasks)}
         self.validation = self.part("validation")
         self.incumbent = self.variant(state.incumbent)
@@ -68,14 +80,14 @@ class Search:
         return [self._days[key] for key in self._state.splits[split]]
 
     def variant(self, key: str) -> Variant:
-        return next(each for each in self._lab.variants() if each.id == key)
+        return next(each for each in self._backend.variants() if each.id == key)
 
     async def explore(self, operators: Mapping[str, Operator], spare: int = 0) -> Variant | None:
         """Returns the finalist, if any beat the incumbent. `spare` rollouts are left over."""
         state, rollouts = self._state, self._rollouts
         if state.finalist:
             return self.variant(state.finalist)
-        self._lab.expose(self.part("train") + self.validation)
+        self._backend.mark_seen(self.part("train") + self.validation)
         with contextlib.suppress(OutOfBudget):
             require_scores(await rollouts.measure(self.incumbent, self.validation))
             if not state.sized:  # the gate gets at most half, with two rollouts a task
@@ -99,16 +111,16 @@ class Search:
         state.finalist, state.splits["sealed"] = finalist.id, [day[0].id for day in look]
         rollouts.charge()
         if look:
-            self._lab.tell(f"{finalist.name} goes to the gate, on {sum(map(len, look))} tasks.")
+            self._backend.tell(f"{finalist.name} goes to the gate, on {sum(map(len, look))} tasks.")
         old, new = {}, {}
         try:
             for at in range(0, len(look), _TURN):  # in turns, so that both meet the same weather
                 for variant, outcomes in (self.incumbent, old), (finalist, new):
                     outcomes |= (turn := await rollouts.measure(variant, look[at : at + _TURN]))
                     require_scores(turn)
-                self._lab.expose(look[at : at + _TURN])
+                self._backend.mark_seen(look[at : at + _TURN])
         except OutOfBudget:
-            self._lab.tell(f"The budget ran out after {len(new)}. The others are still sealed.")
+            self._backend.tell(f"The budget ran out after {len(new)}. The others are still sealed.")
         state.verdict = gate.judge(look, old, new)
         return state.verdict
 
@@ -130,7 +142,7 @@ class Search:
     async def _rounds(self, operators: Mapping[str, Operator]) -> None:
         state, rollouts = self._state, self._rollouts
         for name in operators:
-            state.tallies.setdefault(name, Tally())
+            state.tallies.setdefault(name, OperatorTally())
         idle = outages = 0
         while idle < _IDLE_ROUNDS:
             rollouts.require(min(len(self.validation), _FIRST_STAGE))
@@ -152,7 +164,7 @@ class Search:
             idle = idle + 1 if state.rollouts == spent else 0
             outages = 0 if rollouts.scored > scored else outages + (rollouts.unscored > unscored)
             if outages >= _OUTAGES:
-                raise Untried(f"No task could be tried in {_OUTAGES} rounds.")
+                raise TasksUntried(f"No task could be tried in {_OUTAGES} rounds.")
 
     async def _round(self, parent: Variant, name: str, operator: Operator) -> None:
         state, rollouts, tally = self._state, self._rollouts, self._state.tallies[name]
@@ -161,7 +173,9 @@ class Search:
         try:
             with rollouts.reserving(sum(map(len, self.validation))):
                 rollouts.require(1)
-                given = Round(parent, self.part("train"), random, rollouts, self._lab, state)
+                given = SearchRound(
+                    parent, self.part("train"), random, rollouts, self._backend, state
+                )
                 child = await operator(given)
             if child.digest == parent.digest:
                 raise NoProposal("It changed nothing.")
@@ -169,13 +183,13 @@ class Search:
                 raise NoProposal(f"It has come to {child.name} again.")
         except NoProposal as refusal:
             tally.refusals, tally.complaint = tally.refusals + 1, str(refusal)
-            self._lab.tell(f"{heading} no proposal. {refusal}")
+            self._backend.tell(f"{heading} no proposal. {refusal}")
             return
         gain, how = await self._race(child, parent)
         tally.proposed, tally.refusals = tally.proposed + 1, 0
         tally.improved += gain > 0
         state.raced.append(child.digest)
-        self._lab.tell(f"{heading} {child.name} {how}. {child.reason}")
+        self._backend.tell(f"{heading} {child.name} {how}. {child.reason}")
 
     async def _race(self, child: Variant, parent: Variant) -> tuple[float, str]:
         """On more and more validation tasks, for as long as the child keeps up."""
@@ -208,7 +222,7 @@ class Search:
 
     def _pick_parent(self, random: Random) -> Variant:
         """By Thompson sampling on the pooled scores of each variant and its descendants."""
-        variants = {each.id: each for each in self._lab.variants()}
+        variants = {each.id: each for each in self._backend.variants()}
         known = {key: self._rollouts.known(each, self.validation) for key, each in variants.items()}
         clades: dict[str, list[float]] = {key: [] for key in variants}
         for key in reversed(variants):
@@ -221,17 +235,17 @@ class Search:
         draws = {
             key: random.betavariate(1 + sum(scores), 1 + len(scores) - sum(scores))
             for key, scores in clades.items()
-            if self.score(variants[key]) is not None and not self._lab.is_barred(variants[key])
+            if self.score(variants[key]) is not None and not self._backend.is_barred(variants[key])
         }
         return variants[max(draws, key=draws.__getitem__, default=self.incumbent.id)]
 
     def _finalist(self) -> Variant | None:
         old, ranked = self._rollouts.known(self.incumbent, self.validation), []
         base = fmean([each.score or 0 for each in old.values()] or [0])
-        for variant in self._lab.variants():
+        for variant in self._backend.variants():
             score = self.score(variant)
             same = variant.digest == self.incumbent.digest
-            if score is not None and not (same or self._lab.is_barred(variant)):
+            if score is not None and not (same or self._backend.is_barred(variant)):
                 new = self._rollouts.known(variant, self.validation)
                 pairs = [(old[key], new[key]) for key in old]
                 if score > base or (score >= base - gate.MARGIN and gate.is_cheaper(pairs)):
@@ -247,4 +261,4 @@ def require_scores(outcomes: Mapping[Any, Outcome]) -> None:
     unscored = [each for each in outcomes.values() if each.score is None]
     if len(unscored) > _UNSCORED * len(outcomes):
         count = f"{len(unscored)} of {len(outcomes)}"
-        raise Untried(f"{count} tasks could not be tried. {unscored[0].feedback}")
+        raise TasksUntried(f"{count} tasks could not be tried. {unscored[0].feedback}")

@@ -17,14 +17,14 @@ _BY_HASH: tuple[Split, ...] = "sealed", "sealed", "train", "validation"
 _TELLING = 4  # characters, from which a text is not in a variant by chance
 
 
-def split(tasks: list[Task], is_exposed: Callable[[Task], bool]) -> dict[Split, list[Day]]:
+def split(tasks: list[Task], is_seen: Callable[[Task], bool]) -> dict[Split, list[Day]]:
     """By label, or else by content. What has been learned from or looked at is never sealed."""
     found: dict[Split, list[Day]] = {"train": [], "validation": [], "sealed": []}
     for group in kin(days(tasks)):
         members = [task for day in group for task in day]
         first = next((task for task in members if not task.source), members[0])
         part = _LABELS.get(first.split.lower()) or _BY_HASH[int(first.digest, 16) % len(_BY_HASH)]
-        if part == "sealed" and any(map(is_exposed, members)):
+        if part == "sealed" and any(map(is_seen, members)):
             part = "validation"
         found[part] += group
     return {part: _mixed(each) for part, each in found.items()}

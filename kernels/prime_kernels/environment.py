@@ -97,7 +97,7 @@ async def prepare_environment(
     """The project's environment. With none, or if it is Prime's own, a layer over Prime's."""
     if project is None or project.resolve() == Path(sys.prefix).resolve():
         return Environment(_layer(layer))
-    from prime_kernels.lending import kernel_packages
+    from prime_kernels.kernel_packages import kernel_packages
 
     return Environment(project, await kernel_packages(_version(project), cache, announce))
 

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from prime_kernels.errors import CallFailed, KernelError
+from prime_kernels.fork_server import START_SECONDS, ForkServer
 from prime_kernels.launcher import SNAPSHOTS, Launcher
 from prime_kernels.process import Process
-from prime_kernels.template import START_SECONDS, Template
 
 if TYPE_CHECKING:
     from jupyter_client.asynchronous.client import AsyncKernelClient
 
-Power = Callable[..., Awaitable[Any]]
+HostCall = Callable[..., Awaitable[Any]]
 """What a cell can ask of the host. Arguments and results are JSON values."""
 
 Status = Literal["ok", "error", "timeout", "interrupted", "died"]
@@ -44,20 +44,20 @@ class Kernel:
     def __init__(
         self,
         launcher: Launcher,
-        powers: Mapping[str, Power],
+        host_calls: Mapping[str, HostCall],
         name: str = "main",
         cwd: Path | None = None,
         helpers: Sequence[str] = (),
     ) -> None:
         """Kernels of one `name` can restore each other's snapshots. `helpers` are optional ones."""
-        self._launcher, self._powers = launcher, powers
+        self._launcher, self._host_calls = launcher, host_calls
         self._request = {
             "cwd": str(cwd or launcher.workspace),
             "snapshots": str(launcher.scratch / SNAPSHOTS / name),
             "helpers": list(helpers),
         }
         self._running: tuple[Process, AsyncKernelClient] | None = None
-        self._template: Template | None = None
+        self._fork_server: ForkServer | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._answers: dict[str, asyncio.Future[dict[str, Any]]] = {}
         self._interrupted = False
@@ -71,7 +71,7 @@ class Kernel:
     def outdated(self) -> bool:
         """Whether the sandbox has changed since it started."""
         return bool(
-            self._running and self._template and not self._launcher.is_current(self._template)
+            self._running and self._fork_server and not self._launcher.is_current(self._fork_server)
         )
 
     @property
@@ -187,14 +187,14 @@ class Kernel:
         import zmq.asyncio
         from jupyter_client.asynchronous.client import AsyncKernelClient
 
-        template = self._template = self._launcher.template()
+        fork_server = self._fork_server = self._launcher.fork_server()
         connection: Any = {
             "transport": "ipc",
-            "ip": str(template.sockets / secrets.token_hex(4)),
+            "ip": str(fork_server.sockets / secrets.token_hex(4)),
             "key": secrets.token_hex(16),
             **{f"{channel}_port": port for port, channel in enumerate(_CHANNELS, 1)},
         }
-        process = await template.spawn(
+        process = await fork_server.spawn(
             {"connection": connection, **self._request}, self._launcher.outputs
         )
         context = zmq.asyncio.Context.instance()
@@ -214,7 +214,7 @@ class Kernel:
         printed = process.take_output(2000)
         if not greeted.done():
             self.close()
-            raise KernelError(template.failure(printed))
+            raise KernelError(fork_server.failure(printed))
         greeted.result()
         self._background("listen", self._listen(client))
         return process, client
@@ -240,7 +240,7 @@ class Kernel:
 
     async def _answer(self, client: "AsyncKernelClient", call: dict[str, Any]) -> None:
         try:
-            answer = {"value": await self._powers[call["name"]](*call["arguments"])}
+            answer = {"value": await self._host_calls[call["name"]](*call["arguments"])}
         except Exception as error:  # noqa: BLE001 - raised again in the cell, which would else hang
             answer = {"error": str(error) or repr(error)}
         # On the control channel, as the shell channel is busy with the cell that waits for this.

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prime_kernels.environment import Environment, repository_of
+from prime_kernels.fork_server import ForkServer
 from prime_kernels.git import GitFolders, spell_settings
 from prime_kernels.programs import search_path
-from prime_kernels.sandbox import caps, git_settings, home
-from prime_kernels.sandbox.guard import Guard
-from prime_kernels.sandbox.policy import Cage, Rules, Sandbox, access, make_rules
-from prime_kernels.sandbox.repository import Repository
-from prime_kernels.template import Template
+from prime_kernels.sandbox import git_settings, home, resource_limits
+from prime_kernels.sandbox.hook_guard import HookGuard
+from prime_kernels.sandbox.policy import Confinement, Rules, Sandbox, access, make_rules
+from prime_kernels.sandbox.repository import SandboxedRepository
 from prime_kernels.writes import WriteLog, Writes
 
 SNAPSHOTS = "snapshots"  # in the scratch folder, with a folder for each kernel's name
@@ -30,7 +30,7 @@ class CommandResult:
 
 
 @dataclass(frozen=True)
-class Terms:
+class LaunchOptions:
     """Cells see no variable that is named as keys are, or in `secret`, unless it is `passed`."""
 
     sandbox: Sandbox | None = None
@@ -45,7 +45,7 @@ class Launcher:
         environment: Environment,
         workspace: Path,
         folder: Path,
-        terms: Terms,
+        terms: LaunchOptions,
         tell: Callable[[str], None],
     ) -> None:
         """In `folder`, cells may write `scratch`, and read `inputs` and long `outputs`."""
@@ -59,31 +59,31 @@ class Launcher:
             (folder / name).mkdir(parents=True, exist_ok=True)
         self.terms = terms
         self.writes = WriteLog(folder / WRITE_LOG, self._process_ids)
-        self._guard = Guard(workspace)
+        self._guard = HookGuard(workspace)
         self._unswept = self.writes.reader()
         self._git_folders = GitFolders([])
         self._rules: list[Rules] = []  # of the sandboxes that may still run; the current one last
         self._first_git = _git_of(workspace)
-        self._retired: list[Template] = []
+        self._retired: list[ForkServer] = []
         self._watchers: list[asyncio.Task[None]] = []
-        self._template: Template | None = None
-        self._template = self._start()
+        self._fork_server: ForkServer | None = None
+        self._fork_server = self._start()
 
     @property
     def has_new_repository(self) -> bool:
         """Whether a cell may have written the settings and hooks that git finds here."""
         return bool(self.terms.sandbox) and _git_of(self.workspace) != self._first_git
 
-    def template(self) -> Template:
+    def fork_server(self) -> ForkServer:
         self._retire_if_lapsed()
-        if self._template and self._template.process.poll() is not None:  # a cell killed it
+        if self._fork_server and self._fork_server.process.poll() is not None:  # a cell killed it
             self._retire()
-        self._template = self._template or self._start()
-        return self._template
+        self._fork_server = self._fork_server or self._start()
+        return self._fork_server
 
-    def is_current(self, template: Template) -> bool:
+    def is_current(self, fork_server: ForkServer) -> bool:
         self._retire_if_lapsed()
-        return template is self._template
+        return fork_server is self._fork_server
 
     @contextlib.contextmanager
     def host_at_work(self) -> Iterator[None]:
@@ -95,7 +95,7 @@ class Launcher:
         finally:
             self._sweep(Writes(self._unswept().paths))  # the user has allowed what it did
 
-    def confine(self, terms: Terms) -> None:
+    def confine(self, terms: LaunchOptions) -> None:
         """For all that starts from now on. What runs has the old terms until `dismiss`."""
         if terms != self.terms:
             self.terms = terms
@@ -107,7 +107,7 @@ class Launcher:
         while self._retired:
             await self._retired.pop().close()
         self.sweep()
-        self._rules = self._rules[-1:] if self._template else []
+        self._rules = self._rules[-1:] if self._fork_server else []
         self._guard.forget_old_sandboxes()
 
     def sweep(self) -> None:
@@ -119,7 +119,7 @@ class Launcher:
 
     async def run(self, command: str, timeout: float, limit: int) -> CommandResult:
         """Run a shell command in the workspace, as confined as a cell."""
-        spawned = await self.template().spawn({"command": command}, self.outputs)
+        spawned = await self.fork_server().spawn({"command": command}, self.outputs)
         with contextlib.closing(spawned) as process:
             self.sweep()
             with self.writes.running():
@@ -141,17 +141,17 @@ class Launcher:
             self._tell(line)
 
     def _process_ids(self) -> list[int]:
-        return [each.process.pid for each in (*self._retired, self._template) if each]
+        return [each.process.pid for each in (*self._retired, self._fork_server) if each]
 
     def _retire_if_lapsed(self) -> None:
         if self.terms.sandbox and self._guard.has_lapsed:
             self._retire()
 
     def _retire(self) -> None:
-        self._retired += filter(None, [self._template])
-        self._template = None
+        self._retired += filter(None, [self._fork_server])
+        self._fork_server = None
 
-    def _start(self) -> Template:
+    def _start(self) -> ForkServer:
         environment, sandbox = self._environment, self.terms.sandbox
         variables = environment.variables(self.terms.passed, self.terms.secret) | {
             "PRIME_SCRATCH": str(self.scratch),
@@ -167,19 +167,21 @@ class Launcher:
             return [*confined, *boot, str(sockets)]
 
         self.writes.is_kept = bool(sandbox and sandbox.backend.logs_writes)
-        template = Template(command, self.workspace, variables)
+        fork_server = ForkServer(command, self.workspace, variables)
         if sandbox and (sandbox.memory or sandbox.processes) and not sandbox.backend.caps:
-            watcher = caps.enforce(template.process.pid, sandbox, self._tell)
+            watcher = resource_limits.enforce(fork_server.process.pid, sandbox, self._tell)
             self._watchers.append(asyncio.create_task(watcher))
-        return template
+        return fork_server
 
     def _wrap(self, sandbox: Sandbox, sockets: Path, variables: dict[str, str]) -> list[str]:
         environment, folder = self._environment, self._folder
         top = repository_of(self.workspace) if sandbox.knows_git else self.workspace
         self.sweep()
         tops = [top, *(path for path in sandbox.writable if (path / ".git").is_dir())]
-        repositories = [Repository.around(each, self.scratch) for each in tops if sandbox.knows_git]
-        repository = next(iter(repositories), Repository())
+        repositories = [
+            SandboxedRepository.around(each, self.scratch) for each in tops if sandbox.knows_git
+        ]
+        repository = next(iter(repositories), SandboxedRepository())
         (folder / "gitconfig").write_bytes(spell_settings(repository.settings))
         own = [self.scratch, sockets, *filter(None, [sandbox.caches])]
         own += [] if environment.lent else [environment.prefix]
@@ -205,14 +207,14 @@ class Launcher:
         inside = home.cache_variables(sandbox.caches or self.scratch / "caches")
         inside["PLAYWRIGHT_BROWSERS_PATH"] = str(home.browsers())
         inside["GIT_CONFIG_GLOBAL"] = str(folder / "gitconfig")
-        cage = Cage(
+        confinement = Confinement(
             sandbox, rules, self.workspace, sockets, [*variables], self.writes.file, tuple(work)
         )
         # Set past the wrapper, which has its own use for the user's folders.
         settings = [f"{name}={value}" for name, value in inside.items()]
         settings.append(f"PATH={variables['PATH']}")
         variables["PATH"] = search_path([self.workspace, *writable])
-        return [*sandbox.backend.wrap(cage), "/usr/bin/env", *settings]
+        return [*sandbox.backend.wrap(confinement), "/usr/bin/env", *settings]
 
 
 def _git_of(workspace: Path) -> Path | None:

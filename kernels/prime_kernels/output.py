@@ -21,7 +21,7 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", shown)
 
 
-class Capture:
+class OutputCapture:
     """One output. Its two ends stay in memory, and the whole of a long one goes to a file."""
 
     def __init__(self, folder: Path) -> None:

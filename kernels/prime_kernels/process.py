@@ -8,7 +8,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from prime_kernels.output import Capture
+from prime_kernels.output import OutputCapture
 
 _PIPE_BYTES = 1024**2  # the most that a pipe holds
 
@@ -17,11 +17,11 @@ class Process:
     """A child of the template: one pipe for all its output, and a socket for its fate."""
 
     def __init__(
-        self, channel: socket.socket, pipe: int, outputs: Path, template: subprocess.Popen[bytes]
+        self, channel: socket.socket, pipe: int, outputs: Path, fork_server: subprocess.Popen[bytes]
     ) -> None:
-        self._template = template
+        self._fork_server = fork_server
         self._channel, self._pipe, self._outputs = channel, pipe, outputs
-        self._capture = Capture(outputs)
+        self._capture = OutputCapture(outputs)
         self._loop = asyncio.get_running_loop()
         self.exit_code: asyncio.Future[int] = self._loop.create_future()
         os.set_blocking(pipe, False)
@@ -31,7 +31,7 @@ class Process:
     def take_output(self, limit: int) -> str:
         """All that was written since the last call."""
         self._read_output()
-        capture, self._capture = self._capture, Capture(self._outputs)
+        capture, self._capture = self._capture, OutputCapture(self._outputs)
         return capture.finish(limit)
 
     def peek(self) -> str:
@@ -63,6 +63,6 @@ class Process:
         try:
             self.exit_code.set_result(int(self._channel.recv(16)))
         except (ConnectionError, ValueError):  # the template itself has gone
-            self._template.terminate()
-            self._template.wait()  # so that the next spawn sees that
+            self._fork_server.terminate()
+            self._fork_server.wait()  # so that the next spawn sees that
             self.exit_code.set_result(-signal.SIGHUP)

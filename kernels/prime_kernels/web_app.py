@@ -27,10 +27,10 @@ class WebApp:
         return not self._process or self._process.exit_code.done()
 
     async def start(self, command: str, port: int) -> None:
-        template = self._launcher.template()
-        theirs = template.sockets / "app"
+        fork_server = self._launcher.fork_server()
+        theirs = fork_server.sockets / "app"
         words = shlex.join(["python", "-I", str(_BRIDGE), str(theirs), str(port), command])
-        self._process = await template.spawn({"command": words}, self._launcher.outputs)
+        self._process = await fork_server.spawn({"command": words}, self._launcher.outputs)
         deadline = asyncio.get_running_loop().time() + START_SECONDS
         while not os.path.lexists(theirs):
             if self.has_ended or asyncio.get_running_loop().time() > deadline:

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Callable
 
-from prime.agent.limits import Limit, reached
+from prime.agent.spending_limits import SpendingLimit, reached
 from prime.core.events import Event, Json, Replied, Spent
 from prime.core.settings import Settings
 from prime.core.text import counted
@@ -17,7 +17,7 @@ def out_of_steps(limit: int) -> str:
 class Budget:
     """Counts a run's steps, tokens, cost and time against its settings."""
 
-    def __init__(self, settings: Settings, outer: Callable[[], list[Limit]] = list) -> None:
+    def __init__(self, settings: Settings, outer: Callable[[], list[SpendingLimit]] = list) -> None:
         """`outer` gives the limits that the run shares with others, such as the day's."""
         self._settings = settings
         self._outer = outer
@@ -52,16 +52,20 @@ class Budget:
         self._claimed += not reason
         return reason
 
-    def limits(self) -> list[Limit]:
+    def limits(self) -> list[SpendingLimit]:
         """Return all the limits on its tokens and cost."""
         own = []
         if tokens := self._settings.max_tokens:
             name = f"The limit of {counted(tokens, 'token')}"
-            own.append(Limit(f"{self._key} tokens", "tokens", lambda: tokens - self.tokens, name))
+            own.append(
+                SpendingLimit(f"{self._key} tokens", "tokens", lambda: tokens - self.tokens, name)
+            )
         if cost := self._settings.max_cost:
             name = f"The limit of ${cost:g}"
             own.append(
-                Limit(self._key, "cost", lambda: cost - self._known_cost, name, "--max-cost")
+                SpendingLimit(
+                    self._key, "cost", lambda: cost - self._known_cost, name, "--max-cost"
+                )
             )
         return own + self._outer()
 

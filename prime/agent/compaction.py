@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from prime.agent.history import Said, as_text, size_of, size_of_picture
-from prime.agent.hooks import Hooks
-from prime.agent.journal import Journal
-from prime.agent.prompts import Briefing
-from prime.agent.replies import Replies
+from prime.agent.model_requests import ModelRequests
+from prime.agent.prompts import AgentConfig
+from prime.agent.recorder import Recorder
+from prime.agent.variant_hooks import VariantHooks
 from prime.core.events import CellFinished, Compacted, Notice, Replied, Shown, Spent, UserMessage
 from prime.core.text import clip
 from prime.models.base import ModelError, Overflow
@@ -36,17 +36,17 @@ _GROWTH = 0.1  # before what could not be brought under _FULL is compacted again
 class Compactor:
     def __init__(
         self,
-        briefing: Briefing,
-        journal: Journal,
-        replies: Replies,
-        hooks: Hooks,
+        config: AgentConfig,
+        recorder: Recorder,
+        replies: ModelRequests,
+        hooks: VariantHooks,
         inventory: Callable[[], Awaitable[list[list[str]]]],
         keep_text: Callable[[str], str],
     ) -> None:
         """`inventory` lists variables and subagents. `keep_text` returns a file with the text."""
         self._keep_text = keep_text
-        self._say, self._ceiling = briefing.prompts.say, briefing.settings.context_ceiling
-        self._journal, self._messages = journal, journal.messages
+        self._render, self._ceiling = config.prompts.render, config.settings.context_ceiling
+        self._recorder, self._messages = recorder, recorder.messages
         self._replies, self._hooks, self._inventory = replies, hooks, inventory
         self._bytes_per_token = 3.0
         self._settled = 0  # the size after the last compaction
@@ -70,7 +70,7 @@ class Compactor:
     async def make_room(self, model: Model) -> None:
         room = self._room(model)
         full = min(max(_FULL * room, self._settled + _GROWTH * room), 0.9 * room)
-        if self._journal.state.focus is not None or self._messages.size > full:
+        if self._recorder.state.focus is not None or self._messages.size > full:
             await self._compact(room)
 
     async def recover(self, model: Model, overflow: Overflow) -> None:
@@ -78,7 +78,7 @@ class Compactor:
         size = self._messages.size
         guess = int(0.85 * self._request_size() / self._bytes_per_token)
         model.narrow(min(guess, overflow.window or guess))
-        self._journal.record(Notice(f"The request did not fit {model.name}, so it is compacted."))
+        self._recorder.record(Notice(f"The request did not fit {model.name}, so it is compacted."))
         await self._compact(self._room(model))
         if self._messages.size >= size:
             raise ModelError(
@@ -87,11 +87,11 @@ class Compactor:
             )
 
     async def _compact(self, room: int) -> None:
-        messages, focus = self._messages, self._journal.state.focus
+        messages, focus = self._messages, self._recorder.state.focus
         if self._shorten_messages(room) and focus is None and messages.size <= _ROOMY * room:
             return
         recent = self._start_of_recent(room if focus is None else min(room, messages.size))
-        stub, most = self._say("output_dropped"), int(_RECENT * room / 2)
+        stub, most = self._render("output_dropped"), int(_RECENT * room / 2)
         event = Compacted(messages.summary, messages.preface, 0, recent, stub, most)
         wanted = focus is not None or messages.size_after(event) > _ROOMY * room
         has_steps = any(isinstance(said, Replied) for said in messages.said[:recent])
@@ -102,7 +102,7 @@ class Compactor:
             if focus is not None or messages.size_after(summarised) < messages.size_after(event):
                 event = summarised
         if messages.size_after(event) < messages.size or focus is not None:
-            self._journal.record(replace(event, tokens=self._tokens_after(event)))
+            self._recorder.record(replace(event, tokens=self._tokens_after(event)))
         self._settled = messages.size
 
     def _shorten_messages(self, room: int) -> bool:
@@ -112,9 +112,9 @@ class Compactor:
         inputs: dict[str, str] = {}
         for at, said in enumerate(messages.said):
             if isinstance(said, UserMessage) and size_of(said.text) > _USERS_WORDS * room:
-                name = f"message_{len(self._journal.state.inputs) + len(inputs) + 1}"
+                name = f"message_{len(self._recorder.state.inputs) + len(inputs) + 1}"
                 ends = clip(said.text, min(int(_PREVIEW * room), _PREVIEW_CHARACTERS))
-                text = self._say("shortened", name=name, length=f"{len(said.text):,}", ends=ends)
+                text = self._render("shortened", name=name, length=f"{len(said.text):,}", ends=ends)
                 if len(text) < len(said.text):
                     shortened[at], inputs[name] = text, self._keep_text(said.text)
         if shortened:
@@ -122,7 +122,7 @@ class Compactor:
                 messages.summary, messages.preface, 0, 0, "", room, 0, shortened, inputs
             )
             notice = Notice(f"A message was too long to show, and is now `{'`, `'.join(inputs)}`.")
-            self._journal.record(replace(event, tokens=self._tokens_after(event)), notice)
+            self._recorder.record(replace(event, tokens=self._tokens_after(event)), notice)
         return bool(shortened)
 
     def _tokens_after(self, event: Compacted) -> int:
@@ -152,10 +152,10 @@ class Compactor:
         each = int(_ROOMY * room)
         while each > 200 and size_of([clip(text, each) for text in texts]) > _ROOMY * room:
             each //= 2
-        prompt = self._say(
+        prompt = self._render(
             "summarise",
             words=most // 8,
-            focus=self._say("summary_focus", focus=clip(focus, most)) if focus else "",
+            focus=self._render("summary_focus", focus=clip(focus, most)) if focus else "",
             earlier=self._messages.summary,
             steps=clip("\n".join(clip(text, each) for text in texts), int(_ROOMY * room)),
         )
@@ -165,7 +165,7 @@ class Compactor:
             problem = "It was empty"
         except ModelError as error:
             problem = str(error)
-        self._journal.record(Notice(f"No summary could be had, so cells are listed. {problem}"))
+        self._recorder.record(Notice(f"No summary could be had, so cells are listed. {problem}"))
         return None
 
     def _list_cells(self, count: int, room: int) -> str:
@@ -173,7 +173,7 @@ class Compactor:
         cells = [cell for said in old if isinstance(said, Replied) for cell in said.cells]
         listing = "\n".join(" ".join(cell.code.split())[:100] for cell in cells)
         earlier = self._messages.summary
-        return clip(f"{earlier}\n{self._say('cells_run', cells=listing)}".strip(), most)
+        return clip(f"{earlier}\n{self._render('cells_run', cells=listing)}".strip(), most)
 
     async def _preface(self, summary: str, count: int, room: int) -> str:
         messages = self._messages
@@ -186,12 +186,12 @@ class Compactor:
             left_out += 1
             used -= size_of(words[left_out])
         if left_out:
-            words[1 : left_out + 1] = [self._say("words_left_out", count=left_out)]
+            words[1 : left_out + 1] = [self._render("words_left_out", count=left_out)]
         most = int(_INVENTORY * room)
         variables, subagents = (
             clip(", ".join(each), most) or "none" for each in await self._inventory()
         )
-        return self._say(
+        return self._render(
             "compacted",
             words="\n\n".join(words),
             summary=summary,

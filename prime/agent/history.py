@@ -32,7 +32,7 @@ def effective(records: Sequence[e.Record]) -> list[e.Record]:
     return [record for after, until in spans for record in records[after:until]]
 
 
-class Messages:
+class MessageHistory:
     """The messages of the next request. Fed a log up to any point, it rebuilds that request."""
 
     def __init__(self, past: Iterable[e.Event] = ()) -> None:
@@ -78,7 +78,7 @@ class Messages:
                     self.apply(e.Nudged(event.text))
 
     def size_after(self, compaction: e.Compacted) -> int:
-        trial = Messages([self.configured])
+        trial = MessageHistory([self.configured])
         trial.said, trial.dropped_words = self.said, self.dropped_words[-1:]
         trial.apply(compaction)
         return trial.size

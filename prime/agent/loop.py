@@ -8,18 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, Protocol
 
 from prime.agent.budget import Budget
-from prime.agent.cells import python_blocks
+from prime.agent.cell_parsing import python_blocks
 from prime.agent.compaction import Compactor
-from prime.agent.floor import Floor
-from prime.agent.hooks import Hooks
-from prime.agent.journal import Journal
-from prime.agent.limits import Meter, OverBudget
-from prime.agent.lore import Lore
-from prime.agent.powers import Powers
-from prime.agent.prompts import Briefing, fence
-from prime.agent.replies import Replies
-from prime.agent.sight import Sight
-from prime.agent.workbench import Depth, Scans, Workbench
+from prime.agent.extension import Lore
+from prime.agent.host_calls import ContextCalls
+from prime.agent.minimum_effort import MinimumEffort
+from prime.agent.model_requests import ModelRequests
+from prime.agent.persistent_kernel import PersistentKernel, ScanDepth, WorkspaceScans
+from prime.agent.pictures import PictureCalls
+from prime.agent.prompts import AgentConfig, fence
+from prime.agent.recorder import Recorder
+from prime.agent.spending_limits import OverBudget, SpendingMeter
+from prime.agent.variant_hooks import VariantHooks
 from prime.core.events import (
     Cell,
     CellFinished,
@@ -36,8 +36,8 @@ from prime.core.text import clip, counted
 from prime.models.base import Overflow
 from prime.models.model import Model
 from prime.store.inbox import Kind
-from prime_kernels.kernel import CellResult, Power, describe_exit
-from prime_kernels.sites import Site
+from prime_kernels.kernel import CellResult, HostCall, describe_exit
+from prime_kernels.providers import KernelProvider
 
 OUTPUT_CHARACTERS = 16_000
 _OBJECTIONS = 3
@@ -53,7 +53,7 @@ _WHILE_POLLING = 50, 100  # the same, for an agent that may be waiting for somet
 class Company(Protocol):
     """The agents around this one."""
 
-    def powers(self) -> dict[str, Power]: ...
+    def host_calls(self) -> dict[str, HostCall]: ...
     def describe(self) -> list[str]: ...
     def is_working(self) -> bool: ...
     def news(self) -> str | None: ...
@@ -65,53 +65,60 @@ class Gate(Protocol):
 
     @property
     def mode(self) -> Mode: ...
-    def powers(self) -> dict[str, Power]: ...
+    def host_calls(self) -> dict[str, HostCall]: ...
     async def objection(self, code: str) -> str | None: ...
 
 
 class Agent:
     def __init__(
         self,
-        briefing: Briefing,
-        journal: Journal,
-        site: Site,
+        config: AgentConfig,
+        recorder: Recorder,
+        provider: KernelProvider,
         models: Callable[[], Sequence[Model]],
         budget: Budget,
-        meter: Meter,
+        meter: SpendingMeter,
         company: Company,
         gate: Gate,
         lore: Lore,
-        tools: Mapping[str, Power],
-        scans: Scans,
+        tools: Mapping[str, HostCall],
+        scans: WorkspaceScans,
         keep_text: Callable[[str], str],
     ) -> None:
-        self._briefing, self._settings, self._say = (
-            briefing,
-            briefing.settings,
-            briefing.prompts.say,
+        self._config, self._settings, self._render = (
+            config,
+            config.settings,
+            config.prompts.render,
         )
-        self._journal, self._state = journal, journal.state
-        self._site, self._budget, self._company = site, budget, company
+        self._recorder, self._state = recorder, recorder.state
+        self._provider, self._budget, self._company = provider, budget, company
         self._gate, self._lore = gate, lore
-        self._replies = replies = Replies(models, meter, briefing, journal)
-        own = Powers(journal, replies, budget, company.model_named, self._settings.max_parallel)
-        powers = {"done": self._done, **own.by_name(), **company.powers(), **gate.powers()}
-        self._sight = Sight(journal)
-        powers |= {"show": self._sight.show, **lore.powers(journal), **tools}
-        helpers = [*briefing.tools, *["parent"] * briefing.subagent]
-        kernel = site.kernel(powers, journal.session, briefing.workspace, helpers)
-        code, timeout = briefing.prompts.variant.code, self._settings.cell_timeout
-        self._hooks = hooks = Hooks(kernel, code, timeout, self._crashed)
+        self._replies = replies = ModelRequests(models, meter, config, recorder)
+        own = ContextCalls(
+            recorder, replies, budget, company.model_named, self._settings.max_parallel
+        )
+        host_calls = {
+            "done": self._done,
+            **own.by_name(),
+            **company.host_calls(),
+            **gate.host_calls(),
+        }
+        self._sight = PictureCalls(recorder)
+        host_calls |= {"show": self._sight.show, **lore.host_calls(recorder), **tools}
+        helpers = [*config.tools, *["parent"] * config.subagent]
+        kernel = provider.kernel(host_calls, recorder.session, config.workspace, helpers)
+        code, timeout = config.prompts.variant.code, self._settings.cell_timeout
+        self._hooks = hooks = VariantHooks(kernel, code, timeout, self._crashed)
         self._nudged_at = 0  # the number of repeats at which it was told of them
         self._objections = 0  # of the variant's check, in this turn
-        self._compactor = Compactor(briefing, journal, replies, hooks, self._inventory, keep_text)
-        self.workbench = Workbench(kernel, hooks, briefing, journal, scans)
+        self._compactor = Compactor(config, recorder, replies, hooks, self._inventory, keep_text)
+        self.persistent_kernel = PersistentKernel(kernel, hooks, config, recorder, scans)
         self._given: tuple[str, str | None] | tuple[None, None] = None, None
         self._close_pending("lost")
 
     async def run_turn(self) -> TurnEnded:
-        journal, state = self._journal, self._state
-        floor = Floor(self._briefing, journal, self._budget)
+        recorder, state = self._recorder, self._state
+        floor = MinimumEffort(self._config, recorder, self._budget)
         await self._begin()
         while True:
             await self._read_mail("message", "note", "cell")
@@ -131,10 +138,10 @@ class Agent:
                 return TurnEnded("failed", reason=reason)
             if reason := self._budget.claim_step():
                 return TurnEnded("limit", reason=reason)
-            await self.workbench.prepare()
+            await self.persistent_kernel.prepare()
             self._note_mode()
             if news := self._company.news():
-                journal.record(Nudged(news))
+                recorder.record(Nudged(news))
             try:
                 await self._reply()
                 await self._act()
@@ -143,34 +150,36 @@ class Agent:
             finally:
                 self._close_pending("skipped")
 
-    async def run_errands(self) -> None:
+    async def run_user_requests(self) -> None:
         """What the user asks for between turns: cells of their own, and compaction."""
         await self._begin()
         await self._read_mail("note", "cell")
         if self._state.focus is not None:
-            await self._replies.model.connect(self._journal.report)
+            await self._replies.model.connect(self._recorder.report)
             await self._compactor.make_room(self._replies.model)
 
     async def _begin(self) -> None:
         self._replies.reset()
         self._objections = 0
-        await self.workbench.prepare()
-        self.workbench.save(Depth.FILES)  # the user may have changed files since the last turn
+        await self.persistent_kernel.prepare()
+        self.persistent_kernel.save(
+            ScanDepth.FILES
+        )  # the user may have changed files since the last turn
 
     async def _read_mail(self, *kinds: Kind) -> None:
-        while cell := self._journal.take_mail(*kinds):
-            await self.workbench.settle()
-            await self.workbench.follow_sandbox()
+        while cell := self._recorder.take_mail(*kinds):
+            await self.persistent_kernel.wait_for_save()
+            await self.persistent_kernel.follow_sandbox()
             self._sight.next_cell()
             finish = functools.partial(self._finish_users_cell, cell.code)
-            await self.workbench.run(cell.code, self._output_limit(), finish, shaped=False)
-            await self.workbench.prepare()
+            await self.persistent_kernel.run(cell.code, self._output_limit(), finish, shaped=False)
+            await self.persistent_kernel.prepare()
 
     def _finish_users_cell(self, code: str, result: CellResult, seconds: float) -> None:
         output = "\n".join(filter(None, [result.output.rstrip(), self._ending_note(result)]))
         shown = {"code": fence(clip(code, self._output_limit())), "output": output}
-        note = self._say("user_cell", **shown)
-        self._journal.record(UserCellFinished(result.status, output, seconds), Nudged(note))
+        note = self._render("user_cell", **shown)
+        self._recorder.record(UserCellFinished(result.status, output, seconds), Nudged(note))
 
     async def _reply(self) -> None:
         with contextlib.ExitStack() as reservation:  # which lasts until the spending is recorded
@@ -182,49 +191,55 @@ class Agent:
                     await self._compactor.recover(self._replies.model, overflow)
             self._compactor.calibrate(spent)
             try:
-                await self.workbench.settle()  # first, so that a step's save lies within the step
+                await (
+                    self.persistent_kernel.wait_for_save()
+                )  # first, so that a step's save lies within the step
             finally:
-                self._journal.record(reply, spent, *filter(None, [sample]))
+                self._recorder.record(reply, spent, *filter(None, [sample]))
 
     async def _fill_context(self, model: Model) -> None:
         await self._compactor.make_room(model)
-        await self.workbench.prepare()  # a message may have become a variable
+        await self.persistent_kernel.prepare()  # a message may have become a variable
         if (cue := self._state.cue) is not None:
             window = self._compactor.tokens(model)
-            self._journal.record(await self._lore.recall(self._journal, cue, window))
+            self._recorder.record(await self._lore.recall(self._recorder, cue, window))
 
     async def _act(self) -> None:
         state = self._state
         assert state.reply
         if not state.pending and state.answer is None:
-            self._journal.record(Nudged(self._say("cut_off" if state.reply.cut_off else "empty")))
+            self._recorder.record(
+                Nudged(self._render("cut_off" if state.reply.cut_off else "empty"))
+            )
         while state.pending and state.answer is None:
             cell = state.pending[0]
             if why := await self._objection(cell):
-                self._journal.record(CellFinished(cell.id, "skipped", why))
+                self._recorder.record(CellFinished(cell.id, "skipped", why))
             elif (await self._run(cell)).death:
                 return  # the cells after it would find none of their variables
             if state.pending:
-                await self.workbench.settle()
+                await self.persistent_kernel.wait_for_save()
 
     async def _objection(self, cell: Cell) -> str | None:
         if cell.problem:
-            return self._say(cell.problem)
+            return self._render(cell.problem)
         only_answers = cell.code.lstrip().startswith("done(")
-        if not only_answers and (masks := self._journal.secrets.masks_in(cell.code)):
-            return self._say("mask_refused", mask=masks[0])
+        if not only_answers and (masks := self._recorder.secrets.masks_in(cell.code)):
+            return self._render("mask_refused", mask=masks[0])
         return await self._gate.objection(cell.code)
 
     async def _run(self, cell: Cell) -> CellResult:
         def finish(result: CellResult, seconds: float) -> None:
             status = result.status if self._given[0] is None or result.death else "ok"
             shown = self._shown(cell, result)
-            self._journal.record(CellFinished(cell.id, status, shown, seconds, *self._given))
+            self._recorder.record(CellFinished(cell.id, status, shown, seconds, *self._given))
 
         self._given = None, None
         self._sight.next_cell()
-        await self.workbench.follow_sandbox()
-        result = await self.workbench.run(cell.code, self._output_limit(), finish, shaped=True)
+        await self.persistent_kernel.follow_sandbox()
+        result = await self.persistent_kernel.run(
+            cell.code, self._output_limit(), finish, shaped=True
+        )
         if cell.id.startswith(_STRATEGY) and result.status != "ok" and self._given[0] is None:
             self._hooks.crash("strategy", f"{result.output}\n{self._ending_note(result)}")
         return result
@@ -236,21 +251,23 @@ class Agent:
     def _shown(self, cell: Cell, result: CellResult) -> str:
         """The output, and what the model needs to know about how the cell ended."""
         reply, notes = self._state.reply, [self._ending_note(result)]
-        if self._briefing.confined:
+        if self._config.confined:
             notes += [
-                self._say(n) for n, said in _SANDBOX_NOTES.items() if said.search(result.output)
+                self._render(n) for n, said in _SANDBOX_NOTES.items() if said.search(result.output)
             ]
         if self._given[0] is not None:
-            notes.append(self._say("answered"))
+            notes.append(self._render("answered"))
         elif reply and reply.fenced and any(itertools.islice(python_blocks(reply.text), 1, 2)):
-            notes.append(self._say("more_blocks"))
-        return "\n".join(filter(None, [result.output.rstrip(), *notes])) or self._say("no_output")
+            notes.append(self._render("more_blocks"))
+        return "\n".join(filter(None, [result.output.rstrip(), *notes])) or self._render(
+            "no_output"
+        )
 
     def _ending_note(self, result: CellResult) -> str:
         if result.status in ("ok", "error"):
             return ""
         limit = f"{self._settings.cell_timeout:g}"
-        return self._say(result.status, seconds=limit, death=result.death)
+        return self._render(result.status, seconds=limit, death=result.death)
 
     async def _done(self, answer: str, value: str | None) -> None:
         reply = self._state.reply
@@ -259,18 +276,18 @@ class Agent:
         self._given = str(answer), value and str(value)
 
     async def _inventory(self) -> list[list[str]]:
-        return [await self.workbench.variables(), self._company.describe()]
+        return [await self.persistent_kernel.variables(), self._company.describe()]
 
     async def _strategy(self) -> bool:
         """The variant's way to do a whole task. It is a cell, so it is shown, timed and stopped."""
-        await self.workbench.prepare()
-        if self._briefing.subagent or not await self._hooks.has("strategy"):
+        await self.persistent_kernel.prepare()
+        if self._config.subagent or not await self._hooks.has("strategy"):
             return False
-        await self._replies.model.connect(self._journal.report)
-        await self.workbench.settle()
+        await self._replies.model.connect(self._recorder.report)
+        await self.persistent_kernel.wait_for_save()
         step = self._state.steps + 1
         cell = Cell(f"{_STRATEGY}{step}", f"run_strategy({self._state.request!r})")
-        self._journal.record(Replied("", "", [cell], step=step))
+        self._recorder.record(Replied("", "", [cell], step=step))
         try:
             await self._act()
         finally:
@@ -279,37 +296,39 @@ class Agent:
 
     async def _objects(self, answer: str) -> bool:
         """The variant's own check. It is no judge, so after a few tries the answer stands."""
-        if self._briefing.subagent or self._objections >= _OBJECTIONS:
+        if self._config.subagent or self._objections >= _OBJECTIONS:
             return False
         if objection := await self._hooks.call("check", self._state.request, answer):
             self._objections += 1
-            self._journal.record(Nudged(clip(objection, self._output_limit()), rejects=True))
+            self._recorder.record(Nudged(clip(objection, self._output_limit()), rejects=True))
         return bool(objection)
 
     def _crashed(self, crash: Crashed) -> None:
-        self._journal.record(crash)
+        self._recorder.record(crash)
         if self._gate.mode != "plan":  # where any hook that writes must fail
             self._lore.crashed(crash)
 
     async def _check(self) -> bool:
         if not (command := self._settings.check):
             return True
-        await self.workbench.settle()
-        await self.workbench.look()
-        result = await self._site.run(command, self._settings.cell_timeout, self._output_limit())
+        await self.persistent_kernel.wait_for_save()
+        await self.persistent_kernel.look()
+        result = await self._provider.run(
+            command, self._settings.cell_timeout, self._output_limit()
+        )
         if result.exit_code == 0:
-            self._journal.record(Checked(command, True, result.output))
+            self._recorder.record(Checked(command, True, result.output))
             return True
         ending = "timed out" if result.exit_code is None else describe_exit(result.exit_code)
-        output = result.output or self._say("no_output")
-        nudge = self._say("check_failed", command=command, ending=ending, output=output)
-        self._journal.record(Checked(command, False, result.output), Nudged(nudge))
+        output = result.output or self._render("no_output")
+        nudge = self._render("check_failed", command=command, ending=ending, output=output)
+        self._recorder.record(Checked(command, False, result.output), Nudged(nudge))
         return False
 
     def _note_mode(self) -> None:
         if (mode := self._gate.mode) != (told := self._state.mode):
             note = "mode_plan" if mode == "plan" else "mode_left" if told == "plan" else None
-            self._journal.record(ModeSet(mode), *([Nudged(self._say(note))] if note else []))
+            self._recorder.record(ModeSet(mode), *([Nudged(self._render(note))] if note else []))
 
     async def _stuck(self) -> str | None:
         state = self._state
@@ -320,14 +339,16 @@ class Agent:
             return None
         # A small model never means to poll.
         polls = not (state.failing or self._replies.model.profile.small) and (
-            state.may_progress or self._company.is_working() or await self.workbench.has_jobs()
+            state.may_progress
+            or self._company.is_working()
+            or await self.persistent_kernel.has_jobs()
         )
         nudge_after, stuck_after = _WHILE_POLLING if polls else (NUDGE_AFTER, STUCK_AFTER)
         if state.repeats < nudge_after:
             self._nudged_at = 0
         elif not 0 < self._nudged_at <= state.repeats:
             self._nudged_at = state.repeats
-            self._journal.record(Nudged(self._say("repeating", times=state.repeats)))
+            self._recorder.record(Nudged(self._render("repeating", times=state.repeats)))
         elif state.repeats - self._nudged_at >= stuck_after - nudge_after:
             return f"The agent is stuck: it repeated itself for {state.repeats} steps."
         return None
@@ -335,4 +356,6 @@ class Agent:
     def _close_pending(self, status: Literal["skipped", "lost"]) -> None:
         """Give every call a result, as providers reject a history in which one has none."""
         if pending := self._state.pending:
-            self._journal.record(*(CellFinished(c.id, status, self._say(status)) for c in pending))
+            self._recorder.record(
+                *(CellFinished(c.id, status, self._render(status)) for c in pending)
+            )

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 
-from prime.agent.hooks import helpers_of
+from prime.agent.variant_hooks import helpers_of
 from prime.core.events import Configured, Json
 from prime.core.settings import Settings
-from prime.models.base import Profile
+from prime.models.base import ModelProfile
 from prime_archive.variant import NOTES, ROOT, Variant, digest_of
 
 TOOL = "python"
@@ -39,16 +39,18 @@ class Prompts:
         self._notes |= {name[:-3]: text for name, text in files.items() if name.endswith(".md")}
         self.examples = tomllib.loads(files["examples.toml"]).get("example", [])
 
-    def say(self, note: str, **values: object) -> str:
+    def render(self, note: str, **values: object) -> str:
         return Template(self._notes[note]).safe_substitute(values).strip()
 
     def demonstrate(self, solved: list[tuple[str, str]]) -> str:
-        entries = [self.say("demonstration", task=task, code=fence(code)) for task, code in solved]
-        return self.say("demonstrations", entries="\n".join(entries))
+        entries = [
+            self.render("demonstration", task=task, code=fence(code)) for task, code in solved
+        ]
+        return self.render("demonstrations", entries="\n".join(entries))
 
 
 @dataclass(frozen=True)
-class Briefing:
+class AgentConfig:
     """All that an agent is told before its task."""
 
     prompts: Prompts
@@ -67,38 +69,40 @@ class Briefing:
     def subagent(self) -> bool:
         return self.role is not None
 
-    def configure(self, model: str, profile: Profile, sampling: Json) -> Configured:
-        say, settings = self.prompts.say, self.settings
+    def configure(self, model: str, profile: ModelProfile, sampling: Json) -> Configured:
+        render, settings = self.prompts.render, self.settings
         form = "fenced" if profile.tools is False else "tool"
         short = is_short(settings.prompt, profile)
-        system = say(
+        system = render(
             "system-short" if short else "system",
-            how=say("how_either" if profile.tools is None else f"how_{form}"),
+            how=render("how_either" if profile.tools is None else f"how_{form}"),
             cell_timeout=f"{settings.cell_timeout:g}",
             surroundings=self._surroundings(),
             tools="".join(f"{line}\n" for line in self._tool_lines(profile)),
         )
-        standing = [say("instructions", path=p, text=text) for p, text in self.instructions.items()]
+        standing = [
+            render("instructions", path=p, text=text) for p, text in self.instructions.items()
+        ]
         standing = [*self._additions(), *standing, *self.notes]
         if self.subagent and not short:
-            standing.append(say("subagent"))
+            standing.append(render("subagent"))
         if self.role:
             standing.append(self.role)
         opening = [{"role": "system", "content": "\n\n".join([system, *standing])}]
         noted = ""
         if short and form == "fenced":
             opening += self._examples()
-            noted = fence(say("acknowledgement"))  # a small model would else repeat notes back
-        tools = [tool_schema(say("tool"))] if form == "tool" else []
-        observation = say(f"observation_{form}")
+            noted = fence(render("acknowledgement"))  # a small model would else repeat notes back
+        tools = [tool_schema(render("tool"))] if form == "tool" else []
+        observation = render(f"observation_{form}")
         window = profile.window and min(profile.window, settings.context_ceiling)
-        unseen = say("unseen") if profile.vision is False else ""
+        unseen = render("unseen") if profile.vision is False else ""
         return Configured(model, opening, tools, observation, sampling, noted, window, None, unseen)
 
-    def _tool_lines(self, profile: Profile) -> list[str]:
-        say, remotes = self.prompts.say, ", ".join(self.settings.remotes)
-        lines = [say("tool_show")] * (profile.vision is not False) + [*self.tools.values()]
-        return lines + [say("tool_remote", names=remotes)] * bool(remotes)
+    def _tool_lines(self, profile: ModelProfile) -> list[str]:
+        render, remotes = self.prompts.render, ", ".join(self.settings.remotes)
+        lines = [render("tool_show")] * (profile.vision is not False) + [*self.tools.values()]
+        return lines + [render("tool_remote", names=remotes)] * bool(remotes)
 
     def _additions(self) -> list[str]:
         variant = self.prompts.variant
@@ -106,19 +110,21 @@ class Briefing:
             f"- {name}: {text.strip().splitlines()[0]}" for name, text in variant.roles.items()
         ]
         listings = {"more_helpers": helpers_of(variant.code), "roles": roles}
-        return [self.prompts.say(n, listing="\n".join(x)) for n, x in listings.items() if x]
+        return [self.prompts.render(n, listing="\n".join(x)) for n, x in listings.items() if x]
 
     def _surroundings(self) -> str:
-        say, settings = self.prompts.say, self.settings
-        system = say("remote", name=self.remote) if self.remote else platform.system()
-        lines = [say("surroundings", workspace=self.workspace, system=system, date=self.date)]
+        render, settings = self.prompts.render, self.settings
+        system = render("remote", name=self.remote) if self.remote else platform.system()
+        lines = [render("surroundings", workspace=self.workspace, system=system, date=self.date)]
         if self.confined:
             strict = settings.sandbox == "strict"
             note = "sandbox_in_team" if settings.audience else "sandbox"
-            network = " " + say("no_network") if strict else ""
-            lines.append(say(note, network=network, tmp="/tmp" if self.has_own_tmp else "$TMPDIR"))
+            network = " " + render("no_network") if strict else ""
+            lines.append(
+                render(note, network=network, tmp="/tmp" if self.has_own_tmp else "$TMPDIR")
+            )
         if settings.check:
-            lines.append(say("check", command=settings.check))
+            lines.append(render("check", command=settings.check))
         return "\n".join(lines)
 
     def _examples(self) -> list[Json]:
@@ -141,6 +147,6 @@ def tool_schema(description: str) -> Json:
     return {"type": "function", "function": function}
 
 
-def is_short(prompt: str, profile: Profile) -> bool:
+def is_short(prompt: str, profile: ModelProfile) -> bool:
     """Whether a model gets the short system prompt, given the `prompt` setting."""
     return prompt == "short" or (prompt == "auto" and profile.small)

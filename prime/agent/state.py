@@ -15,7 +15,7 @@ _INCIDENTAL = re.compile(
 _WAITS = re.compile(r"sleep|\bwait\b")
 
 
-class State:
+class AgentState:
     def __init__(self) -> None:
         self.steps = 0
         self.reply: e.Replied | None = None

@@ -14,9 +14,8 @@ from typing import Any, Self, get_args
 import msgspec
 from msgspec.structs import replace
 
-from prime.agent.prompts import Briefing, Prompts
-from prime.app import outfit
-from prime.app.reader import Reader
+from prime.agent.prompts import AgentConfig, Prompts
+from prime.app.log_reader import LogReader
 from prime.core.errors import InUse, PrimeError, UsageError
 from prime.core.events import (
     Decided,
@@ -35,16 +34,14 @@ from prime.core.events import (
 from prime.core.home import Home
 from prime.core.masking import Secrets
 from prime.core.pictures import attached
-from prime.core.project import Project
+from prime.core.project import ProjectConfig
 from prime.core.settings import Settings, checked, load_settings
 from prime.core.text import clip, well_formed
-from prime.learning.lore import SessionLore
-from prime.learning.project_files import ProjectFileWatcher
-from prime.learning.studies import Studies
-from prime.learning.trial import Trial
-from prime.learning.variants.archive import Archive
-from prime.learning.variants.promotions import Promotions
-from prime.learning.wording import headline
+from prime.learning.worker_process import WorkerProcess
+from prime.library.extension import LibraryExtension
+from prime.library.project_files import ProjectFileWatcher
+from prime.library.wording import headline
+from prime.runtime import open_session
 from prime.sessions.approvals import (
     NO_GRANTS,
     QUARANTINE,
@@ -57,7 +54,7 @@ from prime.sessions.files.entries import remove_copies
 from prime.sessions.fork import fork
 from prime.sessions.profiles import for_team, profiled
 from prime.sessions.recovery import recover, was_cut_off
-from prime.sessions.rewind import Plan, Rewinder
+from prime.sessions.rewind import Rewinder, RewindPlan
 from prime.sessions.rewind_requests import (
     Conflicts,
     Part,
@@ -66,15 +63,18 @@ from prime.sessions.rewind_requests import (
     past_rewinds,
     rewind_request,
 )
+from prime.sessions.sandboxing import Sandboxing, project_environment, remove_folder
 from prime.sessions.session import Session
-from prime.sessions.workplace import Workplace, project_environment, remove_folder
+from prime.sessions.trial import Trial
 from prime.store.database import Database
 from prime.store.inbox import Mail, Signal, Stop, Wake, check_message
-from prime.store.log import Log
+from prime.store.log import SessionLog
 from prime.store.spending import Usage
 from prime.store.store import PROXY, SessionInfo, Store
-from prime.tools.servers import Catalogue
-from prime.tools.toolbox import Tools
+from prime.tools.extension import ToolsExtension
+from prime.tools.mcp_servers import McpCatalogue
+from prime.variants.archive import Archive
+from prime.variants.promotions import Promotions
 from prime_archive.variant import ROOT, Variant
 
 # A resume keeps the options that a session was given, but for these.
@@ -101,7 +101,7 @@ class Client:
         self._archive = Archive(self._home, self._store, found.audience)
         self._open: dict[str, Session] = {}
         self._trial: Trial | None = None
-        self._shared_studies: Studies | None = None
+        self._shared_studies: WorkerProcess | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -126,7 +126,7 @@ class Client:
         rollback = None if self._trial else self._archive.promotions.watch()
         settings = self._settings(workspace, info.id if info else None)
         problems = self._recover(workspace)
-        instructions = outfit.instructions(
+        instructions = open_session.instructions(
             self._store, workspace, settings, problems.append, personal=not self._trial
         )
         log = self._store.claim(info.id if info else self._store.create(workspace))
@@ -155,7 +155,7 @@ class Client:
             def make() -> Session:  # in a thread, as reading a long log takes seconds
                 home, prompts, today = self._home, Prompts(variant), datetime.date.today()
                 masking = Secrets.of(workspace, settings)
-                lore = SessionLore(
+                lore = LibraryExtension(
                     home,
                     self._store,
                     settings,
@@ -163,21 +163,23 @@ class Client:
                     prompts,
                     self._trial,
                     quarantined=quarantined,
-                    studies=self._shared_studies,
+                    learning_worker=self._shared_studies,
                 )
                 place = dataclasses.replace(
-                    Workplace.find(settings, home, workspace),
+                    Sandboxing.find(settings, home, workspace),
                     skills=lore.folders(),
                     unprofiled=unprofiled,
                 )
                 if quarantined and not place.confined:
                     raise PrimeError(f"{QUARANTINE} There is none here: {place.problem}")
                 tools = (
-                    Tools(home, settings, Catalogue())
+                    ToolsExtension(home, settings, McpCatalogue())
                     if sealed
-                    else outfit.tools(home, self._store, workspace, settings, log.session, masking)
+                    else open_session.tools(
+                        home, self._store, workspace, settings, log.session, masking
+                    )
                 )
-                briefing = Briefing(
+                config = AgentConfig(
                     prompts,
                     settings,
                     workspace,
@@ -191,7 +193,7 @@ class Client:
                 return Session(
                     self._store,
                     log,
-                    briefing,
+                    config,
                     place,
                     approvals,
                     lore,
@@ -207,7 +209,9 @@ class Client:
             opened.begin()
             if rollback:
                 opened.record(Learned(rollback.id, headline(rollback), rollback.place))
-            cautions = outfit.cautions(self._archive, log.session, variant, settings, quarantined)
+            cautions = open_session.cautions(
+                self._archive, log.session, variant, settings, quarantined
+            )
             for notice in [] if self._trial else [*problems, *cautions]:
                 opened.notify(notice)
             yield opened
@@ -246,7 +250,7 @@ class Client:
     def feedback(self, session: str, good: bool, comment: str = "") -> None:
         """Rate the work so far."""
         session = self.info(session).id
-        step = Reader(self._store, self._home).last_step(session)
+        step = LogReader(self._store, self._home).last_step(session)
         if comment.strip():
             check_message(comment)
         rated = Rated(good, well_formed(comment).strip(), step)
@@ -298,7 +302,7 @@ class Client:
         conflicts: Conflicts | None = None,
         move_head: bool = False,
         before: int | None = None,
-    ) -> Plan:
+    ) -> RewindPlan:
         """Go back to the end of a step, or with None undo a rewind: by default the last."""
         info = self._whole(session)
         if conflicts not in (None, *get_args(Conflicts)):
@@ -322,10 +326,10 @@ class Client:
             plan = rewinder.rewind(log, rewound)
             prompts = Prompts(self._archive.find(info.variant))
             if only == "conversation":
-                log.append(Nudged(prompts.say("files_stayed")))
+                log.append(Nudged(prompts.render("files_stayed")))
             elif changed := rewound.files_to is not None and plan.restored + plan.removed:
                 log.append(
-                    Nudged(prompts.say("files_rewound", paths=clip(", ".join(changed), 600)))
+                    Nudged(prompts.render("files_rewound", paths=clip(", ".join(changed), 600)))
                 )
             return plan
 
@@ -335,7 +339,7 @@ class Client:
 
     def fork(
         self, session: str, step: int | None = None, into: str | os.PathLike[str] | None = None
-    ) -> Plan:
+    ) -> RewindPlan:
         """A new session from the end of a step, by default the last, with its files in `into`."""
         info = self._whole(session)
         records = self._store.read(info.id)
@@ -414,7 +418,7 @@ class Client:
     ) -> Settings:
         """Their `variant` is an id: the one given or named, the session's, or the active one."""
 
-        def trusts(project: Project) -> bool:
+        def trusts(project: ProjectConfig) -> bool:
             held = permits or self._store.grants.held(workspace)
             past = self._store.read(session, "requested", "decided") if session else []
             return ("trust", project.identity) in held | granted_for_session(past)
@@ -440,9 +444,9 @@ class Client:
         return own if own and own in serving else serving[-1]
 
     async def _newly_trusts(
-        self, workspace: Path, settings: Settings, log: Log, approvals: Approvals
+        self, workspace: Path, settings: Settings, log: SessionLog, approvals: Approvals
     ) -> bool:
-        project = Project.find(self._home, workspace)
+        project = ProjectConfig.find(self._home, workspace)
         if (
             not project
             or settings.audience
@@ -458,7 +462,7 @@ class Client:
             log.update(status=status)
 
     @contextlib.contextmanager
-    def _claimed(self, session: str) -> Iterator[Log | None]:
+    def _claimed(self, session: str) -> Iterator[SessionLog | None]:
         """None if it is open, here or elsewhere, and so must be reached through its inbox."""
         try:
             log = self._store.claim(session)

@@ -4,7 +4,7 @@ import difflib
 from dataclasses import dataclass, field
 
 from prime.sessions.files.entries import content_key, is_ignored
-from prime.store.contents import Contents
+from prime.store.file_contents import FileContents
 
 MAX_BYTES = 1024**2
 MAX_LINES = 5000  # between the first change and the last; past this they are not matched up
@@ -25,7 +25,7 @@ def is_shown(before: str | None, after: str | None) -> bool:
     return any(entry and not is_ignored(entry) for entry in (before, after))
 
 
-def diff(contents: Contents, path: str, before: str | None, after: str | None) -> Diff:
+def diff(contents: FileContents, path: str, before: str | None, after: str | None) -> Diff:
     remark = "new" if before is None else "deleted" if after is None else ""
     try:
         old, new = (_lines(contents, entry) for entry in (before, after))
@@ -58,7 +58,7 @@ def _common(old: list[str], new: list[str]) -> int:
     return next((at for at, (a, b) in pairs if a != b), min(len(old), len(new)))
 
 
-def _lines(contents: Contents, entry: str | None) -> list[str]:
+def _lines(contents: FileContents, entry: str | None) -> list[str]:
     if entry is None or entry.startswith("link "):
         return [entry] if entry else []
     if not (key := content_key(entry)):

@@ -15,20 +15,20 @@ from typing import Any, Literal
 from prime.agent.instructions import find_instructions
 from prime.core.errors import PrimeError, install
 from prime.core.home import Home
-from prime.core.project import Project
+from prime.core.project import ProjectConfig
 from prime.core.settings import Settings, load_settings
 from prime.engine.process import has_extra
-from prime.learning.library import Library
-from prime.models.choice import PROVIDERS, chat_models, choose
+from prime.library.library import Library
 from prime.models.model import Model
-from prime.sessions.workplace import Workplace, project_environment
+from prime.models.selection import PROVIDERS, chat_models, choose
+from prime.sessions.sandboxing import Sandboxing, project_environment
 from prime.store.database import Database
-from prime.store.grants import Grants
+from prime.store.grants import GrantTable
 from prime.store.store import Store
-from prime.tools import claude, search
-from prime.tools.messages import find_commands
-from prime.tools.servers import find_servers
-from prime.tools.toolbox import has_browser
+from prime.tools import claude_code, web_search
+from prime.tools.extension import has_browser
+from prime.tools.mcp_servers import find_servers
+from prime.tools.user_messages import find_commands
 from prime_kernels.environment import repository_of
 from prime_kernels.errors import KernelError
 from prime_kernels.kernel import Kernel
@@ -38,7 +38,7 @@ Verdict = tuple[Literal["ok", "note", "problem"], str]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     """The outcome of one check."""
 
     name: str
@@ -46,14 +46,14 @@ class Finding:
     detail: str
 
 
-async def examine(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Finding]:
+async def examine(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Diagnosis]:
     home = Home.find()
     version = metadata.version("prime-harness")
-    yield Finding("prime", "ok", f"{version} on Python {platform.python_version()}")
+    yield Diagnosis("prime", "ok", f"{version} on Python {platform.python_version()}")
     try:
         patient = _Patient(home, workspace, settings_of(home, workspace, flags))
     except PrimeError as error:
-        yield Finding("settings", "problem", str(error))
+        yield Diagnosis("settings", "problem", str(error))
         return
     checks: dict[str, Callable[[], Awaitable[Verdict]]] = {
         "settings": patient.settings_files,
@@ -74,9 +74,9 @@ async def examine(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Findi
     }
     for name, check in checks.items():
         try:
-            yield Finding(name, *await check())
+            yield Diagnosis(name, *await check())
         except (PrimeError, KernelError, OSError) as error:
-            yield Finding(name, "problem", str(error))
+            yield Diagnosis(name, "problem", str(error))
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class _Patient:
     settings: Settings
 
     async def settings_files(self) -> Verdict:
-        if (project := Project.find(self.home, self.workspace)) and not self._counts(project):
+        if (project := ProjectConfig.find(self.home, self.workspace)) and not self._counts(project):
             return "note", f"{project.file} is ignored until you run `prime approvals trust`"
         file = self.home.config_file
         return "ok", str(file) if file.exists() else f"none; they would go in {file}"
@@ -104,7 +104,9 @@ class _Patient:
 
     async def instructions(self) -> Verdict:
         problems: list[str] = []
-        files = claude.personal_instructions(problems.append) | find_instructions(self.workspace)
+        files = claude_code.personal_instructions(problems.append) | find_instructions(
+            self.workspace
+        )
         return _listing([*map(str, files)] or ["no AGENTS.md"], problems)
 
     async def commands(self) -> Verdict:
@@ -129,12 +131,12 @@ class _Patient:
         return _listing(names + [f"{name} (turned off)" for name in found.disabled], found.problems)
 
     async def ignored(self) -> Verdict:
-        if found := claude.ignored(repository_of(self.workspace)):
+        if found := claude_code.ignored(repository_of(self.workspace)):
             return "note", f"of Claude Code's: {'; '.join(found)}"
         return "ok", "nothing"
 
     async def search(self) -> Verdict:
-        if self.settings.search and (why := search.obstacle(self.settings)):
+        if self.settings.search and (why := web_search.obstacle(self.settings)):
             return "problem", why
         return "ok", self.settings.search or "none set"
 
@@ -143,11 +145,11 @@ class _Patient:
             return "ok", "Playwright is installed"
         return "note", f"for `browser`, {install('browser')}, and `playwright install chromium`"
 
-    def _counts(self, project: Project | None) -> bool:
+    def _counts(self, project: ProjectConfig | None) -> bool:
         return not project or _trusts(self.home, self.settings, project)
 
     async def sandbox(self) -> Verdict:
-        place = Workplace.find(self.settings, self.home, self.workspace)
+        place = Sandboxing.find(self.settings, self.home, self.workspace)
         place.check(self.settings.mode)
         if place.backend and place.confined:
             return "ok", f"{self.settings.sandbox or 'workspace'}, with {place.backend.name}"
@@ -158,8 +160,8 @@ class _Patient:
     async def kernel(self) -> Verdict:
         with tempfile.TemporaryDirectory() as folder:
             home = Home(Path(folder), self.home.config, self.home.cache)
-            workplace = Workplace.find(self.settings, home, self.workspace)
-            launcher = await workplace.start("doctor", workplace.terms("auto"), _announce)
+            sandboxing = Sandboxing.find(self.settings, home, self.workspace)
+            launcher = await sandboxing.start("doctor", sandboxing.terms("auto"), _announce)
             try:
                 with contextlib.closing(Kernel(launcher, {})) as kernel:
                     code = "import platform; print(platform.python_version())"
@@ -204,10 +206,10 @@ def settings_of(home: Home, workspace: Path, flags: dict[str, Any]) -> Settings:
     return load_settings(home, workspace, flags, {}, lambda project: _trusts(home, own, project))
 
 
-def _trusts(home: Home, settings: Settings, project: Project) -> bool:
+def _trusts(home: Home, settings: Settings, project: ProjectConfig) -> bool:
     home.create()
     with contextlib.closing(Database(home.data, settings.database_url)) as database:
-        return project.is_trusted(settings.trusted, Grants(database).held(project.folder))
+        return project.is_trusted(settings.trusted, GrantTable(database).held(project.folder))
 
 
 def _announce(text: str) -> None:

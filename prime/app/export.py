@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from prime.agent.cells import prose_of
+from prime.agent.cell_parsing import prose_of
 from prime.agent.history import effective
 from prime.agent.prompts import fence
 from prime.core import events as e

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from prime.agent.prompts import fence
 from prime.app.client import Client
-from prime.app.doctor import Finding
+from prime.app.doctor import Diagnosis
 from prime.core import events as e
 from prime.core.errors import PrimeError
 from prime.core.settings import Settings
-from prime.models.choice import Address, choose, fallbacks
+from prime.models.selection import ModelAddress, choose, fallbacks
 from prime.sessions.session import Session
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class _Unproven(Exception):
     """The provider took every request, but the stage could not show what it is for."""
 
 
-async def check_live(settings: Settings) -> AsyncIterator[Finding]:
+async def check_live(settings: Settings) -> AsyncIterator[Diagnosis]:
     """Run the stages in one session, in an empty folder. The session stays if one has failed."""
     with tempfile.TemporaryDirectory(prefix="prime-doctor-") as folder:
         scenario = _Scenario(Path(folder), settings, (await choose(settings))[0])
@@ -49,16 +49,16 @@ async def check_live(settings: Settings) -> AsyncIterator[Finding]:
                 raise
             if status == "ok" and scenario.notices:
                 status = "note"
-            yield Finding(name, status, "\n".join([detail, *scenario.notices]))
+            yield Diagnosis(name, status, "\n".join([detail, *scenario.notices]))
             if has_failed and not scenario.tokens:  # each later stage would say the same
                 break
-        yield Finding("spent", "ok", scenario.close(keep=has_failed))
+        yield Diagnosis("spent", "ok", scenario.close(keep=has_failed))
 
 
 class _Scenario:
     """Each stage opens the session anew, and returns what it has shown."""
 
-    def __init__(self, workspace: Path, settings: Settings, address: Address) -> None:
+    def __init__(self, workspace: Path, settings: Settings, address: ModelAddress) -> None:
         self._workspace = workspace
         self._others = fallbacks(settings)
         own = {name: getattr(settings, name) for name in _USERS_OWN}
@@ -192,7 +192,7 @@ class _Scenario:
         return [event for event in self._events if isinstance(event, kind)]
 
 
-def _flags_for(address: Address) -> dict[str, str]:
+def _flags_for(address: ModelAddress) -> dict[str, str]:
     return {"model": address.name, "base_url": address.url or "", "api_key_env": address.key or ""}
 
 

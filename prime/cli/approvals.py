@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from prime.app import consent
+from prime.app import request_wording
 from prime.cli import options
 from prime.cli.clients import frontend
 from prime.cli.terminal import print_json, print_lines, remark
@@ -13,7 +13,7 @@ from prime.core.errors import UsageError
 from prime.core.events import Requested
 
 if TYPE_CHECKING:
-    from prime.app.frontend import Frontend
+    from prime.app.local_controls import LocalControls
 
 
 @click.group()
@@ -33,11 +33,11 @@ def list_(as_json: bool) -> None:
         return
     lines = []
     for session, request in waiting:
-        lines.append(f"{request.id}  waiting in {session}: {consent.heading(request)}")
-        lines += [f"    {line}" for line in consent.body(request).split("\n") if line]
+        lines.append(f"{request.id}  waiting in {session}: {request_wording.heading(request)}")
+        lines += [f"    {line}" for line in request_wording.body(request).split("\n") if line]
     for grant in grants:
         command = f": {grant.subject}" * (grant.need == "command")
-        wish = consent.wish(grant.need, grant.subject)
+        wish = request_wording.wish(grant.need, grant.subject)
         lines.append(f"{grant.id}  allowed in {grant.workspace}: {wish}{command}")
     if lines:
         print_lines(*lines)
@@ -80,11 +80,11 @@ def trust(file: str | None, cwd: str | None) -> None:
         remark(f"Trusted {client.trust(file)}.")
 
 
-def _waiting(client: "Frontend") -> list[tuple[str, Requested]]:
+def _waiting(client: "LocalControls") -> list[tuple[str, Requested]]:
     return [(info.id, each) for info in client.sessions() for each in client.requests(info.id)]
 
 
-def _find(client: "Frontend", prefix: str) -> tuple[str, str]:
+def _find(client: "LocalControls", prefix: str) -> tuple[str, str]:
     found = [(s, each.id) for s, each in _waiting(client) if prefix and each.id.startswith(prefix)]
     if len(found) != 1:
         raise UsageError(f"No one request starts with {prefix!r}. See `prime approvals list`.")

@@ -14,7 +14,7 @@ from prime.core.errors import UsageError
 from prime.core.text import shortened, spelled_out
 
 if TYPE_CHECKING:
-    from prime.app.frontend import Frontend
+    from prime.app.local_controls import LocalControls
     from prime_archive.variant import Variant
 
 _name = click.argument("name", metavar="VARIANT")
@@ -30,7 +30,7 @@ def archive() -> None:
 @options.as_json
 def list_(as_json: bool) -> None:
     """List them, each below its parent."""
-    from prime.learning.variants import archive_wording as wording
+    from prime.variants import wording as wording
 
     with frontend() as client:
         rows = client.survey()
@@ -58,7 +58,7 @@ def list_(as_json: bool) -> None:
 @options.as_json
 def show(name: str, file: str | None, as_json: bool) -> None:
     """Print where one came from and its scores, or one of its files."""
-    from prime.learning.variants import archive_wording, variant_files
+    from prime.variants import variant_files, wording
 
     with frontend() as client:
         variant = client.archive.find(name)
@@ -71,7 +71,7 @@ def show(name: str, file: str | None, as_json: bool) -> None:
         print_json([row])
     else:
         own = ", ".join(sorted(variant.files)) or "none"
-        story = archive_wording.story(row, parent.name)
+        story = wording.story(row, parent.name)
         print_lines(*story, f"Files that differ from the root's: {own}")
 
 
@@ -80,7 +80,7 @@ def show(name: str, file: str | None, as_json: bool) -> None:
 @click.argument("other", required=False)
 def diff(name: str, other: str | None) -> None:
     """Print what changes from its parent to one, or from one to another."""
-    from prime.learning.variants import variant_files
+    from prime.variants import variant_files
 
     with frontend() as client:
         lines = variant_files.diff(
@@ -99,7 +99,7 @@ def diff(name: str, other: str | None) -> None:
 @options.as_json
 def compare(name: str, other: str | None, task: str | None, as_json: bool) -> None:
     """Compare the active variant with one, or one with another, task by task."""
-    from prime.learning.variants import archive_wording, evidence
+    from prime.variants import evidence, wording
 
     with frontend() as client:
         old, new = variants = _pair(client, name, other, None)
@@ -110,7 +110,7 @@ def compare(name: str, other: str | None, task: str | None, as_json: bool) -> No
                     f"They have no task {task!r} in common. Leave out --task to list them."
                 )
             for variant, outcome in zip(variants, pairs[0], strict=True):
-                heading, *steps = archive_wording.attempt(client.archive.store, variant, outcome)
+                heading, *steps = wording.attempt(client.archive.store, variant, outcome)
                 if not as_json:
                     print_lines(heading, *steps, "")
     if as_json:
@@ -118,7 +118,7 @@ def compare(name: str, other: str | None, task: str | None, as_json: bool) -> No
     elif task is None:
         rows = [(a.id, f"{a.score:.2g}", f"{b.score:.2g}", a.session, b.session) for a, b in pairs]
         print_table(["TASK", old.name, new.name, "SESSIONS", ""], rows)
-        print_lines(f"{new.name} over {old.name}: {archive_wording.tally(suite, pairs)}")
+        print_lines(f"{new.name} over {old.name}: {wording.tally(suite, pairs)}")
 
 
 @archive.command()
@@ -134,7 +134,7 @@ def compare(name: str, other: str | None, task: str | None, as_json: bool) -> No
 @_why
 def fork(parent: str, name: str, folder: Path | None, why: str) -> None:
     """Make a variant of your own."""
-    from prime.learning.variants import variant_files
+    from prime.variants import variant_files
 
     changes = variant_files.read_folder(folder) if folder else {}
     with frontend() as client:
@@ -153,7 +153,7 @@ def fork(parent: str, name: str, folder: Path | None, why: str) -> None:
 @_why
 def edit(name: str, file: str, source: Path | None, why: str) -> None:
     """Change one file. That makes a child, which takes over the name."""
-    from prime.learning.variants import variant_files
+    from prime.variants import variant_files
 
     variant_files.check_name(file)
     with frontend() as client:
@@ -178,10 +178,10 @@ def edit(name: str, file: str, source: Path | None, why: str) -> None:
 @options.for_rollouts
 def promote(name: str, suite: str | None, jobs: int, **settings: Any) -> None:
     """Make one the active variant. With no --suite, it is marked unproven."""
-    from prime.lab.evolution import Plan
+    from prime.evolution.evolve import EvolutionPlan
 
     if suite is not None:
-        report = evolve.run(suite, Plan(jobs=jobs, challenger=name), **settings)
+        report = evolve.run(suite, EvolutionPlan(jobs=jobs, challenger=name), **settings)
         sys.exit(0 if report.promoted else 1)
     with frontend() as client:
         change = client.promote(client.archive.find(name))
@@ -213,7 +213,7 @@ def export(name: str, file: Any) -> None:
 @click.option("--trust", is_flag=True, help="Take its code without being asked.")
 def import_(file: Path, name: str | None, trust: bool) -> None:
     """Add one from a file. All that it changes is shown first."""
-    from prime.learning.variants import variant_files
+    from prime.variants import variant_files
 
     with frontend() as client:
         variant = client.archive.read(file, name)
@@ -228,7 +228,7 @@ def import_(file: Path, name: str | None, trust: bool) -> None:
 
 
 def _pair(
-    client: "Frontend", name: str, other: str | None, usual: str | None
+    client: "LocalControls", name: str, other: str | None, usual: str | None
 ) -> tuple["Variant", "Variant"]:
     find = client.archive.find
     return (find(usual), find(name)) if other is None else (find(name), find(other))

@@ -26,7 +26,7 @@ def changes() -> None:
 @options.as_json
 def list_(limit: int | None, as_json: bool) -> None:
     """List them, the latest first."""
-    from prime.learning.wording import headline
+    from prime.library.wording import headline
 
     with users_editor(None) as editor:
         found = editor.library.store.changes.latest(limit)
@@ -38,7 +38,7 @@ def list_(limit: int | None, as_json: bool) -> None:
 @_change
 def show(change: str) -> None:
     """Print where one came from, its record, and what it altered."""
-    from prime.learning.wording import diff, story
+    from prime.library.wording import diff, story
 
     with users_editor(None) as editor:
         found = editor.library.store.changes.find(change)
@@ -70,10 +70,10 @@ def learn() -> None:
 
 def study(session: str | None = None) -> bool:
     """Returns whether nothing is left waiting."""
-    from prime.app.study import Student
+    from prime.learning.worker import LearningWorker
 
     async def problems() -> list[str]:
-        with Student() as student:
+        with LearningWorker() as student:
             return [problem async for problem in student.work(session) if problem]
 
     started, failed = time.time(), asyncio.run(problems())

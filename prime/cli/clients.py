@@ -11,19 +11,19 @@ from prime.core.errors import UsageError
 from prime.core.home import Home
 
 if TYPE_CHECKING:
-    from prime.app.frontend import Frontend
-    from prime.learning.editor import Editor
+    from prime.app.local_controls import LocalControls
+    from prime.library.editor import LibraryEditor
     from prime.store.store import Store
 
 
-def frontend(cwd: str | None = None) -> "Frontend":
-    from prime.app.frontend import Frontend
+def frontend(cwd: str | None = None) -> "LocalControls":
+    from prime.app.local_controls import LocalControls
 
-    return Frontend(cwd, None)
+    return LocalControls(cwd, None)
 
 
 @contextlib.contextmanager
-def users_editor(cwd: str | None) -> Iterator["Editor"]:
+def users_editor(cwd: str | None) -> Iterator["LibraryEditor"]:
     from prime_skills.entry import SkillError
 
     with frontend(cwd) as opened:
@@ -58,9 +58,9 @@ def any_client(cwd: str | None, flags: dict[str, Any]) -> "prime.Client":
     """Of this home, or of the server that the flags or the settings name."""
     if not (url := server_url(flags)):
         return prime.Client(cwd, **flags)
-    from prime.app.remote.frontend import RemoteFrontend
+    from prime.app.remote.controls import RemoteControls
 
-    return RemoteFrontend(url, cwd, flags)
+    return RemoteControls(url, cwd, flags)
 
 
 def session_to_resume(client: "prime.Client", resume: str | None, latest: bool) -> str | None:

@@ -13,10 +13,10 @@ from prime.app.client import Client
 from prime.app.export import json_line
 from prime.cli.headless import EXIT_CODES
 from prime.cli.terminal import complain, is_deserted, print_json, print_lines, remark, write
-from prime.cli.transcript import OUTPUT_LINES, Transcript
+from prime.cli.transcript import OUTPUT_LINES, TerminalTranscript
 from prime.core.errors import PrimeError
 from prime.core.home import Home
-from prime.tools.messages import Message
+from prime.tools.user_messages import TypedMessage
 
 _POLL_SECONDS = 0.1
 
@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.1
 def start_detached(
     client: Client,
     resume: str | None,
-    task: Message | None,
+    task: TypedMessage | None,
     inputs: Mapping[str, BinaryIO],
     flags: Mapping[str, Any],
     as_json: bool,
@@ -66,7 +66,7 @@ def start_detached(
 
 def follow(client: Client, session: str, as_json: bool) -> int:
     """Show a session until its run ends, and return the exit status of that run."""
-    transcript, last = Transcript(sys.stdout, OUTPUT_LINES, endings=True), 0
+    transcript, last = TerminalTranscript(sys.stdout, OUTPUT_LINES, endings=True), 0
     while True:
         status = client.info(session).status  # first, so that no event comes after the last read
         for record in client.events(session, after=last):

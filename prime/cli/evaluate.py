@@ -11,7 +11,7 @@ from prime.cli.terminal import complain, dollars, print_json, print_lines, print
 from prime.core.events import Json
 
 if TYPE_CHECKING:
-    from prime.lab.evaluation import Evaluation
+    from prime.evaluation.evaluate import Evaluation
     from prime_archive.tasks import Outcome, Suite
 
 
@@ -50,8 +50,8 @@ def evaluate(
     SUITE is a JSON Lines file, mine, house, house-long, humaneval, reasoning-gym[:NAMES]
     or metaclaw:DIR.
     """
-    from prime.cli.progress import Progress, load_suite, until_signal
-    from prime.lab.evaluation import OUTAGES, Evaluation
+    from prime.cli.progress import ProgressBar, load_suite, until_signal
+    from prime.evaluation.evaluate import OUTAGES, Evaluation
 
     flags = options.given(settings)
     suite = load_suite(name, flags)
@@ -66,7 +66,7 @@ def evaluate(
         )
         bar.update()
 
-    bar = Progress(len(suite.tasks), "task")
+    bar = ProgressBar(len(suite.tasks), "task")
     with bar, Evaluation(suite, bar.tell, learns=learns, ray=ray, **flags) as evaluation:
         evaluation.narrow(split, limit)
         bar.reset(len((suite := evaluation.suite).tasks))

@@ -10,9 +10,9 @@ from prime.cli.terminal import complain, dollars, print_json, print_lines, print
 from prime.core.text import counted
 
 if TYPE_CHECKING:
-    from prime.lab.evolution import Plan
-    from prime.lab.report import Report
-    from prime_archive.lab import State
+    from prime.evolution.evolve import EvolutionPlan
+    from prime.evolution.report import EvolutionReport
+    from prime_archive.backend import SearchState
 
 _OPERATORS = ["bootstrap", "reflect", "settings", "code", "roles", "model"]
 
@@ -58,22 +58,28 @@ def evolve(
 
     SUITE is as for `prime eval`. A search that was cut short goes on where it stopped.
     """
-    from prime.lab.evolution import Plan
+    from prime.evolution.evolve import EvolutionPlan
 
     chosen = operators or _OPERATORS
-    run(name, Plan(rollouts, jobs, teacher, chosen, models, None, restart, seed), **settings)
+    run(
+        name,
+        EvolutionPlan(rollouts, jobs, teacher, chosen, models, None, restart, seed),
+        **settings,
+    )
 
 
-def run(name: str, plan: "Plan", ray: str | None, as_json: bool, **settings: Any) -> "Report":
-    from prime.cli.progress import Progress, load_suite, until_signal
-    from prime.lab.evolution import Evolution
+def run(
+    name: str, plan: "EvolutionPlan", ray: str | None, as_json: bool, **settings: Any
+) -> "EvolutionReport":
+    from prime.cli.progress import ProgressBar, load_suite, until_signal
+    from prime.evolution.evolve import Evolution
 
-    def show(state: "State") -> None:
+    def show(state: "SearchState") -> None:
         bar.set_postfix_str(dollars(state.cost) if state.cost else "", refresh=False)
         bar.update(state.rollouts - bar.n)
 
     flags = options.given(settings)
-    suite, bar = load_suite(name, flags), Progress(plan.rollouts, "rollout")
+    suite, bar = load_suite(name, flags), ProgressBar(plan.rollouts, "rollout")
     with bar, Evolution(suite, plan, bar.tell, show, ray=ray, **flags) as evolution:
         report, ending = until_signal(evolution.evolve())
     if not report:
@@ -86,7 +92,7 @@ def run(name: str, plan: "Plan", ray: str | None, as_json: bool, **settings: Any
     return report
 
 
-def _print(report: "Report") -> None:
+def _print(report: "EvolutionReport") -> None:
     if report.operators:
         rows = [
             (name, *map(str, (c.tries, c.proposed, c.improved, c.rollouts)), f"{100 * c.gain:+.0f}")
@@ -116,7 +122,7 @@ def _print(report: "Report") -> None:
     print_lines(spent, *_conclusion(report))
 
 
-def _conclusion(report: "Report") -> list[str]:
+def _conclusion(report: "EvolutionReport") -> list[str]:
     if not report.verdict:
         tried = sum(each.proposed for each in report.operators.values())
         why = "No variant beat the active one on the validation tasks."

@@ -14,21 +14,21 @@ import msgspec
 from prime.app.client import Client
 from prime.app.export import json_line
 from prime.cli.terminal import complain, dollars, print_json, write
-from prime.cli.transcript import OUTPUT_LINES, Transcript
+from prime.cli.transcript import OUTPUT_LINES, TerminalTranscript
 from prime.core.events import Decided, Live, Notice, Progress, Record, Requested, Result
 from prime.core.text import counted
 from prime.sessions.session import Session
-from prime.tools.messages import Message
+from prime.tools.user_messages import TypedMessage
 from prime_kernels.output import plain
 
 EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "error": 4}
 _NOTIFY_SECONDS = 60
 
 
-class Headless:
+class HeadlessRun:
     def __init__(self, as_json: bool, notify: str | None) -> None:
         self._as_json, self._notify = as_json, notify
-        self._transcript = Transcript(sys.stderr, OUTPUT_LINES)
+        self._transcript = TerminalTranscript(sys.stderr, OUTPUT_LINES)
         self._session: Session | None = None
         self._id = ""
         self._decided: set[str] = set()
@@ -38,7 +38,7 @@ class Headless:
         self,
         client: Client,
         resume: str | None,
-        task: Message | None,
+        task: TypedMessage | None,
         inputs: Mapping[str, BinaryIO],
     ) -> int:
         """Returns the exit status."""
@@ -56,7 +56,7 @@ class Headless:
         self,
         client: Client,
         resume: str | None,
-        task: Message | None,
+        task: TypedMessage | None,
         inputs: Mapping[str, BinaryIO],
     ) -> Result:
         async with client.open(resume, on_event=self._show) as session:

@@ -13,16 +13,16 @@ from prime.core.errors import UsageError
 from prime.core.text import shortened
 
 if TYPE_CHECKING:
-    from prime.learning.editor import Editor
+    from prime.library.editor import LibraryEditor
     from prime.store.changes import Change
     from prime_skills.entry import Kind
-    from prime_skills.shelf import Stored
+    from prime_skills.folder import StoredEntry
 
 _name = click.argument("name")
 
 
 def announce(change: "Change") -> None:
-    from prime.learning.wording import headline
+    from prime.library.wording import headline
 
     remark(f"{headline(change)} (change {change.id})")
 
@@ -106,13 +106,13 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
 def _source(path: Path, kind: "Kind") -> tuple[bytes, dict[str, bytes], str]:
     """The text, the files beside it, and the name that it has if it gives none."""
     from prime_skills.entry import MAX_BYTES
-    from prime_skills.shelf import Shelf, files_in
+    from prime_skills.folder import EntryFolder, files_in
 
     if str(path) == "-":
         return sys.stdin.buffer.read(MAX_BYTES + 1), {}, ""
     file: Path | None = path.absolute()
     if path.is_dir():
-        found = Shelf(path.resolve().parent, "skill", "user").file(path.resolve().name)
+        found = EntryFolder(path.resolve().parent, "skill", "user").file(path.resolve().name)
         file = Path(found) if found and kind == "skill" else None
     if not file:
         raise UsageError(
@@ -134,7 +134,7 @@ def _source(path: Path, kind: "Kind") -> tuple[bytes, dict[str, bytes], str]:
     )
 
 
-def _fields(editor: "Editor", stored: "Stored") -> dict[str, Any]:
+def _fields(editor: "LibraryEditor", stored: "StoredEntry") -> dict[str, Any]:
     entry, record = stored.entry, editor.library.record(stored.place)
     known = {"name": entry.name, "description": entry.description, "scope": stored.shelf.scope}
     return known | {
@@ -145,7 +145,7 @@ def _fields(editor: "Editor", stored: "Stored") -> dict[str, Any]:
     }
 
 
-def _print(editor: "Editor", found: list["Stored"], as_json: bool) -> None:
+def _print(editor: "LibraryEditor", found: list["StoredEntry"], as_json: bool) -> None:
     rows = [
         (s.entry.name, s.shelf.scope, s.entry.status, shortened(s.entry.description, 100))
         for s in found

@@ -51,13 +51,13 @@ def login(name: str, cwd: str | None) -> None:
     import webbrowser
 
     from prime.core.home import Home
-    from prime.tools.connection import Connection
+    from prime.tools.mcp_connection import McpConnection
 
     async def open_browser(url: str) -> None:
         remark(f"If no browser opens, go to {url}")
         await asyncio.to_thread(webbrowser.open, url)
 
-    async def tools(connection: Connection) -> list[str]:
+    async def tools(connection: McpConnection) -> list[str]:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(connection.close)
             return list(await connection.tools())
@@ -69,5 +69,5 @@ def login(name: str, cwd: str | None) -> None:
             raise UsageError(
                 f"{server.file} is not trusted. Read it, and run `prime approvals trust .mcp.json`."
             )
-    names = asyncio.run(tools(Connection(server, Home.find(), open_browser)))
+    names = asyncio.run(tools(McpConnection(server, Home.find(), open_browser)))
     print_lines(f"{name} has {counted(len(names), 'tool')}: {', '.join(names)}")

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from tqdm import tqdm
 
-from prime.cli.transcript import Transcript
+from prime.cli.transcript import TerminalTranscript
 from prime.core.events import Live, Notice
-from prime.lab.suites import Suites
+from prime.evaluation.suites import Suites
 from prime_archive.tasks import Suite
 from prime_kernels.output import plain
 
@@ -19,11 +19,11 @@ T = TypeVar("T")
 _Bar = tqdm[NoReturn] if TYPE_CHECKING else tqdm
 
 
-class Progress(_Bar):  # type: ignore[misc,valid-type,unused-ignore]
+class ProgressBar(_Bar):  # type: ignore[misc,valid-type,unused-ignore]
     def __init__(self, total: int, unit: str) -> None:
         self._stream = sys.stderr  # as it is now: DSPy's own prints are later sent elsewhere
         super().__init__(total=total, unit=unit, disable=None, leave=False, file=self._stream)
-        self._transcript = Transcript(self._stream)
+        self._transcript = TerminalTranscript(self._stream)
 
     def say(self, text: str) -> None:
         self.write(plain(text), self._stream)

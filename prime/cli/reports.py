@@ -49,12 +49,12 @@ def doctor(
     """Check the settings, log, disk, kernel, sandbox and model. Exits with 1 on a problem."""
     import asyncio
 
-    from prime.app.doctor import Finding, examine, settings_of
+    from prime.app.doctor import Diagnosis, examine, settings_of
     from prime.core.home import Home
 
     workspace, flags = Path(cwd or ".").resolve(), {"model": model, "base_url": base_url}
 
-    async def findings() -> AsyncIterator[Finding]:
+    async def findings() -> AsyncIterator[Diagnosis]:
         async for finding in examine(workspace, flags):
             yield finding
         if live and finding.status != "problem":  # the last is about the model

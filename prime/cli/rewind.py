@@ -11,7 +11,7 @@ from prime.cli.terminal import moment, print_json, print_lines, print_listing, r
 from prime.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from prime.sessions.rewind import Plan
+    from prime.sessions.rewind import RewindPlan
     from prime.sessions.rewind_requests import PastRewind
 
 _step = click.argument("step", type=click.IntRange(0), required=False)
@@ -117,7 +117,7 @@ def _list(rewinds: list["PastRewind"], as_json: bool) -> None:
     print_listing(rewinds, headings, rows, as_json, "This session has not been rewound.")
 
 
-def _report(plan: "Plan", outcome: str) -> None:
+def _report(plan: "RewindPlan", outcome: str) -> None:
     from prime.sessions.snapshots import EXPIRED
 
     lines = [f"Left out {path}: {why}." for path, why in plan.left.items()]

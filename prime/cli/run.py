@@ -44,10 +44,10 @@ def run(
 
     Exit status: 0 done, 1 failed, 2 wrong usage, 3 limit reached, 4 error, 130 or 143 interrupted.
     """
-    from prime.cli.headless import Headless
+    from prime.cli.headless import HeadlessRun
     from prime.core.events import MAX_MESSAGE_CHARACTERS
     from prime.store.inbox import check_message
-    from prime.tools.messages import compose
+    from prime.tools.user_messages import compose
 
     inputs = _open_inputs(sources, task)
     if task == "-":
@@ -69,7 +69,7 @@ def run(
             flags = given | ({"notify": notify} if notify else {})
             start_detached(client, resume, message, inputs, flags, as_json)
         else:
-            sys.exit(Headless(as_json, notify).run(client, resume, message, inputs))
+            sys.exit(HeadlessRun(as_json, notify).run(client, resume, message, inputs))
 
 
 def _open_inputs(sources: tuple[str, ...], task: str | None) -> dict[str, BinaryIO]:

@@ -17,18 +17,18 @@ from prime.cli.terminal import print_json, print_lines, print_listing
 from prime.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from prime.app.remote.api import Api
+    from prime.app.remote.api import ServerApi
     from prime.store.schedules import Schedule
 
 
 @contextmanager
-def _server(url: str | None) -> Iterator["Api | None"]:
-    from prime.app.remote.api import Api
+def _server(url: str | None) -> Iterator["ServerApi | None"]:
+    from prime.app.remote.api import ServerApi
 
     if not (url := server_url({"server": url})):
         yield None
         return
-    with closing(Api(url)) as api:
+    with closing(ServerApi(url)) as api:
         yield api
 
 

@@ -20,7 +20,7 @@ _SLACK = "SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"
 
 class _Plain(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        from prime.learning.redaction import redact
+        from prime.library.redaction import redact
 
         return plain(redact(super().format(record)))
 
@@ -52,30 +52,30 @@ def serve(port: int, host: str, cwd: str | None, **settings: Any) -> None:
     import asyncio
 
     from prime.core.settings import load_settings
-    from prime.server import running
+    from prime.server import lifecycle
     from prime.server.service import Service
     from prime.store.database import is_postgres
 
     log_to_stderr()
-    token, flags = running.find_token(Home.find()), options.given(settings)
+    token, flags = lifecycle.find_token(Home.find()), options.given(settings)
     if not is_postgres(load_settings(Home.find(), Path(cwd or ".").resolve(), flags).database_url):
         with Service(cwd, token, **flags) as service:
-            asyncio.run(running.serve(service, running.listen(host, port), host))
+            asyncio.run(lifecycle.serve(service, lifecycle.listen(host, port), host))
         return
     with team_extra():
         from prime.team import routes
-        from prime.team.slack import Slack
-        from prime.team.team import Team
+        from prime.team.service import TeamService
+        from prime.team.slack import SlackBot
 
     if (missing := [name for name in _SLACK if not os.environ.get(name)]) and not missing[1:]:
         raise UsageError(f"Slack needs {missing[0]} too. Set it, or unset the other.")
-    with Team(token, **flags) as team:
+    with TeamService(token, **flags) as team:
         logging.getLogger(__name__).info(
             "This is a team's server. `prime worker` runs its sessions."
         )
-        chores = [] if missing else [Slack(team).run]
+        chores = [] if missing else [SlackBot(team).run]
         asyncio.run(
-            running.serve(team, running.listen(host, port), host, routes.routes(team), chores)
+            lifecycle.serve(team, lifecycle.listen(host, port), host, routes.routes(team), chores)
         )
 
 
@@ -93,12 +93,12 @@ def worker(jobs: int, **settings: Any) -> None:
     import asyncio
 
     with team_extra():
-        from prime.team.team import Team
-        from prime.team.worker import Worker
+        from prime.team.service import TeamService
+        from prime.team.worker import QueueWorker
 
     log_to_stderr()
-    with Team(**options.given(settings)) as team:
-        asyncio.run(Worker(team, jobs).run())
+    with TeamService(**options.given(settings)) as team:
+        asyncio.run(QueueWorker(team, jobs).run())
 
 
 @contextlib.contextmanager

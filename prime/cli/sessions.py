@@ -11,7 +11,7 @@ from prime.cli.changes import study
 from prime.cli.clients import any_client, server_url, users_editor
 from prime.cli.rewind import fork, rewind
 from prime.cli.terminal import moment, print_listing, remark, write
-from prime.cli.transcript import Transcript
+from prime.cli.transcript import TerminalTranscript
 from prime.core.errors import UsageError
 from prime.core.text import well_formed
 
@@ -62,7 +62,7 @@ def show(session: str, follow: bool, as_json: bool) -> None:
     if as_json:
         write(sys.stdout, to_jsonl(records))
         return
-    transcript = Transcript(sys.stdout, endings=True)
+    transcript = TerminalTranscript(sys.stdout, endings=True)
     transcript.line(f"Session {info.id} ({info.status}) in {info.workspace}", "dim")
     for record in records:
         transcript.show(record)
@@ -113,7 +113,7 @@ def feedback(session: str, verdict: str, comment: str) -> None:
 @options.as_json
 def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Find sessions by what was asked and answered."""
-    from prime.learning.past import search_sessions
+    from prime.library.session_search import search_sessions
 
     if url := server_url({}):
         remark(f"This searches the sessions of this machine, and not those of {url}.")

@@ -12,7 +12,7 @@ from prime.cli.terminal import print_lines
 from prime.core.text import counted
 
 if TYPE_CHECKING:
-    from prime.lab.collection import Collection
+    from prime.evaluation.suite_builder import SuiteBuilder
 
 _out = click.option(
     "--output",
@@ -40,7 +40,7 @@ def suite() -> None:
 def sessions(out: Path | None, setup: str | None, **settings: Any) -> None:
     """From sessions that had a check, or whose result you rated good."""
     from prime.cli.progress import say
-    from prime.lab.suites import Suites
+    from prime.evaluation.suites import Suites
 
     with Suites(**options.given(settings)) as suites:
         _sum_up(*asyncio.run(suites.add_sessions(out, setup, say, again=True)), out)
@@ -73,16 +73,16 @@ def history(
 ) -> None:
     """From commits whose tests fail before them, and pass with them."""
     from prime.cli.progress import say
-    from prime.lab.commit_tasks import TEST, History
-    from prime.lab.suites import Suites
+    from prime.evaluation.commit_tasks import TEST, CommitTasks
+    from prime.evaluation.suites import Suites
     from prime_kernels.environment import repository_of
 
-    source = History(repository_of(Path(repository).resolve()), test or TEST, setup)
+    source = CommitTasks(repository_of(Path(repository).resolve()), test or TEST, setup)
     with Suites(**options.given(settings)) as suites:
         _sum_up(*asyncio.run(suites.add_commits(out, source, limit, depth, say)), out)
 
 
-def _sum_up(collection: "Collection", added: int, out: Path | None) -> None:
+def _sum_up(collection: "SuiteBuilder", added: int, out: Path | None) -> None:
     has = f"{out or 'The suite mine'} has {counted(len(collection.tasks), 'task')}"
     print_lines(f"{has}, of which {added:,} are new.")
     sys.exit(0 if collection.tasks else 1)

@@ -91,7 +91,7 @@ def people(as_json: bool) -> None:
         rows = [
             (
                 each.name,
-                " ".join(store.people.sight(each.name)[1:-1]),
+                " ".join(store.people.visible_audiences(each.name)[1:-1]),
                 "yes" if each.opted_in else "no",
                 f"{count:,}",
                 dollars(cost),
@@ -179,13 +179,13 @@ def audit(person: str | None, limit: int, as_json: bool) -> None:
 @click.argument("url")
 def move(url: str) -> None:
     """Copy this home's SQLite log into the empty PostgreSQL database at URL."""
-    from prime.store import moving
+    from prime.store import copying
     from prime.store.database import Database, is_postgres
 
     with opened_store() as store:
         if is_postgres(store.url) or not is_postgres(url):
             raise UsageError("It goes from SQLite to postgresql://…. Unset PRIME_DATABASE_URL.")
         with contextlib.closing(Database(Home.find().data, url)) as target:
-            counts = moving.move(store.database, target)
+            counts = copying.move(store.database, target)
     copied = f"Copied {counts['sessions']:,} sessions and {counts['events']:,} events."
     remark(f"{copied} Keep this home, and set PRIME_DATABASE_URL to that URL.")

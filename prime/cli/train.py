@@ -14,8 +14,8 @@ from prime.core.home import Home
 from prime.core.text import spelled_out
 
 if TYPE_CHECKING:
-    from prime.training.runs import Run
-    from prime.training.switches import Switches
+    from prime.training.process_state import TrainingState
+    from prime.training.runs import TrainingRun
 
 _RUNS_SHOWN = 5
 
@@ -75,13 +75,13 @@ def now(
 
     With a SUITE, as for `prime eval`, it also practises on that. A run that was cut short goes on.
     """
-    from prime.cli.progress import Progress, load_suite, say, until_signal
-    from prime.lab.suites import Suites
+    from prime.cli.progress import ProgressBar, load_suite, say, until_signal
+    from prime.evaluation.suites import Suites
     from prime.training import wording
-    from prime.training.training import Plan, Training
+    from prime.training.train import Training, TrainingPlan
     from prime.training.watch import while_allowed
 
-    def show(run: "Run") -> None:
+    def show(run: "TrainingRun") -> None:
         steps = [f"step {p.step} of {p.steps}, loss {p.loss:.2f}" for p in run.points[-1:]]
         bar.set_postfix_str(steps[0] if steps and run.stage == "training" else run.stage, False)
         bar.n = run.search.rollouts
@@ -93,8 +93,8 @@ def now(
             suite = asyncio.run(suites.for_the_gate(say))
     else:
         suite = load_suite(name, flags)
-    plan = Plan(name is not None, rollouts, jobs, teacher, not no_gate, restart, seed)
-    bar = Progress(rollouts, "rollout")
+    plan = TrainingPlan(name is not None, rollouts, jobs, teacher, not no_gate, restart, seed)
+    bar = ProgressBar(rollouts, "rollout")
     with bar, Training(suite, plan, bar.tell, show, ray=ray, **flags) as training:
         if training.switches.paused:
             raise UsageError("Training is paused. Run `prime train resume` first.")
@@ -116,9 +116,9 @@ def now(
 def status(as_json: bool, **settings: Any) -> None:
     """Show whether the model can be trained, the window, the buffer and the latest runs."""
     from prime.training import wording
-    from prime.training.status import Inspector
+    from prime.training.status import TrainingInspector
 
-    with Inspector.of(**options.given(settings)) as inspector:
+    with TrainingInspector.of(**options.given(settings)) as inspector:
         found = asyncio.run(inspector.status())
     if as_json:
         runs = [run.result() for run in found.runs]
@@ -156,31 +156,31 @@ def resume() -> None:
 def watch(**settings: Any) -> None:
     """Keep running, and train whenever you are away."""
     from prime.cli.progress import say, until_signal
-    from prime.training.training import Plan
+    from prime.training.train import TrainingPlan
     from prime.training.watch import watch
 
-    until_signal(watch(say, Plan(), **options.given(settings)))
+    until_signal(watch(say, TrainingPlan(), **options.given(settings)))
 
 
 @train.command()
 def install() -> None:
     """Run `prime train watch` as a user service, with the settings in config.toml."""
-    from prime.training import service
+    from prime.training import user_service
 
     (home := Home.find()).create()
-    click.echo(f"The service is running, from {service.install(home)}.")
+    click.echo(f"The service is running, from {user_service.install(home)}.")
 
 
 @train.command()
 def uninstall() -> None:
     """Stop and remove that service."""
-    from prime.training import service
+    from prime.training import user_service
 
-    click.echo("The service is removed." if service.uninstall() else "It was not installed.")
+    click.echo("The service is removed." if user_service.uninstall() else "It was not installed.")
 
 
-def _switches() -> "Switches":
-    from prime.training.switches import Switches
+def _switches() -> "TrainingState":
+    from prime.training.process_state import TrainingState
 
     (home := Home.find()).create()
-    return Switches(home)
+    return TrainingState(home)

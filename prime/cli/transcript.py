@@ -2,17 +2,17 @@
 
 from typing import TextIO, assert_never
 
-from prime.app import consent
+from prime.app import request_wording
 from prime.cli.terminal import dollars, styled, write
 from prime.core import events as e
 from prime.core.text import spelled_out
-from prime.learning import wording
+from prime.library import wording
 
 OUTPUT_LINES = 16
 _BAR_WIDTH = 30
 
 
-class Transcript:
+class TerminalTranscript:
     def __init__(
         self, stream: TextIO, output_lines: int | None = None, *, endings: bool = False
     ) -> None:
@@ -79,11 +79,13 @@ class Transcript:
                     if entry and entry.startswith("untracked "):
                         self.line(f"A rewind will leave {path} as it is:{entry[9:]}.", "dim")
             case e.Requested():
-                self.line(spelled_out(f"{consent.heading(event)} (request {event.id})."), "yellow")
-                if event.need != "trust" and (body := consent.body(event)):
+                self.line(
+                    spelled_out(f"{request_wording.heading(event)} (request {event.id})."), "yellow"
+                )
+                if event.need != "trust" and (body := request_wording.body(event)):
                     self.line(spelled_out(body), "cyan")
             case e.Decided():
-                self.line(consent.verdict(event), "yellow")
+                self.line(request_wording.verdict(event), "yellow")
             case e.Recalled():
                 if text := wording.usage(event):
                     self.line(spelled_out(text), "green")

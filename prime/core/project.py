@@ -15,13 +15,13 @@ MAX_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectConfig:
     folder: Path
     content: bytes  # read once, so that what is trusted is what is used
     name: Path = SETTINGS
 
     @classmethod
-    def find(cls, home: Home, workspace: Path, name: Path = SETTINGS) -> "Project | None":
+    def find(cls, home: Home, workspace: Path, name: Path = SETTINGS) -> "ProjectConfig | None":
         """The nearest at or above the workspace that has that file."""
         for folder in (workspace, *workspace.parents):
             if os.path.isfile(file := folder / name) and file != home.config_file:

@@ -19,7 +19,7 @@ from prime.core.errors import UsageError
 from prime.core.events import Mode
 from prime.core.home import Home
 from prime.core.picks import read_picks
-from prime.core.project import MAX_BYTES, Project
+from prime.core.project import MAX_BYTES, ProjectConfig
 from prime_kernels.proxies import exempt_loopback
 from prime_text import TextError, decode, read_bytes, unfenced
 
@@ -187,14 +187,14 @@ def load_settings(
     workspace: Path,
     flags: Mapping[str, Any],
     remembered: Mapping[str, Any] = {},
-    trusts: Callable[[Project], bool] = lambda _: False,
+    trusts: Callable[[ProjectConfig], bool] = lambda _: False,
     variant: Mapping[str, Any] = {},
 ) -> Settings:
     """Flags, variables, a session's own, a trusted project's, the home's, the variant's, picks."""
     exempt_loopback()  # every way into Prime comes by here before it makes a connection
     layers = [_from_file(home.config_file)]
     personal = _from_variables()
-    project = Project.find(home, workspace)
+    project = ProjectConfig.find(home, workspace)
     if project and (
         project.is_trusted(Settings(**layers[0] | personal).trusted) or trusts(project)
     ):

@@ -11,7 +11,7 @@ from prime.core.events import Json
 
 if TYPE_CHECKING:
     from prime.engine.sampler import Sampler
-    from prime.engine.stream import Stream
+    from prime.engine.stream import TokenStream
 
 T = TypeVar("T")
 Send = Callable[[Json], None]
@@ -30,7 +30,7 @@ class _Client:
 class Batcher:
     def __init__(self, sampler: "Sampler", thread: ThreadPoolExecutor) -> None:
         self.sampler, self._thread = sampler, thread
-        self._clients: dict[Stream, _Client] = {}
+        self._clients: dict[TokenStream, _Client] = {}
         self._work: asyncio.Task[None] | None = None
         self._passes = 0
 
@@ -64,7 +64,7 @@ class Batcher:
                     if chunk.keys() & {"usage", "error"}:
                         self._drop(stream)
 
-    def _next(self) -> list["Stream"]:
+    def _next(self) -> list["TokenStream"]:
         """A process of lower priority, such as learning, waits. Adapters take turns."""
         least = min(client.niceness for client in self._clients.values())
         due = [stream for stream, client in self._clients.items() if client.niceness == least]
@@ -72,7 +72,7 @@ class Batcher:
         self._passes += 1
         return [s for s in due if s.adapter == adapters[self._passes % len(adapters)]][:MOST]
 
-    def _drop(self, stream: "Stream") -> None:
+    def _drop(self, stream: "TokenStream") -> None:
         if client := self._clients.pop(stream, None):
             client.ended.set_result(None)
             self._thread.submit(self.sampler.close, stream)

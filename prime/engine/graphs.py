@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from prime.engine.projections import Adapters
+from prime.engine.projections import LoadedAdapters
 
 _KEPT = 64
 Forward = Callable[..., torch.Tensor]
@@ -25,8 +25,8 @@ def bucket(size: int) -> int:
     return power * 3 // 4 if size <= power * 3 // 4 else power
 
 
-class Graphs:
-    def __init__(self, adapters: Adapters, device: torch.device) -> None:
+class CudaGraphs:
+    def __init__(self, adapters: LoadedAdapters, device: torch.device) -> None:
         self._adapters, self._device = adapters, device
         self._stream, self._is_possible = torch.cuda.Stream(), True
         self._seen: set[Hashable] = set()

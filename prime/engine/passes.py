@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from prime_trainer.recurrent import Recurrent, State
+from prime_trainer.recurrent import Recurrent, RecurrentState
 
 
-class Run(NamedTuple):
+class TokenRun(NamedTuple):
     """Tokens of one stream, which lead from one recurrent state to another."""
 
     start: int  # in the pass
@@ -19,14 +19,14 @@ class Run(NamedTuple):
 
 
 @dataclass
-class Pass:
+class ForwardPass:
     stores: dict[int, torch.Tensor]  # by layer: [2, heads, slots, size], keys and then values
     written: torch.Tensor  # [tokens], their slots
     read: torch.Tensor  # [seen], the slots that any of them sees
     mask: torch.Tensor  # [queries of a head * tokens, seen], to add to the scores
     is_captured: bool
-    states: dict[Recurrent, State]
-    runs: list[Run]
+    states: dict[Recurrent, RecurrentState]
+    runs: list[TokenRun]
     singles: torch.Tensor  # [runs of one token, 3]: the start, source and target of each
 
     def attend(
@@ -50,13 +50,13 @@ class Pass:
         store, like = self.states[layer], inputs[0]
         made = like.new_empty(like.shape[1], store.memory.shape[1], store.memory.shape[3])
         for start, end, source, target in self.runs:
-            before = State(*(each[source, None] for each in store))
+            before = RecurrentState(*(each[source, None] for each in store))
             made[None, start:end], after = layer.advance(before, *(x[:, start:end] for x in inputs))
             for each, new in zip(store, after, strict=True):
                 each[target] = new[0]
         if len(self.singles):
             places, sources, targets = self.singles.T
-            before = State(*(each.index_select(0, sources) for each in store))
+            before = RecurrentState(*(each.index_select(0, sources) for each in store))
             outputs, after = layer.advance(before, *(x[0, places, None] for x in inputs))
             made.index_copy_(0, places, outputs[:, 0])
             for each, new in zip(store, after, strict=True):
@@ -65,7 +65,7 @@ class Pass:
 
 
 @dataclass
-class Survey:
+class LayerSurvey:
     """A pass that only notes what the layers would store."""
 
     shapes: dict[int, torch.Size] = field(default_factory=dict)  # of a token's keys, by layer

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from prime.engine.graphs import Graphs, bucket
-from prime.engine.passes import Pass, Run, Survey
-from prime.engine.states import States
-from prime.engine.stream import Stream
+from prime.engine.graphs import CudaGraphs, bucket
+from prime.engine.passes import ForwardPass, LayerSurvey, TokenRun
+from prime.engine.recurrent_states import RecurrentStates
+from prime.engine.stream import TokenStream
 from prime_trainer.layers import recurrent_layers
 
 _SESSIONS = 64  # whose tokens are kept between their requests, as far as there is room
@@ -25,18 +25,20 @@ _LEAST_READ = 512  # slots, in a captured pass
 
 @dataclass
 class _Plan:
-    streams: list[Stream] = field(default_factory=list)
+    streams: list[TokenStream] = field(default_factory=list)
     work: list[tuple[int, int, int]] = field(default_factory=list)  # a token, its slot and stream
-    ready: dict[Stream, int] = field(default_factory=dict)  # with the place of its last token
-    runs: list[Run] = field(default_factory=list)
+    ready: dict[TokenStream, int] = field(default_factory=dict)  # with the place of its last token
+    runs: list[TokenRun] = field(default_factory=list)
     singles: list[tuple[int, int, int]] = field(default_factory=list)
 
 
-class Pool:
-    def __init__(self, model: Any, tokens_a_pass: int, room: int, graphs: Graphs | None) -> None:
+class CachePool:
+    def __init__(
+        self, model: Any, tokens_a_pass: int, room: int, graphs: CudaGraphs | None
+    ) -> None:
         """The model is rewired. `room` is the bytes that sessions may take while they wait."""
         self._model, self._most, self._graphs = model, tokens_a_pass, graphs
-        self._survey, self._recurrent = Survey(), recurrent_layers(model)
+        self._survey, self._recurrent = LayerSurvey(), recurrent_layers(model)
         with torch.compiler.set_stance("force_eager"):
             token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
             model(token, use_cache=False, layout=self._survey)
@@ -47,14 +49,14 @@ class Pool:
 
     def clear(self) -> None:
         self._stores = {layer: self._store(layer, 0) for layer in self._survey.shapes}
-        self._states = States(self._recurrent, self._room) if self._recurrent else None
+        self._states = RecurrentStates(self._recurrent, self._room) if self._recurrent else None
         self._positions = np.zeros(0, np.int64)  # by slot
         self._free: list[int] = []
         self._tree: dict[tuple[int | str, int], int] = {}  # the slot before, or adapter; the token
-        self._running: set[Stream] = set()
+        self._running: set[TokenStream] = set()
         self._kept: dict[str, Any] = {}  # the slots of each session's last request
 
-    def advance(self, streams: list[Stream]) -> tuple[list[Stream], torch.Tensor | None]:
+    def advance(self, streams: list[TokenStream]) -> tuple[list[TokenStream], torch.Tensor | None]:
         moved, plan = len(self._free) < self._most and self._make_room(), _Plan()
         held = sum(len(each.slots) for each in streams) + self._most
         most = min(self._most, max(_MASK_CELLS // held, 2 * len(streams)))
@@ -68,7 +70,7 @@ class Pool:
         logits = self._run(plan)
         return list(plan.ready), logits[: len(plan.ready)] if plan.ready else None
 
-    def release(self, stream: Stream) -> None:
+    def release(self, stream: TokenStream) -> None:
         if stream in self._running:
             self._running.remove(stream)
             self._kept.pop(stream.session, None)
@@ -78,7 +80,7 @@ class Pool:
         if len(self._kept) > _SESSIONS:
             del self._kept[next(iter(self._kept))]
 
-    def _plan(self, stream: Stream, plan: _Plan, most: int) -> None:
+    def _plan(self, stream: TokenStream, plan: _Plan, most: int) -> None:
         slots, ids, tree, place = stream.slots, stream.ids, self._tree, len(plan.work)
         done, last = len(slots), slots[-1] if slots else stream.adapter
         for token in ids[done:-1]:  # no logits are kept, so the last token is always run
@@ -132,7 +134,7 @@ class Pool:
 
     def _forward(
         self,
-        runs: list[Run],
+        runs: list[TokenRun],
         is_captured: bool,
         tokens: torch.Tensor,
         positions: torch.Tensor,
@@ -145,7 +147,7 @@ class Pool:
         dtype = torch.float32 if is_captured else self._model.dtype
         mask = torch.full_like(sees, -torch.inf, dtype=dtype).masked_fill_(sees, 0)
         mask, states = mask.repeat(self._survey.queries, 1), self._states
-        layout = Pass(
+        layout = ForwardPass(
             self._stores,
             written,
             read,

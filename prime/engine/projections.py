@@ -42,7 +42,7 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
         return made + given @ self.lora[0] @ self.lora[1] if self.lora else made
 
 
-class Adapters:
+class LoadedAdapters:
     def __init__(self, model: torch.nn.Module) -> None:
         self._like = {"device": model.device, "dtype": model.dtype}
         self._layers: dict[str, Projection] = {}

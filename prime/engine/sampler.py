@@ -9,12 +9,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.generation import TopPLogitsWarper
 
 from prime.core.events import Json
-from prime.engine.graphs import Graphs
-from prime.engine.pool import Pool
+from prime.engine.graphs import CudaGraphs
+from prime.engine.pool import CachePool
 from prime.engine.process import TooLong
-from prime.engine.projections import Adapters
-from prime.engine.stream import Runner, Stream
-from prime.engine.turns import Turns
+from prime.engine.projections import LoadedAdapters
+from prime.engine.round_robin import RoundRobinRunner
+from prime.engine.stream import ModelRunner, TokenStream
 from prime.engine.weights import revision
 from prime_trainer import devices, layers
 
@@ -48,21 +48,21 @@ class Sampler:
         self._facts = {"window": self._window, "parameters": model.num_parameters()}
         self._facts["revision"] = revision(folder)
         is_rewired, self.shortfall = layers.rewire(model), layers.shortfall(model)
-        self._adapters = Adapters(model)
+        self._adapters = LoadedAdapters(model)
         cuda = device.type == "cuda"
         memory = torch.cuda.mem_get_info()[1] if cuda else psutil.virtual_memory().total
         most = _PASS_TOKENS["cuda" if cuda else "cpu"]
-        self._runner: Runner = Turns(model, most)
+        self._runner: ModelRunner = RoundRobinRunner(model, most)
         if is_rewired:
-            graphs = Graphs(self._adapters, device) if devices.takes_gpu_path() else None
-            self._runner = Pool(model, most, memory // _KEPT_SHARE, graphs)
+            graphs = CudaGraphs(self._adapters, device) if devices.takes_gpu_path() else None
+            self._runner = CachePool(model, most, memory // _KEPT_SHARE, graphs)
 
     def describe(self, adapter: str = "") -> Json:
         """Raises if the adapter cannot be used."""
         self._adapters.use(adapter)
         return self._facts
 
-    def open(self, request: Json) -> Stream:
+    def open(self, request: Json) -> TokenStream:
         prompt = self._tokenizer.apply_chat_template(
             request["messages"],
             add_generation_prompt=True,
@@ -77,7 +77,7 @@ class Sampler:
         if (temperature := request.get("temperature")) is None:
             temperature = (self._defaults.temperature or 1) if self._defaults.do_sample else 0
         self.describe(adapter := request.get("adapter", ""))
-        return Stream(
+        return TokenStream(
             request["session"],
             adapter,
             prompt,
@@ -89,7 +89,7 @@ class Sampler:
         )
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
-    def step(self, streams: list[Stream]) -> dict[Stream, Json]:
+    def step(self, streams: list[TokenStream]) -> dict[TokenStream, Json]:
         """A chunk for some of them, which share an adapter. A stream's last one has its usage."""
         self._adapters.use(streams[0].adapter)
         with devices.attention_for_any_length():
@@ -97,7 +97,7 @@ class Sampler:
         picks = self._pick(logits, [stream.temperature for stream in ready]) if ready else []
         return {stream: self._chunk(stream, *p) for stream, p in zip(ready, picks, strict=True)}
 
-    def close(self, stream: Stream) -> None:
+    def close(self, stream: TokenStream) -> None:
         self._runner.release(stream)
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
@@ -121,7 +121,7 @@ class Sampler:
             zip(tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
         )
 
-    def _chunk(self, stream: Stream, token: int, logprob: float) -> Json:
+    def _chunk(self, stream: TokenStream, token: int, logprob: float) -> Json:
         """In vLLM's shape."""
         stream.ids.append(token)
         ends = token in self._ends

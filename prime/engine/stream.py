@@ -8,7 +8,7 @@ import torch
 
 
 @dataclass(eq=False)
-class Stream:
+class TokenStream:
     session: str
     adapter: str
     ids: list[int]  # the prompt, and all that has been sampled
@@ -21,11 +21,11 @@ class Stream:
     slots: "array[int]" = field(default_factory=lambda: array("q"))  # of its tokens, in a pool
 
 
-class Runner(Protocol):
-    def advance(self, streams: list[Stream]) -> tuple[list[Stream], torch.Tensor | None]:
+class ModelRunner(Protocol):
+    def advance(self, streams: list[TokenStream]) -> tuple[list[TokenStream], torch.Tensor | None]:
         """One pass for streams of one adapter. Returns those that need a token, with logits."""
 
-    def release(self, stream: Stream) -> None:
+    def release(self, stream: TokenStream) -> None:
         """It has ended. Its session may come back with a longer prompt."""
 
     def clear(self) -> None:

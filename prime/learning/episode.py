@@ -13,7 +13,7 @@ _TASK_CHARACTERS, _STEP_CHARACTERS = 4000, 1500
 
 
 @dataclass
-class Step:
+class EpisodeStep:
     number: int
     reply: str
     code: list[str]  # the cells that ran without an error
@@ -25,7 +25,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Signal:
+class FeedbackSignal:
     """Words that may hold a lesson."""
 
     event: int
@@ -40,8 +40,8 @@ class Episode:
     session: str
     number: int  # of its first event
     task: str
-    steps: list[Step] = field(default_factory=list)
-    signals: list[Signal] = field(default_factory=list)
+    steps: list[EpisodeStep] = field(default_factory=list)
+    signals: list[FeedbackSignal] = field(default_factory=list)
     recalls: list[e.Recalled] = field(default_factory=list)
     checks: list[bool] = field(default_factory=list)
     outcome: float | None = None  # None where nothing has judged it
@@ -90,12 +90,12 @@ def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> 
             said = clean(event.text, _TASK_CHARACTERS)
             own = said if event.typed is None else clean(event.typed, _TASK_CHARACTERS)
             if episode and step:
-                episode.signals.append(Signal(number, "message", own))
+                episode.signals.append(FeedbackSignal(number, "message", own))
                 step.after, step.last, episode.last = f"{step.after}\nUser: {said}", number, number
             if not episode or episode.ending:
                 episodes.append(Episode(record.session, number, said, last=number))
             if not step:
-                episodes[-1].signals.append(Signal(number, "task", own))
+                episodes[-1].signals.append(FeedbackSignal(number, "task", own))
         if not episode:
             continue
         match event:
@@ -103,7 +103,7 @@ def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> 
                 cells = {cell.id: clean(cell.code, _READ_CHARACTERS) for cell in event.cells}
                 shown = [event.text, *([] if event.fenced else cells.values())]
                 episode.steps.append(
-                    Step(event.step, clean("\n".join(shown).strip()), [], last=number)
+                    EpisodeStep(event.step, clean("\n".join(shown).strip()), [], last=number)
                 )
                 episode.ending = None
             case e.Recalled():
@@ -126,11 +126,11 @@ def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> 
                 _judge(
                     episode,
                     step,
-                    Signal(number, kind, clean(said), passed, kind == "check"),
+                    FeedbackSignal(number, kind, clean(said), passed, kind == "check"),
                     passed,
                 )
             case e.Scored(_, score, said, is_output) if step:
-                signal = Signal(number, "check", clean(said), score == 1, is_output)
+                signal = FeedbackSignal(number, "check", clean(said), score == 1, is_output)
                 _judge(episode, step, signal, score)
             case e.TurnEnded():
                 episode.ending, episode.ended = event, number
@@ -140,7 +140,7 @@ def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> 
     return episodes
 
 
-def _judge(episode: Episode, step: Step, signal: Signal, outcome: float) -> None:
+def _judge(episode: Episode, step: EpisodeStep, signal: FeedbackSignal, outcome: float) -> None:
     word = "good" if signal.good else "bad"
     step.after += f"\nThe {signal.kind} is {word}: {signal.text}"
     step.verdict, step.last = 1 if signal.good else -1, signal.event

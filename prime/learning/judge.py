@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from prime.core.text import clip
-from prime.learning import cues
-from prime.learning.episode import Episode, Signal, Step
-from prime.learning.redaction import redact
-from prime.learning.teachers import Teachers
+from prime.learning import heuristics
+from prime.learning.episode import Episode, EpisodeStep, FeedbackSignal
+from prime.learning.models import LearningModels
+from prime.library.redaction import redact
 from prime_skills.words import likeness, terms
 
 _BATCH = 12  # steps in one request
@@ -28,7 +28,7 @@ class Finding:
     is_output: bool = False  # it is a check's own words: good for a retry, and never a lesson
 
 
-async def vote(teachers: Teachers, episode: Episode, after: int) -> dict[int, int]:
+async def vote(models: LearningModels, episode: Episode, after: int) -> dict[int, int]:
     """On the steps that events since `after` tell of. One that nobody can judge gets no vote."""
     steps = [step for step in episode.steps if step.last > after]
     votes = {step.number: step.verdict or -1 for step in steps if step.verdict or step.failed}
@@ -37,21 +37,19 @@ async def vote(teachers: Teachers, episode: Episode, after: int) -> dict[int, in
         if open_ := {step.number for step in batch if step.after} - votes.keys():
             earlier = [step for step in episode.steps if step.number < batch[0].number]
             inputs = {"task": episode.task, "steps": _transcript(earlier[-_CONTEXT:] + batch)}
-            judged = await teachers.ask(
-                "judge", "Judge", episode.session, _screens(batch), **inputs
-            )
+            judged = await models.ask("judge", "Judge", episode.session, _screens(batch), **inputs)
             votes |= {n: each for n, each in (judged.votes if judged else {}).items() if n in open_}
     return votes
 
 
 async def findings(
-    teachers: Teachers, episode: Episode, after: int, votes: dict[int, int]
+    models: LearningModels, episode: Episode, after: int, votes: dict[int, int]
 ) -> list[Finding]:
     signals = [signal for signal in episode.signals if signal.event > after]
-    wishes = [await _wish(teachers, episode, each) for each in signals if each.kind != "check"]
+    wishes = [await _wish(models, episode, each) for each in signals if each.kind != "check"]
     found = [wish for wish in wishes if len(terms(wish.text)) > 1]  # more than "wrong"
     failures = [each for each in signals if each.kind == "check" and not each.good]
-    if failures and all(cues.is_outage(each.text) for each in failures):
+    if failures and all(heuristics.is_outage(each.text) for each in failures):
         return found
     succeeded = episode.ended > after and episode.ending and episode.ending.status == "done"
     mistakes = [step for step in episode.steps if votes.get(step.number) == -1]
@@ -59,7 +57,7 @@ async def findings(
         telling = {step.number: step for step in (*mistakes[-6:], *episode.steps[-6:])}
         steps = [telling[number] for number in sorted(telling)]
         inputs = {"task": episode.task, "steps": _transcript(steps)}
-        written = await teachers.ask("hint", "Hint", episode.session, _screens(steps), **inputs)
+        written = await models.ask("hint", "Hint", episode.session, _screens(steps), **inputs)
         hint = (
             _unless_none(written.hint) if written else failures[0].text.strip() if failures else ""
         )
@@ -70,21 +68,21 @@ async def findings(
     return found
 
 
-async def _wish(teachers: Teachers, episode: Episode, signal: Signal) -> Finding:
+async def _wish(models: LearningModels, episode: Episode, signal: FeedbackSignal) -> Finding:
     """The user's own words. The model that picks them sees no output of any tool."""
     rating = signal.kind == "rating"
-    words = signal.text if rating else cues.own_words(signal.text)
-    standing, complaint = cues.standing_wish(words), rating and not signal.good
+    words = signal.text if rating else heuristics.own_words(signal.text)
+    standing, complaint = heuristics.standing_wish(words), rating and not signal.good
     inputs = {"task": episode.task, "message": words}
     worth_asking = words and (episode.steps or standing)
-    picked = worth_asking and await teachers.ask("judge", "Wish", episode.session, **inputs)
+    picked = worth_asking and await models.ask("judge", "Wish", episode.session, **inputs)
     if not picked:
-        doubtful = words * (signal.kind == "message" and cues.objects(words))
+        doubtful = words * (signal.kind == "message" and heuristics.objects(words))
         sure = words if complaint else standing
         return Finding("user", sure or doubtful, signal.event, bool(sure))
     if quote := _unless_none(picked.quote).strip('"'):
         if quote not in words:  # it was reworded
-            quote = max(cues.sentences(words), key=lambda sentence: likeness(sentence, quote))
+            quote = max(heuristics.sentences(words), key=lambda sentence: likeness(sentence, quote))
         return Finding("user", words if complaint else quote, signal.event)
     return Finding("user", words * complaint, signal.event, lasting=False)
 
@@ -101,7 +99,7 @@ def _unless_none(text: str) -> str:
     return "" if text.strip(' ."').upper() == "NONE" else text.strip()
 
 
-def _screens(steps: list[Step]) -> dict[str, str]:
+def _screens(steps: list[EpisodeStep]) -> dict[str, str]:
     """By their captions. One that is as the step before left it is not sent again."""
     found: dict[str, str] = {}
     for step in steps:
@@ -111,7 +109,7 @@ def _screens(steps: list[Step]) -> dict[str, str]:
     return found
 
 
-def _transcript(steps: list[Step]) -> str:
+def _transcript(steps: list[EpisodeStep]) -> str:
     return "\n\n".join(
         f"Step {step.number}:\n{step.reply}\nWhat followed:{clip(step.after, 3000)}"
         for step in steps

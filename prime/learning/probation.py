@@ -3,16 +3,16 @@
 import time
 from dataclasses import replace
 
-from prime.learning.editor import Editor
 from prime.learning.episode import Episode
-from prime.learning.library import Library
-from prime_skills.shelf import Stored
+from prime.library.editor import LibraryEditor
+from prime.library.library import Library
+from prime_skills.folder import StoredEntry
 
 _IDLE_SECONDS, _IDLE_EPISODES = 30 * 86400, 100  # both must pass, as a holiday retires nothing
 UNUSED = "It has not been used for 30 days."  # the one retirement that may be learned again
 
 
-def on_trial(library: Library, episode: Episode, places: list[str]) -> list[Stored]:
+def on_trial(library: Library, episode: Episode, places: list[str]) -> list[StoredEntry]:
     """A task that taught a skill is no evidence for it."""
     found = [s for s in map(library.at, places) if s and s.shelf.kind == "skill"]
     return [
@@ -33,7 +33,7 @@ def note_uses(library: Library, episode: Episode) -> None:
         library.store.lessons.note_use(place, episode.key, shown, passed)
 
 
-def review(editor: Editor, episode: Episode) -> None:
+def review(editor: LibraryEditor, episode: Episode) -> None:
     library = editor.library
     places = [*episode.used, *(place for recall in episode.recalls for place in recall.drawn)]
     for stored in on_trial(library, episode, list(dict.fromkeys(places))):
@@ -47,10 +47,10 @@ def review(editor: Editor, episode: Episode) -> None:
             editor.save(stored.shelf, proven, "prove", f"It helps: {record}.", stored)
 
 
-def retire_unused(editor: Editor) -> None:
+def retire_unused(editor: LibraryEditor) -> None:
     library, lessons = editor.library, editor.library.store.lessons
     since, last_used = time.time() - _IDLE_SECONDS, lessons.last_used()
-    for shelf in [shelf for shelf in library.shelves("skill") if shelf.own]:
+    for shelf in [shelf for shelf in library.folders("skill") if shelf.own]:
         folder = str(library.project) if shelf.scope == "project" else ""
         if lessons.episodes_since(since, folder) < _IDLE_EPISODES:
             continue
@@ -60,7 +60,7 @@ def retire_unused(editor: Editor) -> None:
                 editor.delete(stored, "retire", UNUSED)
 
 
-def _waits(library: Library, stored: Stored) -> bool:
+def _waits(library: Library, stored: StoredEntry) -> bool:
     """For the user, who is asked once."""
     latest = library.store.changes.latest(1, place=str(stored.place))
     return any(

@@ -8,7 +8,7 @@ from prime.core.errors import PrimeError
 from prime.core.events import Json, Report
 
 if TYPE_CHECKING:
-    from prime.models.hosts import Host
+    from prime.models.adapter_servers import AdapterServer
     from prime.models.http import Relay
 
 SMALL_PARAMETERS = 3e9
@@ -25,7 +25,7 @@ class Price:
 
 
 @dataclass(frozen=True)
-class Profile:
+class ModelProfile:
     window: int | None = None
     tools: bool | None = None  # whether it makes native tool calls; None if nobody says
     parameters: float | None = None
@@ -40,7 +40,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     messages: list[Json]
     tools: list[Json]
     sampling: Json
@@ -70,15 +70,15 @@ class Request:
         return {new: body[name] for name, new in names.items() if new}
 
 
-class Backend(Protocol):
+class ModelBackend(Protocol):
     @property
-    def host(self) -> "Host | None":
+    def host(self) -> "AdapterServer | None":
         """Once it is connected, and if it can serve adapters."""
 
-    async def connect(self, report: Report) -> Profile:
+    async def connect(self, report: Report) -> ModelProfile:
         """Get ready, and say what the model can do. Asks the model itself nothing."""
 
-    def stream(self, request: Request) -> AsyncGenerator[Json]:
+    def stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
         """Yield chunks in the shape of OpenAI's chat completions."""
 
     async def relay(self) -> "Relay | None":

@@ -7,13 +7,13 @@ from pathlib import Path
 import msgspec
 
 from prime.core.events import Json
-from prime.models.base import Price, Profile
+from prime.models.base import ModelProfile, Price
 
 
-def profile(name: str) -> Profile:
+def profile(name: str) -> ModelProfile:
     """What is known of a hosted model that a gateway serves under its usual name."""
     entry = _table().get(name)
-    return from_entry(msgspec.json.decode(entry)) if entry else Profile()
+    return from_entry(msgspec.json.decode(entry)) if entry else ModelProfile()
 
 
 def provider_of(name: str) -> str | None:
@@ -21,7 +21,7 @@ def provider_of(name: str) -> str | None:
     return msgspec.json.decode(entry).get("litellm_provider") if entry else None
 
 
-def from_entry(entry: Json) -> Profile:
+def from_entry(entry: Json) -> ModelProfile:
     read, written = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
     cached = entry.get("cache_read_input_token_cost")
     # litellm fills in 0 for prices that it does not know.
@@ -31,7 +31,7 @@ def from_entry(entry: Json) -> Profile:
     )
     window, tools = entry.get("max_input_tokens"), entry.get("supports_function_calling")
     vision, longest = entry.get("supports_vision"), entry.get("max_output_tokens")
-    return Profile(window, tools, None, price, vision=vision, longest_reply=longest)
+    return ModelProfile(window, tools, None, price, vision=vision, longest_reply=longest)
 
 
 @functools.cache

@@ -12,11 +12,19 @@ from prime.core.adapters import Adapter
 from prime.core.events import Json, Notice, Progress, Report
 from prime.engine.hardware import gpu_memory
 from prime.engine.process import EngineProcess, require_extra
-from prime.models.base import ModelError, Outage, Overflow, Price, Profile, Request, Stalled
-from prime.models.hosts import Host
+from prime.models.adapter_servers import AdapterServer
+from prime.models.base import (
+    ModelError,
+    ModelProfile,
+    ModelRequest,
+    Outage,
+    Overflow,
+    Price,
+    Stalled,
+)
 
 
-class Embedded(Host):
+class EmbeddedBackend(AdapterServer):
     title, tempered = "the embedded engine", True
 
     def __init__(self, name: str, cache: Path) -> None:
@@ -26,7 +34,7 @@ class Embedded(Host):
         self._hold: asyncio.StreamWriter | None = None  # the engine lives while one is open
         self._report: Report = lambda _: None
 
-    async def connect(self, report: Report) -> Profile:
+    async def connect(self, report: Report) -> ModelProfile:
         require_extra()
         await self.close()
         self._report = report
@@ -38,7 +46,7 @@ class Embedded(Host):
                 report(Progress(*line["progress"]))
             else:
                 facts = line["parameters"], Price(0, 0, 0), line["revision"]
-                return Profile(line["window"], False, *facts, vision=False)
+                return ModelProfile(line["window"], False, *facts, vision=False)
         raise Outage(self._engine.obituary())
 
     async def adopt(self, adapter: Adapter, folder: Path) -> None:
@@ -60,7 +68,7 @@ class Embedded(Host):
         if not self._hold:
             await self.connect(self._report)
 
-    async def stream(self, request: Request) -> AsyncGenerator[Json]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
         if self._hold is None:
             await self.connect(self._report)
         reader, writer = await self._engine.connect()

@@ -14,10 +14,10 @@ from typing import Any, ClassVar
 from prime.core.errors import UsageError
 from prime.core.events import Json, Report
 from prime.models import catalogue
-from prime.models.base import Declined, ModelError, Profile, Request, Stalled
-from prime.models.choice import SIGNING, Address, is_providers_own
+from prime.models.base import Declined, ModelError, ModelProfile, ModelRequest, Stalled
 from prime.models.http import Endpoint, Protocol, Relay
 from prime.models.refusals import failure
+from prime.models.selection import SIGNING, ModelAddress, is_providers_own
 
 # Else litellm fetches tables from the web, and loads whatever .env file it finds.
 _OFFLINE = {
@@ -34,11 +34,13 @@ _NO_KEY = "none"
 _CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
-class Hosted:
+class HostedBackend:
     host = None
-    _open: ClassVar[weakref.WeakSet["Hosted"]] = weakref.WeakSet()  # they share litellm's clients
+    _open: ClassVar[weakref.WeakSet["HostedBackend"]] = (
+        weakref.WeakSet()
+    )  # they share litellm's clients
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: ModelAddress) -> None:
         self._name, self._url, self._key = address.name, address.url, address.key
         self._is_foreign = False  # whether it is at a URL that must not get the provider's key
         self._stand_in: str | None = None  # a key for litellm, which would else seek another
@@ -46,7 +48,7 @@ class Hosted:
         self._priced = False
         self._endpoint: Endpoint | None = None
 
-    async def connect(self, report: Report) -> Profile:
+    async def connect(self, report: Report) -> ModelProfile:
         litellm = await asyncio.to_thread(_litellm)
         try:
             _, self._provider, found, _ = litellm.get_llm_provider(self._name, api_base=self._url)
@@ -70,11 +72,11 @@ class Hosted:
         try:
             profile = catalogue.from_entry(litellm.get_model_info(self._name))
         except Exception:  # noqa: BLE001 - litellm's way to say that it is not in the table
-            return Profile()
+            return ModelProfile()
         self._priced = profile.price is not None
         return profile
 
-    async def stream(self, request: Request) -> AsyncGenerator[Json]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
         litellm = _litellm()
         self._open.add(self)
         body = request.body
@@ -137,7 +139,7 @@ class Hosted:
                 usage["cost"] = sum(costs)
         return plain
 
-    def _failure(self, error: Exception, request: Request) -> ModelError:
+    def _failure(self, error: Exception, request: ModelRequest) -> ModelError:
         litellm = _litellm()
         error = getattr(error, "original_exception", None) or error
         if isinstance(error, litellm.Timeout):

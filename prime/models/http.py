@@ -9,10 +9,10 @@ from typing import Any, Literal
 import httpx2
 import msgspec
 
+from prime.core.api_keys import key_in
 from prime.core.errors import UsageError
 from prime.core.events import Json
-from prime.core.keys import key_in
-from prime.models.base import ModelError, Outage, Request, Stalled
+from prime.models.base import ModelError, ModelRequest, Outage, Stalled
 from prime.models.refusals import failure
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -80,7 +80,9 @@ class Endpoint:
             raise self._failure(response)
 
     @contextlib.asynccontextmanager
-    async def post(self, path: str, body: Json, request: Request) -> AsyncIterator[httpx2.Response]:
+    async def post(
+        self, path: str, body: Json, request: ModelRequest
+    ) -> AsyncIterator[httpx2.Response]:
         headers = {"Content-Type": "application/json", **request.headers}
         sending = self._client.stream(
             "POST",

@@ -18,24 +18,24 @@ from prime.core.events import Delta, Json, Notice, Report, Sampled, Spent
 from prime.core.home import Home
 from prime.core.pictures import pictures_in
 from prime.core.settings import Settings
+from prime.models.adapter_servers import AdapterServer
 from prime.models.base import (
-    Backend,
     FieldRefused,
+    ModelBackend,
     ModelError,
+    ModelProfile,
+    ModelRequest,
     Outage,
     PicturesUnsupported,
     Price,
-    Profile,
-    Request,
     Stalled,
 )
-from prime.models.choice import Address
 from prime.models.chunks import MAX_CHARACTERS, Completion
-from prime.models.embedded import Embedded
-from prime.models.hosted import Hosted
-from prime.models.hosts import Host
+from prime.models.embedded import EmbeddedBackend
+from prime.models.hosted import HostedBackend
 from prime.models.http import Endpoint, Relay
-from prime.models.server import Server
+from prime.models.openai_compatible import OpenAiCompatibleBackend
+from prime.models.selection import ModelAddress
 from prime_trainer.episodes import common_start
 
 T = TypeVar("T")
@@ -53,11 +53,11 @@ _SMALL = (
 
 
 class Model:
-    def __init__(self, address: Address, settings: Settings, home: Home) -> None:
+    def __init__(self, address: ModelAddress, settings: Settings, home: Home) -> None:
         self.name, self._settings, self._home = address.name, settings, home
         self.adapter: Adapter | None = None  # that it has taken on
         self._backend = _backend(address, settings, home.cache)
-        self._profile: Profile | None = None
+        self._profile: ModelProfile | None = None
         self._connecting = asyncio.Lock()
         self._renamed: dict[str, str | None] = {}  # the fields that its server has refused
         self._doubted = ""  # the error that was put down to a picture
@@ -71,7 +71,7 @@ class Model:
         }
         return {name: value for name, value in chosen.items() if value is not None}
 
-    async def connect(self, report: Report) -> Profile:
+    async def connect(self, report: Report) -> ModelProfile:
         async with self._connecting:
             if self._profile is None:
                 retries = min(self._settings.retries, _CONNECT_RETRIES)
@@ -84,11 +84,11 @@ class Model:
         return self._profile
 
     @property
-    def profile(self) -> Profile:
-        return self._profile or Profile()
+    def profile(self) -> ModelProfile:
+        return self._profile or ModelProfile()
 
     @property
-    def host(self) -> Host | None:
+    def host(self) -> AdapterServer | None:
         return self._backend.host
 
     @property
@@ -115,7 +115,7 @@ class Model:
 
     async def complete(
         self,
-        request: Request,
+        request: ModelRequest,
         report: Report,
         retries: int,
         on_broken: Callable[[Completion], None] = lambda _: None,
@@ -153,14 +153,14 @@ class Model:
         await self.adopt(self.adapter.id)
         return True
 
-    def chunks(self, request: Request) -> AsyncGenerator[Json]:
+    def chunks(self, request: ModelRequest) -> AsyncGenerator[Json]:
         """As they come, for a client that does its own retrying."""
         return self._backend.stream(self.adapted(request))
 
-    def adapted(self, request: Request) -> Request:
+    def adapted(self, request: ModelRequest) -> ModelRequest:
         return replace(request, renamed=self._renamed)
 
-    def fitted(self, request: Request) -> Request:
+    def fitted(self, request: ModelRequest) -> ModelRequest:
         """Lower a cap on the reply that the model cannot reach, as servers refuse such a one."""
         profile, asked = self.profile, request.sampling.get("max_tokens")
         if not isinstance(asked, int):
@@ -176,7 +176,7 @@ class Model:
         return await self._backend.relay()
 
     def sample(
-        self, request: Request, completion: Completion, earlier: list[int]
+        self, request: ModelRequest, completion: Completion, earlier: list[int]
     ) -> Sampled | None:
         """`earlier` are the tokens of the session's last sample, with its prompt."""
         if not (completion.has_tokens and self.host):
@@ -192,7 +192,7 @@ class Model:
             self.profile.revision,
         )
 
-    def spent(self, request: Request, completion: Completion, purpose: str) -> Spent:
+    def spent(self, request: ModelRequest, completion: Completion, purpose: str) -> Spent:
         usage = completion.usage
         read = usage.get("prompt_tokens") or estimate(request)
         written = usage.get("completion_tokens") or completion.size // 4
@@ -207,7 +207,7 @@ class Model:
     async def close(self) -> None:
         await self._backend.close()
 
-    def _doubt_vision(self, request: Request, error: ModelError) -> None:
+    def _doubt_vision(self, request: ModelRequest, error: ModelError) -> None:
         """Servers word this in many ways. If the cause was another, it comes up again."""
         doubtful = type(error) is ModelError and not self.profile.vision
         if doubtful and any(map(pictures_in, request.messages)):
@@ -217,14 +217,16 @@ class Model:
         if str(error) == self._doubted:
             self._profile = replace(self.profile, vision=self._settings.vision)
 
-    async def _adopt_or_warn(self, key: str, profile: Profile, report: Report) -> None:
+    async def _adopt_or_warn(self, key: str, profile: ModelProfile, report: Report) -> None:
         try:
             await self._retry(lambda: self.adopt(key, profile.revision), _CONNECT_RETRIES, report)
         except PrimeError as error:
             if self._settings.model in (None, self.name):  # and not a fallback, or a subagent's
                 report(Notice(f"{self.name} runs without the adapter {key}. {error}"))
 
-    async def _stream(self, request: Request, report: Report, completion: Completion) -> Completion:
+    async def _stream(
+        self, request: ModelRequest, report: Report, completion: Completion
+    ) -> Completion:
         request = replace(request, patience=self._settings.stall_timeout)
         patience = max(self._settings.stall_timeout, _THINKING_SECONDS)
         try:
@@ -265,12 +267,12 @@ class Model:
             await asyncio.sleep(wait)
         raise AssertionError("unreachable")
 
-    def _overruled(self, profile: Profile) -> Profile:
+    def _overruled(self, profile: ModelProfile) -> ModelProfile:
         """The profile, with what the user has set."""
         settings = self._settings
         if settings.context_window:
             profile = replace(profile, window=settings.context_window)
-        if settings.vision is not None and not isinstance(self._backend, Embedded):
+        if settings.vision is not None and not isinstance(self._backend, EmbeddedBackend):
             profile = replace(profile, vision=settings.vision)
         if settings.cell_format != "auto":
             profile = replace(profile, tools=settings.cell_format == "tool")
@@ -282,7 +284,7 @@ class Model:
         return profile
 
 
-def estimate(request: Request) -> int:
+def estimate(request: ModelRequest) -> int:
     pictures = [each for message in request.messages for each in pictures_in(message)]
     size = len(msgspec.json.encode(request.body)) - sum(map(len, pictures))
     return size // 4 + _PICTURE_TOKENS * len(pictures)
@@ -295,10 +297,10 @@ def parsed(completion: Completion, chunk: Json) -> list[Delta]:
         raise Outage(f"The stream held a chunk of the wrong shape: {str(chunk)[:100]}") from None
 
 
-def _backend(address: Address, settings: Settings, cache: Path) -> Backend:
+def _backend(address: ModelAddress, settings: Settings, cache: Path) -> ModelBackend:
     if address.provider == "local":
-        return Embedded(address.name.removeprefix("local/"), cache)
+        return EmbeddedBackend(address.name.removeprefix("local/"), cache)
     if not address.served_at:
-        return Hosted(address)
+        return HostedBackend(address)
     endpoint = Endpoint(address.served_at, address.key)
-    return Server(endpoint, address.served_name, settings.context_window)
+    return OpenAiCompatibleBackend(endpoint, address.served_name, settings.context_window)

@@ -10,8 +10,8 @@ from pathlib import Path
 from prime.core.adapters import GGUF, Adapter
 from prime.core.events import Json, Report
 from prime.core.pictures import pictures_in
-from prime.models.base import ModelError, Profile, Request
-from prime.models.hosts import ServerHost
+from prime.models.adapter_servers import HttpAdapterServer
+from prime.models.base import ModelError, ModelProfile, ModelRequest
 from prime.models.http import Endpoint
 
 DEFAULT_WINDOW = 32_768  # a model's whole window can take more memory than its weights
@@ -20,7 +20,7 @@ _OPTIONS |= {name: name for name in ("top_p", "seed", "stop")}
 _EFFORTS = {"none": False, "minimal": "low", "xhigh": "high"}
 
 
-class Ollama(ServerHost):
+class OllamaBackend(HttpAdapterServer):
     title, merges = "Ollama", True
 
     def __init__(self, endpoint: Endpoint, name: str, window: int | None) -> None:
@@ -32,7 +32,7 @@ class Ollama(ServerHost):
     async def is_at(endpoint: Endpoint) -> bool:
         return (await endpoint.describe("/api/version")).keys() == {"version"}
 
-    async def connect(self, report: Report) -> Profile:
+    async def connect(self, report: Report) -> ModelProfile:
         shown = await self._endpoint.describe("/api/show", {"model": self._base})
         if not shown:
             raise ModelError(f"Ollama has no such model. Run `ollama pull {self._base}`.")
@@ -49,7 +49,7 @@ class Ollama(ServerHost):
             self._options["repeat_penalty"] = 1  # Ollama's default steers code off its own names
         able, size = shown.get("capabilities", []), facts.get("general.parameter_count")
         self._thinks = "thinking" in able  # another model would refuse to be asked
-        return Profile(self._window, "tools" in able, size, vision="vision" in able)
+        return ModelProfile(self._window, "tools" in able, size, vision="vision" in able)
 
     async def adopt(self, adapter: Adapter, folder: Path) -> None:
         """As a new tag, with the base model's template and parameters."""
@@ -76,7 +76,7 @@ class Ollama(ServerHost):
             if name in (self._base, f"{self._base}:latest") or name.startswith("prime-"):
                 await self._endpoint.send("/api/generate", {"model": name, "keep_alive": 0})
 
-    async def stream(self, request: Request) -> AsyncGenerator[Json]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
         options = {_OPTIONS[k]: value for k, value in request.sampling.items() if k in _OPTIONS}
         calls = (call for message in request.messages for call in message.get("tool_calls", []))
         names = {call["id"]: call["function"]["name"] for call in calls}

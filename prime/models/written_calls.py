@@ -65,7 +65,7 @@ Call = tuple[str, Json]  # the tool's name and the arguments
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenCalls:
     """A reply's text, split where its calls begin."""
 
     prose: str
@@ -73,7 +73,7 @@ class Written:
     calls: list[Call]  # none if the rest is anything but whole calls
 
 
-def written_calls(text: str, tools: list[Json]) -> Written | None:
+def written_calls(text: str, tools: list[Json]) -> WrittenCalls | None:
     """Find the calls that end a reply. Returns None if it makes no attempt at one."""
     functions = [tool.get("function") or {} for tool in tools]
     schemas = {each.get("name"): each.get("parameters") or {} for each in functions}
@@ -81,10 +81,10 @@ def written_calls(text: str, tools: list[Json]) -> Written | None:
         fence = next(each for each in _FENCES if text.lstrip().startswith(each))
         calls = _read(text.strip().removeprefix(fence).removesuffix("```"), schemas)
         if calls:
-            return Written("", text, calls) if calls[0][0] in schemas else None
+            return WrittenCalls("", text, calls) if calls[0][0] in schemas else None
         broken = (f'{{"name":"{name}","arguments"' for name in schemas)
         if _squeezed_start(text).startswith(tuple(broken)):
-            return Written("", text, [])
+            return WrittenCalls("", text, [])
     mentions = 0
     for found in _START.finditer(text):
         if found[2]:
@@ -92,7 +92,7 @@ def written_calls(text: str, tools: list[Json]) -> Written | None:
             calls = _read(rest, schemas)
             # Within a sentence, a tag that leads nowhere is only mentioned.
             if calls or not prose.rpartition("\n")[2].strip():
-                return Written(prose.rstrip(), rest, calls)
+                return WrittenCalls(prose.rstrip(), rest, calls)
             if (mentions := mentions + 1) == _MOST_MENTIONS:
                 break
     return None

@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect
 
 from prime.core.errors import PrimeError, StoreError
 from prime.core.events import Json
-from prime.server.failures import LOG_IS_DOWN, failure, status_of
+from prime.server.errors import LOG_IS_DOWN, failure, status_of
+from prime.server.schemas import SCHEMAS
 from prime.server.service import Service
-from prime.server.shapes import SCHEMAS
 
 MAX_BYTES = 64 * 1024**2
 _TOKENS = {

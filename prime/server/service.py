@@ -13,15 +13,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from prime.agent.limits import Limit, daily_limits, reached
+from prime.agent.spending_limits import SpendingLimit, daily_limits, reached
 from prime.app.client import LIMITS, Client, check_own, folder_at
 from prime.core.errors import UsageError
 from prime.core.events import CompactionAsked, Json, Mode, UserCell
 from prime.core.settings import Settings, checked
-from prime.learning.library import Library
-from prime.learning.studies import Studies
+from prime.learning.worker_process import WorkerProcess
+from prime.library.library import Library
 from prime.server import metrics
-from prime.server.hosting import Hosting
+from prime.server.session_pool import SessionPool
 from prime.sessions.profiles import profiled
 from prime.store.inbox import Resume, SetMode
 from prime.store.store import SessionInfo
@@ -35,13 +35,16 @@ class Service(Client):
         self.home, self.store, self.archive = self._home, self._store, self._archive
         self._folder, self._cwd = self._cwd or Path.cwd(), None  # each session keeps its own
         self._token, self.operator = token.encode(), getpass.getuser()
-        self.hosting, self.studies = Hosting(self), Studies(self.home, self.store, _studied)
+        self.pool, self.learning_worker = (
+            SessionPool(self),
+            WorkerProcess(self.home, self.store, _studied),
+        )
         self.settings = self._settings(self._folder, None)
 
     def identify(self, token: str) -> str | None:
         return self.operator if token and hmac.compare_digest(token.encode(), self._token) else None
 
-    def sight(self, person: str) -> list[str] | None:
+    def visible_audiences(self, person: str) -> list[str] | None:
         """The audiences that they belong to. None where there is no team."""
         return None
 
@@ -58,7 +61,7 @@ class Service(Client):
         """For a team's audit trail."""
 
     def reach(self, person: str, session: str) -> SessionInfo:
-        return self._store.find(session, self.sight(person))
+        return self._store.find(session, self.visible_audiences(person))
 
     def create(
         self,
@@ -115,7 +118,7 @@ class Service(Client):
         if self._store.has_post(session):  # its holder may be about to close it
             await self.post(person, session, "", lambda: None)
         if self.settings.learn != "off":
-            self.studies.wake()
+            self.learning_worker.wake()
 
     def _post(
         self, person: str, session: str, action: str, act: Callable[[], object], wakes: bool
@@ -124,7 +127,7 @@ class Service(Client):
             act()
 
     def _host(self, root: str) -> None:
-        self.hosting.wake(root)
+        self.pool.wake(root)
 
     def workspace_for(self, session: str, cwd: str | None) -> Path:
         return folder_at(self._folder / os.path.expanduser(cwd)) if cwd else self._folder  # noqa: PTH111
@@ -150,7 +153,7 @@ class Service(Client):
 
     def edition(self, person: str) -> object:
         """It changes whenever their variant or their shelves may have."""
-        return self._store.changes.generation(), self.sight(person)
+        return self._store.changes.generation(), self.visible_audiences(person)
 
     def library(self, settings: Settings, tell: Callable[[str], None]) -> Library:
         return Library(self._home, self._store, settings, self._folder, tell)
@@ -159,7 +162,7 @@ class Service(Client):
         """Whether a correction of theirs is yet to be learned."""
         return bool(self._store.lessons.backlog(urgent=True, audience=self.audience(person, None)))
 
-    def limits(self, person: str) -> list[Limit]:
+    def limits(self, person: str) -> list[SpendingLimit]:
         """Return the limits on what the person spends today."""
         return daily_limits(self._store, self.settings, self.audience(person, None))
 

@@ -10,7 +10,7 @@ from prime.core.errors import PrimeError
 from prime.core.events import Decided, Event, Listener, Need, Record, Requested
 from prime.core.project import SERVERS
 from prime.core.settings import Settings
-from prime.store.log import Log
+from prime.store.log import SessionLog
 from prime.store.store import Store
 
 _POLL_SECONDS = 0.1
@@ -43,7 +43,7 @@ def granted_for_session(records: Iterable[Record]) -> set[Permit]:
 
 
 class Approvals:
-    def __init__(self, store: Store, log: Log, workspace: Path, listener: Listener) -> None:
+    def __init__(self, store: Store, log: SessionLog, workspace: Path, listener: Listener) -> None:
         self._store, self._log, self._workspace, self._listener = store, log, workspace, listener
         past = store.read(log.session, "requested", "decided")
         self._for_session = granted_for_session(past)

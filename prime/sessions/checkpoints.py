@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from prime.agent.journal import Journal
-from prime.agent.workbench import Depth
+from prime.agent.persistent_kernel import ScanDepth
+from prime.agent.recorder import Recorder
 from prime.core.events import Event, Notice, Saved
 from prime.core.home import Home
 from prime.core.masking import Secrets
@@ -27,7 +27,7 @@ Review = Callable[[Writes, Sequence[Path]], list[Event]]
 """Looks at what the session has written, in a thread, and returns the events to record."""
 
 
-class Trackers:
+class WorkspaceTrackers:
     """The trackers of one session's files and git history. Its methods block."""
 
     def __init__(
@@ -45,18 +45,18 @@ class Trackers:
         read_writes: Callable[[], Writes],
         granted: Sequence[Path] = (),
         *,
-        depth: Depth,
+        depth: ScanDepth,
         step: int,
     ) -> list[Event]:
         """Return the events for all that a step has changed, also in the `granted` folders."""
         writes = read_writes()
         writes.add(self._during_last_scan)
-        is_narrow = depth == Depth.WRITTEN and not writes.unlogged
+        is_narrow = depth == ScanDepth.WRITTEN and not writes.unlogged
         found = self.files.changes(writes.paths if is_narrow else None)
         edits = {}
         if writes.paths or not is_narrow:
             roots = [*self._roots, *granted]
-            edits = self.git.scan(roots, writes, thorough=depth == Depth.OBJECTS)
+            edits = self.git.scan(roots, writes, thorough=depth == ScanDepth.OBJECTS)
         # A write that came meanwhile may be seen by this scan or by the next.
         self._during_last_scan = read_writes()
         writes.add(self._during_last_scan)
@@ -92,14 +92,16 @@ class Trackers:
 class Checkpoints:
     """Runs one scan at a time, in a thread, for all the agents of a session."""
 
-    def __init__(self, trackers: Trackers | None, review: Review, journal: Journal) -> None:
+    def __init__(
+        self, trackers: WorkspaceTrackers | None, review: Review, recorder: Recorder
+    ) -> None:
         self.workspace = str(trackers.files.workspace) if trackers else None
         self._trackers = trackers
         self._review = review
-        self._journal = journal
+        self._recorder = recorder
         self._launcher: Launcher | None = None
         self._scanning: asyncio.Task[None] | None = None
-        self._due: Depth | None = None
+        self._due: ScanDepth | None = None
         self._is_first = True
 
     def watch(self, launcher: Launcher) -> None:
@@ -107,9 +109,9 @@ class Checkpoints:
         self._read_for_trackers = launcher.writes.reader()
         self._read_for_review = launcher.writes.reader()
 
-    def begin(self, depth: Depth) -> None:
+    def begin(self, depth: ScanDepth) -> None:
         """Start a scan, or have another follow the one that runs."""
-        self._due = max(depth, self._due or depth, Depth.FILES if self._is_first else depth)
+        self._due = max(depth, self._due or depth, ScanDepth.FILES if self._is_first else depth)
         if self._launcher and not self._scanning:
             self._scanning = asyncio.create_task(self._scan_while_due())
 
@@ -118,7 +120,7 @@ class Checkpoints:
         if scanning := self._scanning:
             if not (await asyncio.wait([scanning], timeout=_PATIENCE_SECONDS))[0]:
                 if self._is_first:
-                    self._journal.record(
+                    self._recorder.record(
                         Notice("Copying the workspace's files, so that a rewind has them.")
                     )
                 await asyncio.wait([scanning])
@@ -127,7 +129,7 @@ class Checkpoints:
     async def close(self) -> None:
         """Take a last look, once the sandbox has ended with all its jobs."""
         if self._launcher:
-            self.begin(Depth.WRITTEN)
+            self.begin(ScanDepth.WRITTEN)
             await self.wait()
             self._launcher.writes.file.unlink(missing_ok=True)
             if self._trackers:
@@ -138,18 +140,18 @@ class Checkpoints:
             while depth := self._due:
                 self._due = None
                 if events := await asyncio.to_thread(self._scan, depth):
-                    self._journal.record(*events)
+                    self._recorder.record(*events)
                 self._is_first = False
         finally:
             self._scanning = None
 
-    def _scan(self, depth: Depth) -> list[Event]:
+    def _scan(self, depth: ScanDepth) -> list[Event]:
         assert self._launcher
         events = []
         sandbox = self._launcher.terms.sandbox
         granted = sandbox.writable if sandbox else ()
         if trackers := self._trackers:
-            step = self._journal.state.steps
+            step = self._recorder.state.steps
             events += trackers.scan(self._read_for_trackers, granted, depth=depth, step=step)
             events += trackers.uncopied() if self._is_first else []
         return events + self._review(self._read_for_review(), granted)

@@ -9,17 +9,19 @@ from prime.core.events import Compacted, Record, Saved, UserMessage
 from prime.core.home import Home
 from prime.sessions.files.entries import files_after, project_files
 from prime.sessions.files.writing import write_files
-from prime.sessions.rewind import Plan, is_saved_exactly
+from prime.sessions.rewind import RewindPlan, is_saved_exactly
 from prime.sessions.rewind_requests import steps_in
 from prime.sessions.snapshots import have_variables_expired, paused_expiry
-from prime.store.contents import Contents
-from prime.store.log import Log
+from prime.store.file_contents import FileContents
+from prime.store.log import SessionLog
 from prime_kernels import nofollow
 from prime_kernels.environment import copy_layer
 from prime_kernels.launcher import SNAPSHOTS
 
 
-def fork(past: list[Record], log: Log, origin: Path, workspace: Path, home: Home) -> Plan:
+def fork(
+    past: list[Record], log: SessionLog, origin: Path, workspace: Path, home: Home
+) -> RewindPlan:
     """`origin` is the old session's workspace, and `workspace` the new one's, which is empty."""
     old, new = (home.session_folder(session) for session in (past[0].session, log.session))
     _copy(old, "inputs", new / "inputs")
@@ -39,10 +41,10 @@ def fork(past: list[Record], log: Log, origin: Path, workspace: Path, home: Home
     log.update(status="forked")
     then = files_after(past, workspace, home)
     files = {path: entry for path, entry in then.items() if PurePosixPath(path).name != ".git"}
-    left = write_files(workspace, {**files}, Contents(home.file_copies))
+    left = write_files(workspace, {**files}, FileContents(home.file_copies))
     if not any(isinstance(event, Saved) and event.workspace == str(workspace) for event in events):
         left["."] = "its files were not tracked"
-    return Plan(
+    return RewindPlan(
         log.session,
         steps_in(past),
         restored=sorted(files.keys() - left.keys()),
@@ -56,7 +58,7 @@ def fork(past: list[Record], log: Log, origin: Path, workspace: Path, home: Home
 def lay_out(past: list[Record], origin: Path, folder: Path, home: Home) -> bool:
     """Put the project's files of then in a folder. Returns whether all of them were kept."""
     files = project_files(past, origin, home)
-    return not write_files(folder, {**files}, Contents(home.file_copies))
+    return not write_files(folder, {**files}, FileContents(home.file_copies))
 
 
 def _copy(root: Path, below: str, target: Path) -> None:

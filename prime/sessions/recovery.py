@@ -3,19 +3,19 @@
 import os
 from pathlib import Path
 
-from prime.agent.workbench import Depth
+from prime.agent.persistent_kernel import ScanDepth
 from prime.core.events import Event, Notice, Replied, UserCell
 from prime.core.home import Home
 from prime.core.masking import Secrets
-from prime.sessions.checkpoints import GIT_STATE, Review, Trackers
+from prime.sessions.checkpoints import GIT_STATE, Review, WorkspaceTrackers
 from prime.sessions.files.entries import files_after
 from prime.sessions.rewind_requests import steps_in
-from prime.store.log import Log
+from prime.store.log import SessionLog
 from prime.store.store import SessionInfo
 from prime_kernels.folders import CLOCK_NANOSECONDS
 from prime_kernels.git import GitFolders
 from prime_kernels.launcher import WRITE_LOG
-from prime_kernels.sandbox.guard import Guard
+from prime_kernels.sandbox.hook_guard import HookGuard
 from prime_kernels.writes import Writes, read_paths
 
 
@@ -25,7 +25,7 @@ def was_cut_off(home: Home, session: str) -> bool:
 
 
 def recover(
-    log: Log, info: SessionInfo, home: Home, secrets: Secrets, review: Review
+    log: SessionLog, info: SessionInfo, home: Home, secrets: Secrets, review: Review
 ) -> list[Event]:
     """Record its last writes, and set aside hooks among them. `info` predates the claim."""
     folder, workspace, records = home.session_folder(info.id), Path(info.workspace), log.read()
@@ -38,15 +38,15 @@ def recover(
     else:
         writes = Writes(unlogged=info.status == "interrupted", until=int(info.updated * 1e9))
     changed = {path for path in writes.paths if _changed_at(path.rstrip("/")) >= began - 1}
-    hooks = Guard(workspace).sweep(Writes(changed), GitFolders([workspace]).find(changed))
+    hooks = HookGuard(workspace).sweep(Writes(changed), GitFolders([workspace]).find(changed))
     events: list[Event] = [*map(Notice, hooks)]
     if (folder / GIT_STATE).exists():
         files = files_after(records, workspace, home)
-        trackers = Trackers(info.id, workspace, home, files, secrets)
+        trackers = WorkspaceTrackers(info.id, workspace, home, files, secrets)
         unread = [writes]
         events += trackers.scan(
             lambda: unread.pop() if unread else Writes(),
-            depth=Depth.OBJECTS,
+            depth=ScanDepth.OBJECTS,
             step=steps_in(records),
         )
     events += review(writes, ())

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from prime.agent.history import effective
-from prime.agent.state import State
+from prime.agent.state import AgentState
 from prime.core.errors import UsageError
 from prime.core.events import FileChanges, Record, Rewound, Saved
 from prime.core.home import Home
@@ -14,12 +14,12 @@ from prime.sessions.files.entries import UNKNOWN, files_after, plain, why_no_cop
 from prime.sessions.files.reverting import Conflict, NotKept, has_changed_within, own_edits, revert
 from prime.sessions.files.tracker import FileTracker
 from prime.sessions.files.writing import write_files
-from prime.sessions.git.reverting import Outcome, own_git_edits, revert_repositories
+from prime.sessions.git.reverting import RevertOutcome, own_git_edits, revert_repositories
 from prime.sessions.snapshots import have_variables_expired, paused_expiry
-from prime.store.log import Log
+from prime.store.log import SessionLog
 
 
-class Plan(msgspec.Struct, frozen=True):
+class RewindPlan(msgspec.Struct, frozen=True):
     """What a rewind or a fork does, or would do."""
 
     session: str
@@ -37,7 +37,7 @@ class Plan(msgspec.Struct, frozen=True):
 
 def is_saved_exactly(past: list[Record]) -> bool:
     """Say whether the variables were saved just as the last cell left them."""
-    state, exact = State(), False
+    state, exact = AgentState(), False
     for record in effective(past):
         state.apply(event := record.event)
         if isinstance(event, Saved) and not (event.files or event.git or event.inventory):
@@ -55,11 +55,11 @@ class Rewinder:
         self._records = records
         self._tracker = FileTracker(workspace, home, {})
 
-    def preview(self, rewound: Rewound) -> Plan:
+    def preview(self, rewound: Rewound) -> RewindPlan:
         plan, _ = self._plan_files(rewound, self._present(rewound))
         return _with_git(plan, self._revert_git(rewound, dry_run=True))
 
-    def rewind(self, log: Log, rewound: Rewound) -> Plan:
+    def rewind(self, log: SessionLog, rewound: Rewound) -> RewindPlan:
         present = self._present(rewound)
         plan, wanted = self._plan_files(rewound, present)
         if plan.conflicts and not rewound.conflicts:
@@ -74,7 +74,7 @@ class Rewinder:
             log.update(status="rewound")
         return self._carry_out(log, rewound, plan, present, wanted)
 
-    def finish(self, log: Log) -> None:
+    def finish(self, log: SessionLog) -> None:
         """Complete a rewind that is the last event in the log, as after a crash."""
         if self._records and isinstance(rewound := self._records[-1].event, Rewound):
             logged = files_after(self._records, self._workspace, self._home)
@@ -86,7 +86,7 @@ class Rewinder:
         edits = own_edits(self._records, self._workspace, _files_point(rewound))
         return {path: self._tracker.look(path) for path in edits if _is_chosen(path, rewound)}
 
-    def _plan_files(self, rewound: Rewound, present: FileChanges) -> tuple[Plan, FileChanges]:
+    def _plan_files(self, rewound: Rewound, present: FileChanges) -> tuple[RewindPlan, FileChanges]:
         edits = own_edits(self._records, self._workspace, _files_point(rewound))
         wanted: FileChanges = {}
         left = self._untracked_changes(rewound)
@@ -118,7 +118,7 @@ class Rewinder:
         with paused_expiry(self._home):
             past = self._records[: rewound.to]
             expired = not keeps_variables and have_variables_expired(self._home, past)
-        plan = Plan(
+        plan = RewindPlan(
             self._session,
             rewound.step,
             restored=restored,
@@ -146,15 +146,20 @@ class Rewinder:
             if has_changed_within(self._workspace / path, start, cells[-1])
         }
 
-    def _revert_git(self, rewound: Rewound, *, dry_run: bool) -> Outcome:
+    def _revert_git(self, rewound: Rewound, *, dry_run: bool) -> RevertOutcome:
         edits = {} if rewound.paths else own_git_edits(self._records, _files_point(rewound))
         return revert_repositories(
             edits, self._workspace, self._home, move_head=rewound.moves_head, dry_run=dry_run
         )
 
     def _carry_out(
-        self, log: Log, rewound: Rewound, plan: Plan, present: FileChanges, wanted: FileChanges
-    ) -> Plan:
+        self,
+        log: SessionLog,
+        rewound: Rewound,
+        plan: RewindPlan,
+        present: FileChanges,
+        wanted: FileChanges,
+    ) -> RewindPlan:
         now = {path: plain(self._tracker.look(path)) for path in wanted}
         due = {path: entry for path, entry in wanted.items() if now[path] == plain(present[path])}
         failed = {p: "it changed meanwhile" for p in wanted if p not in due and now[p] != wanted[p]}
@@ -172,7 +177,7 @@ class Rewinder:
         return _with_git(plan, git)
 
 
-def _with_git(plan: Plan, git: Outcome) -> Plan:
+def _with_git(plan: RewindPlan, git: RevertOutcome) -> RewindPlan:
     return msgspec.structs.replace(
         plan,
         left=plan.left | git.left,

@@ -7,31 +7,31 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import BinaryIO, assert_never
 
-from prime.agent.limits import Limit
-from prime.agent.lore import Lore
-from prime.agent.prompts import Briefing
-from prime.agent.workbench import Depth
+from prime.agent.extension import Lore
+from prime.agent.persistent_kernel import ScanDepth
+from prime.agent.prompts import AgentConfig
+from prime.agent.spending_limits import SpendingLimit
 from prime.core.errors import PrimeError, StoreError, UsageError
 from prime.core.events import Event, Json, Listener, Result, Rewound, TurnEnded, UserMessage
 from prime.core.masking import Secrets
 from prime.core.pictures import attached
 from prime.core.settings import Settings
-from prime.models.choice import Address
+from prime.models.selection import ModelAddress
+from prime.sessions.agent_runner import EXPECTED_FAILURES, AgentRunner
+from prime.sessions.agent_tree import AgentTree
 from prime.sessions.approvals import Approvals
-from prime.sessions.checkpoints import Checkpoints, Trackers
+from prime.sessions.checkpoints import Checkpoints, WorkspaceTrackers
 from prime.sessions.files.entries import files_after
 from prime.sessions.inputs import keep_inputs
-from prime.sessions.machines import remote_workspace
-from prime.sessions.member import EXPECTED_FAILURES, Member
+from prime.sessions.kernel_providers import remote_workspace
 from prime.sessions.rewind import Rewinder
+from prime.sessions.sandboxing import Sandboxing
 from prime.sessions.snapshots import paused_expiry
 from prime.sessions.space import expire_daily
 from prime.sessions.toolbox import Toolbox
-from prime.sessions.tree import Tree
-from prime.sessions.workplace import Workplace
-from prime.store.holders import HEARTBEAT_SECONDS
 from prime.store.inbox import Resume, SetMode, Signal, Stop, Switch, Wake
-from prime.store.log import Log
+from prime.store.leases import HEARTBEAT_SECONDS
+from prime.store.log import SessionLog
 from prime.store.store import Store
 
 _INBOX_SECONDS = 0.25
@@ -42,9 +42,9 @@ class Session:
     def __init__(
         self,
         store: Store,
-        log: Log,
-        briefing: Briefing,
-        workplace: Workplace,
+        log: SessionLog,
+        config: AgentConfig,
+        sandboxing: Sandboxing,
         approvals: Approvals,
         lore: Lore,
         toolbox: Toolbox,
@@ -56,22 +56,22 @@ class Session:
         self.id = log.session
         self.secrets = secrets
         self._log, self._options = log, options
-        self._tree = Tree(
-            self.id, briefing, workplace, approvals, store, lore, toolbox, secrets, listener
+        self._tree = AgentTree(
+            self.id, config, sandboxing, approvals, store, lore, toolbox, secrets, listener
         )
-        workspace, home, trackers = briefing.workspace, workplace.home, None
+        workspace, home, trackers = config.workspace, sandboxing.home, None
         with paused_expiry(home):  # any later removal sees that this session is open
             expire_daily(home, store)
         if isinstance(log.last_event(), Rewound):
             Rewinder(self.id, workspace, home, log.read()).finish(log)
-        if remote := briefing.settings.remote:
-            folder = remote_workspace(briefing.settings, remote)
-            briefing = dataclasses.replace(briefing, workspace=folder, remote=remote)
-        elif briefing.settings.track_files:
+        if remote := config.settings.remote:
+            folder = remote_workspace(config.settings, remote)
+            config = dataclasses.replace(config, workspace=folder, remote=remote)
+        elif config.settings.track_files:
             files = files_after(store.read(self.id, "saved"), workspace, home)
-            trackers = Trackers(self.id, workspace, home, files, secrets)
-        self._root = Member(self._tree, log, briefing)
-        self._tree.checkpoints = Checkpoints(trackers, lore.review, self._root.journal)
+            trackers = WorkspaceTrackers(self.id, workspace, home, files, secrets)
+        self._root = AgentRunner(self._tree, log, config)
+        self._tree.checkpoints = Checkpoints(trackers, lore.review, self._root.recorder)
         self._poked = asyncio.Event()
         self._beaten = time.monotonic()
         self._woken: set[str] = set()  # agents with mail from the user, which they may have missed
@@ -99,7 +99,7 @@ class Session:
                 "--mode ask needs someone to ask. Use the TUI, --detach or --mode auto."
             )
         budget.reset()
-        ending = self._root.journal.state.ended
+        ending = self._root.recorder.state.ended
         demands = settings.check or settings.min_time or settings.min_tokens
         if not (ending and ending.status == "done") or demands or self._log.has_task():
             try:
@@ -125,7 +125,7 @@ class Session:
                     if self._resumed or self._log.has_task():  # the queue waits for a resumed turn
                         self._start(root)
                     elif self._log.has("cell", "note"):
-                        self._start(root, errands=True)
+                        self._start(root, user_requests=True)
                     self._resumed = False
                     self._woken.discard(self.id)
                 if self._started:
@@ -141,13 +141,13 @@ class Session:
         """Raise if no turn could begin, for a caller that leaves the turn to another process."""
         await self._tree.check(self.notify)
 
-    def share(self, limits: Sequence[Limit]) -> None:
+    def share(self, limits: Sequence[SpendingLimit]) -> None:
         """Have it spend from these limits too."""
         self._tree.shared_limits = limits
 
     def begin(self) -> None:
         """In the event loop, which the constructor need not be."""
-        self._tree.lore.attend(self._root.journal)
+        self._tree.lore.attend(self._root.recorder)
 
     def poke(self) -> None:
         """Have the inbox read now, and not at the next poll."""
@@ -165,7 +165,7 @@ class Session:
         folder = self._tree.home.session_folder(self.id) / "inputs"
         kept = keep_inputs(inputs or {}, folder)
         listing = ", ".join(f"`{name}` ({about})" for name, (_, about) in kept.items())
-        note = self._tree.briefing.prompts.say("inputs", listing=listing) if kept else ""
+        note = self._tree.config.prompts.render("inputs", listing=listing) if kept else ""
         paths = {name: str(path) for name, (path, _) in kept.items()}
         message = UserMessage(task, paths, note, attached(pictures), typed)
         self._tree.store.post(self.id, self.secrets.masked(message))
@@ -178,14 +178,14 @@ class Session:
         self._root.announce(text)
 
     def record(self, event: Event) -> None:
-        self._root.journal.record(event)
+        self._root.recorder.record(event)
 
     async def close(self) -> None:
         async with contextlib.AsyncExitStack() as cleanup:
             cleanup.push_async_callback(self._tree.close)
             cleanup.push_async_callback(self._root.close)
             # While the kernel still holds its files open, an edit of the user's can be told apart.
-            self._tree.checkpoints.begin(Depth.WRITTEN)
+            self._tree.checkpoints.begin(ScanDepth.WRITTEN)
             await self._tree.checkpoints.wait()
 
     async def _supervised_turn(self) -> TurnEnded:
@@ -217,11 +217,11 @@ class Session:
         for signal in self._log.take_signals():
             self._obey(signal)
         for agent in self._woken - {self.id}:
-            member = self._member(agent)
-            if not (member and member.running):
+            runner = self._runner(agent)
+            if not (runner and runner.running):
                 self._woken.remove(agent)
-                if member and member.journal.log.has_task():
-                    self._start(member)
+                if runner and runner.recorder.log.has_task():
+                    self._start(runner)
         self._remember_choices()
         if reason := self._tree.budget.overtime():
             self._root.stop(TurnEnded("limit", reason=reason))
@@ -234,22 +234,22 @@ class Session:
             case Stop(agent):
                 self._woken -= self._woken if agent == self.id else {agent}
                 self._resumed = False
-                if member := self._member(agent):
-                    member.stop(TurnEnded("interrupted", reason=_BY_THE_USER))
+                if runner := self._runner(agent):
+                    runner.stop(TurnEnded("interrupted", reason=_BY_THE_USER))
             case Wake(agent):
                 self._woken.add(agent)
             case Resume():
                 self._resumed = not self._root.running
             case Switch(model, url):
-                place = options_for(Address(model, url), self._tree.settings)
-                self._tree.address = Address.of(model, url, place["api_key_env"])
+                place = options_for(ModelAddress(model, url), self._tree.settings)
+                self._tree.address = ModelAddress.of(model, url, place["api_key_env"])
                 self._options.pop("context_window", None)  # that was said of another
                 self._options |= place
                 self._log.update(options=self._options)
                 self.notify(f"Switched to {model}.")
             case SetMode(mode):
                 try:
-                    self._tree.workplace.check(mode)
+                    self._tree.sandboxing.check(mode)
                 except PrimeError as error:
                     self.notify(str(error))
                     return
@@ -259,17 +259,17 @@ class Session:
             case _:
                 assert_never(signal)
 
-    def _member(self, agent: str) -> Member | None:
-        member: Member | None = self._root
+    def _runner(self, agent: str) -> AgentRunner | None:
+        runner: AgentRunner | None = self._root
         for below in self._tree.store.lineage(agent)[1:]:
-            member = member and member.subagents.member(below)
-        return member
+            runner = runner and runner.subagents.runner(below)
+        return runner
 
-    def _start(self, member: Member, *, errands: bool = False) -> None:
+    def _start(self, runner: AgentRunner, *, user_requests: bool = False) -> None:
         if not self._root.running and not self._started:
             self._tree.confine()  # the user may have revoked a grant
             self._tree.budget.reset()
-        self._started.add(task := member.start(errands=errands))
+        self._started.add(task := runner.start(user_requests=user_requests))
         task.add_done_callback(lambda _: self.poke())
 
     def _remember_choices(self) -> None:
@@ -277,17 +277,17 @@ class Session:
         chosen: Json = {}
         if address := self._tree.address:
             chosen |= {"model": address.name, "base_url": address.url or ""}
-        if profile := self._tree.workplace.settings.profile:
+        if profile := self._tree.sandboxing.settings.profile:
             chosen["profile"] = profile
         if self._options | chosen != self._options:
             self._options |= chosen
             self._log.update(options=self._options)
 
 
-def options_for(address: Address, settings: Settings) -> Json:
+def options_for(address: ModelAddress, settings: Settings) -> Json:
     """The settings that lead to a model. A key that the user named goes only where it went."""
     same_place = (address.url or None) == (settings.base_url or None) and (
-        address.url or address.provider == Address(settings.model or "").provider
+        address.url or address.provider == ModelAddress(settings.model or "").provider
     )
     key = settings.api_key_env if same_place else None
     return {"model": address.name, "base_url": address.url or "", "api_key_env": key or ""}

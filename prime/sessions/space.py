@@ -30,7 +30,7 @@ from prime.store.store import SessionInfo, Store
 from prime_kernels import nofollow
 from prime_kernels.launcher import SNAPSHOTS
 from prime_kernels.sandbox.home import DOWNLOADS
-from prime_kernels.saved import snapshot_files, unneeded_files
+from prime_kernels.snapshot_files import snapshot_files, unneeded_files
 
 DAY_SECONDS = 86400
 CACHE_SECONDS = 90 * DAY_SECONDS

@@ -15,12 +15,12 @@ from prime.core.errors import PrimeError
 from prime.core.events import Json, Nudged, Spawned, TurnEnded, UserMessage
 from prime.core.text import clip
 from prime.models.model import Model
-from prime.sessions.machines import remote_workspace
+from prime.sessions.kernel_providers import remote_workspace
 from prime.store.inbox import check_message
-from prime_kernels.kernel import Power
+from prime_kernels.kernel import HostCall
 
 if TYPE_CHECKING:
-    from prime.sessions.member import Member
+    from prime.sessions.agent_runner import AgentRunner
 
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 _NOTE_CHARACTERS = 4000
@@ -29,27 +29,33 @@ _OUTLIVED = TurnEnded("interrupted", reason="Its parent's turn ended.")
 
 
 class Subagents:
-    def __init__(self, owner: "Member", wake: "type[Member]") -> None:
-        self._owner, self._tree, self._member = owner, owner.tree, wake
-        self._say = owner.briefing.prompts.say
-        self._spawned = owner.journal.state.subagents
+    def __init__(self, owner: "AgentRunner", wake: "type[AgentRunner]") -> None:
+        self._owner, self._tree, self._runner = owner, owner.tree, wake
+        self._render = owner.config.prompts.render
+        self._spawned = owner.recorder.state.subagents
         if self._spawned:  # a fork's log also names those of the session that it came from
-            own = self._tree.store.statuses(owner.journal.session)
+            own = self._tree.store.statuses(owner.recorder.session)
             for name in [name for name, each in self._spawned.items() if each.agent not in own]:
                 del self._spawned[name]
-        self.awake: dict[str, Member] = {}
+        self.awake: dict[str, AgentRunner] = {}
         self._unheard: dict[str, TurnEnded] = {}
         self._spawning = asyncio.Lock()
 
-    def powers(self) -> dict[str, Power]:
-        powers: list[Power] = [self.spawn, self.send, self.result, self.stop, self.tell_parent]
-        powers += [self.status, self.statuses, self.folder]
-        return {power.__name__: power for power in powers}
+    def host_calls(self) -> dict[str, HostCall]:
+        host_calls: list[HostCall] = [
+            self.spawn,
+            self.send,
+            self.result,
+            self.stop,
+            self.tell_parent,
+        ]
+        host_calls += [self.status, self.statuses, self.folder]
+        return {host_call.__name__: host_call for host_call in host_calls}
 
     def model_named(self, name: str) -> Model:
         return self._tree.models(name)[0]
 
-    def member(self, session: str) -> "Member | None":
+    def runner(self, session: str) -> "AgentRunner | None":
         """None if a rewind has taken it back."""
         names = [name for name, each in self._spawned.items() if each.agent == session]
         return self._wake(names[0]) if names else None
@@ -60,7 +66,7 @@ class Subagents:
     def is_working(self) -> bool:
         return any(child.running for child in self.awake.values())
 
-    def ended(self, child: "Member", ending: TurnEnded) -> None:
+    def ended(self, child: "AgentRunner", ending: TurnEnded) -> None:
         if ending != _STOPPED:
             self._unheard[child.name] = ending
 
@@ -70,7 +76,7 @@ class Subagents:
         endings = sorted(unheard.items(), key=lambda item: item[1].status == "done")
         lines = [f"{name}: {end.status}. {end.reason or ''}".strip() for name, end in endings]
         listing = clip("\n".join(lines), _NOTE_CHARACTERS // 4)
-        return self._say("subagents_ended", listing=listing) if lines else None
+        return self._render("subagents_ended", listing=listing) if lines else None
 
     async def interrupt(self) -> None:
         working = [(child, child.running) for child in self.awake.values() if child.running]
@@ -97,18 +103,18 @@ class Subagents:
         async with self._spawning:  # git makes one worktree at a time
             name = self._admit(name)
             tree, owner = self._tree, self._owner
-            remote, folder = remote or owner.briefing.remote, owner.briefing.workspace
-            if remote and remote != owner.briefing.remote:
+            remote, folder = remote or owner.config.remote, owner.config.workspace
+            if remote and remote != owner.config.remote:
                 folder = remote_workspace(tree.settings, remote)
             folder = await self._add_worktree(folder, remote) if worktree else folder
             tree.subagents += 1
-            variant = owner.briefing.prompts.variant.id
-            session = tree.store.create(folder, variant, parent=owner.journal.session, name=name)
+            variant = owner.config.prompts.variant.id
+            session = tree.store.create(folder, variant, parent=owner.recorder.session, name=name)
             if role and tree.lore.role(role) is None:  # a cell's words join no system prompt
-                task = f"{task}\n\n{self._say('role_given', role=role)}"
+                task = f"{task}\n\n{self._render('role_given', role=role)}"
             # Its task first: a subagent that the log names always has one.
             tree.store.post(session, self._message(task, inputs))
-            owner.journal.record(
+            owner.recorder.record(
                 Spawned(name, session, str(folder), role and tree.secrets.mask(role), model, remote)
             )
         self._wake(name).start()
@@ -121,9 +127,9 @@ class Subagents:
 
     async def result(self, name: str, timeout: float | None) -> Json:
         child = self._wake(name)
-        ending = child.journal.state.ended
+        ending = child.recorder.state.ended
         unfinished = not ending or ending.status in ("interrupted", "limit")
-        if child.running or unfinished or child.journal.log.has("message"):
+        if child.running or unfinished or child.recorder.log.has("message"):
             running = child.start()
             if not (await asyncio.wait([running], timeout=timeout))[0]:
                 raise PrimeError(f"{name} is still at work after {timeout:g} s.")
@@ -133,7 +139,9 @@ class Subagents:
         assert ending
         if ending.status != "done":
             raise PrimeError(f"{name} gave no answer ({ending.status}): {ending.reason}")
-        self._tree.machines.site(child.briefing.remote)  # which has the value, also after a resume
+        self._tree.providers.provider(
+            child.config.remote
+        )  # which has the value, also after a resume
         return {"text": ending.answer, "value": ending.value}
 
     async def stop(self, name: str) -> None:
@@ -144,9 +152,11 @@ class Subagents:
 
     async def tell_parent(self, text: str) -> None:
         assert self._owner.parent
-        note = self._say("from_subagent", name=self._owner.name, text=clip(text, _NOTE_CHARACTERS))
+        note = self._render(
+            "from_subagent", name=self._owner.name, text=clip(text, _NOTE_CHARACTERS)
+        )
         told = self._tree.secrets.masked(Nudged(note, rejects=True))
-        self._tree.store.post(self._owner.parent.journal.session, told)
+        self._tree.store.post(self._owner.parent.recorder.session, told)
 
     async def status(self, name: str) -> str:
         return self._tree.store.find(self._named(name).agent).status
@@ -158,7 +168,7 @@ class Subagents:
         return self._named(name).workspace
 
     def _statuses(self) -> dict[str, str]:
-        found = self._tree.store.statuses(self._owner.journal.session) if self._spawned else {}
+        found = self._tree.store.statuses(self._owner.recorder.session) if self._spawned else {}
         return {name: found[each.agent] for name, each in self._spawned.items()}
 
     def _admit(self, name: str | None) -> str:
@@ -185,12 +195,12 @@ class Subagents:
             raise PrimeError(f"You have no subagent {name!r}. You have: {known}.")
         return self._spawned[name]
 
-    def _wake(self, name: str) -> "Member":
+    def _wake(self, name: str) -> "AgentRunner":
         if name not in self.awake:
-            spawned, own = self._named(name), self._owner.briefing
+            spawned, own = self._named(name), self._owner.config
             settings = replace(own.settings, check=None, min_time=None, min_tokens=None)
             role = (spawned.role and self._tree.lore.role(spawned.role)) or ""
-            briefing = dataclasses.replace(
+            config = dataclasses.replace(
                 own,
                 settings=settings,
                 workspace=Path(spawned.workspace),
@@ -198,25 +208,25 @@ class Subagents:
                 remote=spawned.remote,
             )
             log = self._tree.store.claim(spawned.agent)
-            child = self._member(
-                self._tree, log, briefing, parent=self._owner, name=name, model=spawned.model
+            child = self._runner(
+                self._tree, log, config, parent=self._owner, name=name, model=spawned.model
             )
             self.awake[name] = self._tree.idle[spawned.agent] = child
         return self.awake[name]
 
     def _message(self, text: str, inputs: dict[str, list[str]]) -> UserMessage:
         listing = ", ".join(f"`{name}` ({kind})" for name, (_, kind) in inputs.items())
-        note = self._say("inputs", listing=listing) if inputs else ""
+        note = self._render("inputs", listing=listing) if inputs else ""
         return UserMessage(
             self._tree.secrets.mask(text), {name: path for name, (path, _) in inputs.items()}, note
         )
 
     async def _add_worktree(self, here: Path, remote: str | None) -> Path:
         """Made in the sandbox, as git runs hooks that a cell may have written."""
-        key, site = secrets.token_hex(4), self._tree.machines.site(remote)
-        folder = await site.scratch() / "worktrees" / key
+        key, provider = secrets.token_hex(4), self._tree.providers.provider(remote)
+        folder = await provider.scratch() / "worktrees" / key
         words = ["git", "-C", str(here), "worktree", "add", "-q", "-b", f"prime/{key}", str(folder)]
-        made = await site.run(shlex.join(words), self._tree.settings.cell_timeout, 1000)
+        made = await provider.run(shlex.join(words), self._tree.settings.cell_timeout, 1000)
         if made.exit_code != 0:
             raise PrimeError(f"A worktree needs a git repository with a commit. {made.output}")
         return folder

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from prime.core.events import Mode, Need
-from prime_kernels.kernel import Power
+from prime_kernels.kernel import HostCall
 
 
 class Consent(Protocol):
@@ -19,5 +19,5 @@ class Consent(Protocol):
 
 class Toolbox(Protocol):
     def attend(self, announce: Callable[[str], None]) -> None: ...
-    def powers(self, consent: Consent) -> dict[str, Power]: ...
+    def host_calls(self, consent: Consent) -> dict[str, HostCall]: ...
     async def close(self) -> None: ...

@@ -10,13 +10,13 @@ from prime.core.events import Event, FileChanges, Saved
 from prime.core.masking import MASK, Secrets
 from prime.sessions.files.entries import content_key, file_entry, mode_of
 from prime.sessions.files.writing import write_files
-from prime.store.contents import Contents
+from prime.store.file_contents import FileContents
 
 _MAX_BYTES = 4 * 1024**2  # a model does not write a larger file out
 
 
 def restore_secrets(
-    events: Iterable[Event], workspace: Path, secrets: Secrets, contents: Contents
+    events: Iterable[Event], workspace: Path, secrets: Secrets, contents: FileContents
 ) -> list[str]:
     """Mend the files that the session has just changed. Returns the paths of those mended."""
     mended: FileChanges = {}

@@ -28,7 +28,7 @@ class App(msgspec.Struct, frozen=True):
         return f"{server.scheme}://{self.id}.{settings.apps_domain}{port}"
 
 
-class Apps:
+class AppTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 

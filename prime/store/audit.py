@@ -8,7 +8,7 @@ from prime.store.database import Database
 from prime.store.schema import audit
 
 
-class Act(msgspec.Struct, frozen=True):
+class AuditEntry(msgspec.Struct, frozen=True):
     id: int
     time: float
     person: str
@@ -17,7 +17,7 @@ class Act(msgspec.Struct, frozen=True):
     detail: str
 
 
-class Audit:
+class AuditTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -25,6 +25,6 @@ class Audit:
         row = {"person": person, "action": action, "subject": subject[:300], "detail": detail[:300]}
         self._database.execute(audit.insert().values(time=time.time(), **row))
 
-    def latest(self, limit: int | None = None, **equal: str) -> list[Act]:
+    def latest(self, limit: int | None = None, **equal: str) -> list[AuditEntry]:
         query = audit.select().filter_by(**equal).order_by(audit.c.id.desc()).limit(limit)
-        return [Act(**row) for row in self._database.rows(query)]
+        return [AuditEntry(**row) for row in self._database.rows(query)]

@@ -43,7 +43,7 @@ _LISTING = sa.select(*(changes.c[name] for name in Change.__struct_fields__))
 _GENERATION = sa.select(sa.func.coalesce(sa.func.max(changes.c.generation), 0))
 
 
-class Changes:
+class ChangeTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 

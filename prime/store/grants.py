@@ -20,7 +20,7 @@ class Grant(msgspec.Struct, frozen=True):
     created: float
 
 
-class Grants:
+class GrantTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -25,7 +25,7 @@ class Hint(msgspec.Struct, frozen=True):
     tries: int = 0
 
 
-class Judged(msgspec.Struct, frozen=True):
+class JudgedTurn(msgspec.Struct, frozen=True):
     """An episode's rewards."""
 
     session: str
@@ -36,7 +36,7 @@ class Judged(msgspec.Struct, frozen=True):
     votes: dict[int, int]
 
 
-class Lessons:
+class LessonTables:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -83,18 +83,20 @@ class Lessons:
         outcome: float | None,
         votes: dict[int, int],
     ) -> None:
-        judged = Judged(session, number, time.time(), generation, outcome, votes)
+        judged = JudgedTurn(session, number, time.time(), generation, outcome, votes)
         self._database.put(episodes, [msgspec.structs.asdict(judged)])
 
     def votes(self, session: str, number: int) -> dict[int, int]:
         rows = self._database.rows(episodes.select().filter_by(session=session, number=number))
         return {int(step): vote for row in rows for step, vote in row["votes"].items()}
 
-    def judged(self, since: float, limit: int) -> list[Judged]:
+    def judged(self, since: float, limit: int) -> list[JudgedTurn]:
         """The latest first."""
         query = episodes.select().where(episodes.c.time > since).order_by(episodes.c.time.desc())
         rows = self._database.rows(query.limit(limit))
-        return [Judged(**{**r, "votes": {int(n): v for n, v in r["votes"].items()}}) for r in rows]
+        return [
+            JudgedTurn(**{**r, "votes": {int(n): v for n, v in r["votes"].items()}}) for r in rows
+        ]
 
     def verified(self, limit: int) -> list[tuple[Hint, float]]:
         """The latest hints with which a retry passed, each with the time of that."""

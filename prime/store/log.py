@@ -12,7 +12,7 @@ from prime.core.events import Event, Record, Spent, TurnEnded, UserCell
 from prime.store import inbox, records, schema
 from prime.store.database import Database
 from prime.store.schema import events, sessions
-from prime.store.spending import Spending
+from prime.store.spending import SpendingTable
 
 # Built once, as it runs at every step.
 _RENEW = sessions.update().where(
@@ -20,7 +20,7 @@ _RENEW = sessions.update().where(
 )
 
 
-class Log:
+class SessionLog:
     def __init__(self, database: Database, session: str, lease: int) -> None:
         self._database, self.session, self._lease = database, session, lease
         self.mask: Callable[[Event], Event] = lambda event: event  # applied to all that is written
@@ -104,7 +104,7 @@ class Log:
         for record in added:
             records.write(connection, record)
             if isinstance(record.event, Spent) and not copied:
-                Spending(self._database).add(self.session, record.event)
+                SpendingTable(self._database).add(self.session, record.event)
         return added
 
     @contextlib.contextmanager

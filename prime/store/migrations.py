@@ -24,7 +24,7 @@ def _add_learning(connection: sa.Connection) -> None:
 
 def _add_archive(connection: sa.Connection) -> None:
     schema.metadata.create_all(
-        connection, [schema.variants, schema.outcomes, schema.exposed, schema.searches]
+        connection, [schema.variants, schema.outcomes, schema.seen_tasks, schema.searches]
     )
 
 

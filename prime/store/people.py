@@ -39,7 +39,7 @@ class Token(msgspec.Struct, frozen=True):
     created: float
 
 
-class People:
+class PeopleTables:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -86,7 +86,7 @@ class People:
         query = members.select().filter_by(group=audience).order_by(members.c.person)
         return [row["person"] for row in self._database.rows(query)]
 
-    def sight(self, audience: str) -> list[str]:
+    def visible_audiences(self, audience: str) -> list[str]:
         """The audiences whose things all of this one may see, itself first.
 
         A group sees no other group's, even while all its members do: others may join it.

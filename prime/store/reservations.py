@@ -5,14 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from prime.store import holders
+from prime.store import leases
 from prime.store.database import Database
 from prime.store.schema import reservations
 
 _LONGEST_SECONDS = 3600  # after which one that another machine made counts as lost
 
 
-class Reservations:
+class ReservationTable:
     """Each holds an amount against some limits, by their keys, until its request has ended."""
 
     def __init__(self, database: Database) -> None:
@@ -20,7 +20,7 @@ class Reservations:
 
     def add(self, amounts: Mapping[str, float]) -> str:
         key = secrets.token_hex(8)
-        row = {"id": key, "holder": holders.this_process(), "time": time.time()}
+        row = {"id": key, "holder": leases.this_process(), "time": time.time()}
         self._database.execute(reservations.insert().values(row | {"amounts": dict(amounts)}))
         return key
 
@@ -31,7 +31,7 @@ class Reservations:
         """Return the sum for each limit. A process that has died holds nothing."""
         rows = self._database.rows(reservations.select())
         latest = {row["holder"]: row["time"] for row in sorted(rows, key=lambda row: row["time"])}
-        alive = {each for each in latest if holders.is_alive(each, latest[each] + _LONGEST_SECONDS)}
+        alive = {each for each in latest if leases.is_alive(each, latest[each] + _LONGEST_SECONDS)}
         sums: Counter[str] = Counter()
         for row in rows:
             if row["holder"] in alive:

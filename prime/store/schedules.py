@@ -60,7 +60,7 @@ def zone_named(written: str | None) -> str:
     return zone
 
 
-class Schedules:
+class ScheduleTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 

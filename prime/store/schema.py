@@ -7,7 +7,7 @@ import sqlalchemy as sa
 metadata = sa.MetaData()
 
 
-class Text(sa.TypeDecorator[str]):
+class StoredText(sa.TypeDecorator[str]):
     """PostgreSQL takes no NUL. Events are JSON, which spells it out."""
 
     impl, cache_ok = sa.Text, True
@@ -27,7 +27,7 @@ def _session(*, primary_key: bool = False) -> sa.Column[str]:
 
 def _reference(name: str, target: str, *, primary_key: bool = False) -> sa.Column[str]:
     key = sa.ForeignKey(target, ondelete="CASCADE")
-    return sa.Column(name, Text, key, primary_key=primary_key, nullable=False)
+    return sa.Column(name, StoredText, key, primary_key=primary_key, nullable=False)
 
 
 version = sa.Table("version", metadata, sa.Column("number", sa.Integer, nullable=False))
@@ -35,24 +35,26 @@ version = sa.Table("version", metadata, sa.Column("number", sa.Integer, nullable
 sessions = sa.Table(
     "sessions",
     metadata,
-    sa.Column("id", Text, primary_key=True),
-    sa.Column("owner", Text, nullable=False),
-    sa.Column("parent", Text, index=True),
+    sa.Column("id", StoredText, primary_key=True),
+    sa.Column("owner", StoredText, nullable=False),
+    sa.Column("parent", StoredText, index=True),
     sa.Column("fork_point", sa.Integer),  # the parent's last event that a fork shares
-    sa.Column("variant", Text, nullable=False),
-    sa.Column("workspace", Text, nullable=False, index=True),
-    sa.Column("title", Text, nullable=False),
+    sa.Column("variant", StoredText, nullable=False),
+    sa.Column("workspace", StoredText, nullable=False, index=True),
+    sa.Column("title", StoredText, nullable=False),
     sa.Column("options", sa.JSON, nullable=False),  # the settings that a resume keeps
-    sa.Column("status", Text, nullable=False),
+    sa.Column("status", StoredText, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("updated", sa.Double, nullable=False),
     sa.Column("lease", sa.Integer, nullable=False),
-    sa.Column("holder", Text),  # the process that has the lease
-    sa.Column("name", Text),  # a subagent's
-    sa.Column("purpose", Text),  # "eval", "retry" or "proxy", for one that is not the user's own
+    sa.Column("holder", StoredText),  # the process that has the lease
+    sa.Column("name", StoredText),  # a subagent's
+    sa.Column(
+        "purpose", StoredText
+    ),  # "eval", "retry" or "proxy", for one that is not the user's own
     sa.Column("secret_since", sa.Double),  # when the value of a secret variable came into it
-    sa.Column("audience", Text, index=True),  # in a team: a person, a group or everyone
-    sa.Column("payer", Text),  # the person who last set it to work
+    sa.Column("audience", StoredText, index=True),  # in a team: a person, a group or everyone
+    sa.Column("payer", StoredText),  # the person who last set it to work
     sa.Column("private_since", sa.Double),  # when it first had what not everyone may see
 )
 
@@ -62,15 +64,15 @@ events = sa.Table(
     _session(primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("time", sa.Double, nullable=False),
-    sa.Column("kind", Text, nullable=False),
-    sa.Column("data", Text, nullable=False),  # JSON, less the fields in large_fields
+    sa.Column("kind", StoredText, nullable=False),
+    sa.Column("data", StoredText, nullable=False),  # JSON, less the fields in large_fields
     sa.Index("events_by_kind", "session", "kind", "number"),
 )
 
 blobs = sa.Table(
     "blobs",
     metadata,
-    sa.Column("hash", Text, primary_key=True),
+    sa.Column("hash", StoredText, primary_key=True),
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
 
@@ -79,8 +81,8 @@ large_fields = sa.Table(
     metadata,
     _session(primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True),
-    sa.Column("field", Text, primary_key=True),
-    sa.Column("hash", Text, sa.ForeignKey("blobs.hash"), nullable=False, index=True),
+    sa.Column("field", StoredText, primary_key=True),
+    sa.Column("hash", StoredText, sa.ForeignKey("blobs.hash"), nullable=False, index=True),
 )
 
 inbox = sa.Table(
@@ -88,8 +90,8 @@ inbox = sa.Table(
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     _session(),
-    sa.Column("kind", Text, nullable=False),
-    sa.Column("event", Text),  # JSON of the mail or the signal
+    sa.Column("kind", StoredText, nullable=False),
+    sa.Column("event", StoredText),  # JSON of the mail or the signal
     sa.Index("inbox_by_session", "session", "kind"),
 )
 
@@ -97,23 +99,23 @@ inbox = sa.Table(
 spending = sa.Table(
     "spending",
     metadata,
-    sa.Column("session", Text, nullable=False, index=True),
-    sa.Column("day", Text, nullable=False, index=True),
-    sa.Column("model", Text, nullable=False),
-    sa.Column("purpose", Text, nullable=False),
+    sa.Column("session", StoredText, nullable=False, index=True),
+    sa.Column("day", StoredText, nullable=False, index=True),
+    sa.Column("model", StoredText, nullable=False),
+    sa.Column("purpose", StoredText, nullable=False),
     sa.Column("input_tokens", sa.BigInteger, nullable=False),
     sa.Column("output_tokens", sa.BigInteger, nullable=False),
     sa.Column("cached_tokens", sa.BigInteger, nullable=False),
     sa.Column("cost", sa.Double),
-    sa.Column("person", Text),
+    sa.Column("person", StoredText),
 )
 
 # The most that each request under way can take from each limit.
 reservations = sa.Table(
     "reservations",
     metadata,
-    sa.Column("id", Text, primary_key=True),
-    sa.Column("holder", Text, nullable=False),
+    sa.Column("id", StoredText, primary_key=True),
+    sa.Column("holder", StoredText, nullable=False),
     sa.Column("time", sa.Double, nullable=False),
     sa.Column("amounts", sa.JSON, nullable=False),
 )
@@ -122,10 +124,10 @@ reservations = sa.Table(
 grants = sa.Table(
     "grants",
     metadata,
-    sa.Column("id", Text, primary_key=True),
-    sa.Column("workspace", Text, nullable=False),
-    sa.Column("need", Text, nullable=False),
-    sa.Column("subject", Text, nullable=False),
+    sa.Column("id", StoredText, primary_key=True),
+    sa.Column("workspace", StoredText, nullable=False),
+    sa.Column("need", StoredText, nullable=False),
+    sa.Column("subject", StoredText, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
 )
 
@@ -154,22 +156,22 @@ episodes = sa.Table(
 hints = sa.Table(
     "hints",
     metadata,
-    sa.Column("id", Text, primary_key=True),  # a digest of its folder, task and text
+    sa.Column("id", StoredText, primary_key=True),  # a digest of its folder, task and text
     _session(),
     sa.Column("episode", sa.Integer, nullable=False),
-    sa.Column("source", Text, nullable=False),
-    sa.Column("text", Text, nullable=False),
-    sa.Column("task", Text, nullable=False),  # a digest
-    sa.Column("retry", Text),  # the session in which it led to a pass
-    sa.Column("skill", Text, index=True),  # that it went into
+    sa.Column("source", StoredText, nullable=False),
+    sa.Column("text", StoredText, nullable=False),
+    sa.Column("task", StoredText, nullable=False),  # a digest
+    sa.Column("retry", StoredText),  # the session in which it led to a pass
+    sa.Column("skill", StoredText, index=True),  # that it went into
     sa.Column("tries", sa.Integer, nullable=False, server_default="0"),  # of retries with it
 )
 
 uses = sa.Table(
     "uses",
     metadata,
-    sa.Column("skill", Text, primary_key=True),
-    sa.Column("episode", Text, primary_key=True),
+    sa.Column("skill", StoredText, primary_key=True),
+    sa.Column("episode", StoredText, primary_key=True),
     sa.Column("shown", sa.Boolean, primary_key=True),
     sa.Column("time", sa.Double, nullable=False),
     sa.Column("passed", sa.Boolean),  # only where that is evidence
@@ -178,32 +180,32 @@ uses = sa.Table(
 changes = sa.Table(
     "changes",
     metadata,
-    sa.Column("id", Text, primary_key=True),
+    sa.Column("id", StoredText, primary_key=True),
     sa.Column("time", sa.Double, nullable=False, index=True),
     sa.Column("generation", sa.Integer, index=True),  # None while it is only proposed
-    sa.Column("status", Text, nullable=False),
-    sa.Column("action", Text, nullable=False),
-    sa.Column("kind", Text, nullable=False),
-    sa.Column("name", Text, nullable=False),
-    sa.Column("scope", Text, nullable=False),
-    sa.Column("place", Text, nullable=False, index=True),
-    sa.Column("origin", Text, nullable=False, index=True),
-    sa.Column("summary", Text, nullable=False),
-    sa.Column("by", Text, nullable=False),
-    sa.Column("why", Text, nullable=False),
-    sa.Column("session", Text),
+    sa.Column("status", StoredText, nullable=False),
+    sa.Column("action", StoredText, nullable=False),
+    sa.Column("kind", StoredText, nullable=False),
+    sa.Column("name", StoredText, nullable=False),
+    sa.Column("scope", StoredText, nullable=False),
+    sa.Column("place", StoredText, nullable=False, index=True),
+    sa.Column("origin", StoredText, nullable=False, index=True),
+    sa.Column("summary", StoredText, nullable=False),
+    sa.Column("by", StoredText, nullable=False),
+    sa.Column("why", StoredText, nullable=False),
+    sa.Column("session", StoredText),
     sa.Column("files", sa.LargeBinary, nullable=False),  # MessagePack, before and after
 )
 
 variants = sa.Table(
     "variants",
     metadata,
-    sa.Column("id", Text, primary_key=True),
-    sa.Column("name", Text, nullable=False, index=True),
-    sa.Column("parent", Text, nullable=False),
+    sa.Column("id", StoredText, primary_key=True),
+    sa.Column("name", StoredText, nullable=False, index=True),
+    sa.Column("parent", StoredText, nullable=False),
     sa.Column("files", sa.JSON, nullable=False),
-    sa.Column("reason", Text, nullable=False),
-    sa.Column("operator", Text, nullable=False),
+    sa.Column("reason", StoredText, nullable=False),
+    sa.Column("operator", StoredText, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("hooks", sa.Integer, nullable=False),
 )
@@ -212,31 +214,31 @@ variants = sa.Table(
 outcomes = sa.Table(
     "outcomes",
     metadata,
-    sa.Column("variant", Text, primary_key=True),  # a digest of its files
-    sa.Column("conditions", Text, primary_key=True),  # of the settings and the library
-    sa.Column("rollout", Text, primary_key=True),  # of the task and any retry
-    sa.Column("suite", Text),  # None for a retry, which is no evidence
-    sa.Column("root", Text, nullable=False),  # a digest of the root variant's files
+    sa.Column("variant", StoredText, primary_key=True),  # a digest of its files
+    sa.Column("conditions", StoredText, primary_key=True),  # of the settings and the library
+    sa.Column("rollout", StoredText, primary_key=True),  # of the task and any retry
+    sa.Column("suite", StoredText),  # None for a retry, which is no evidence
+    sa.Column("root", StoredText, nullable=False),  # a digest of the root variant's files
     sa.Column("time", sa.Double, nullable=False),
     sa.Column("outcome", sa.JSON, nullable=False),
 )
 
 # Digests of the tasks that a search has learned from or looked at.
-exposed = sa.Table("exposed", metadata, sa.Column("task", Text, primary_key=True))
+seen_tasks = sa.Table("exposed", metadata, sa.Column("task", StoredText, primary_key=True))
 
 # Those that can be resumed.
 searches = sa.Table(
     "searches",
     metadata,
-    sa.Column("id", Text, primary_key=True),
-    sa.Column("conditions", Text, nullable=False),
+    sa.Column("id", StoredText, primary_key=True),
+    sa.Column("conditions", StoredText, nullable=False),
     sa.Column("state", sa.LargeBinary, nullable=False),
 )
 
 trainings = sa.Table(
     "trainings",
     metadata,
-    sa.Column("id", Text, primary_key=True),
+    sa.Column("id", StoredText, primary_key=True),
     sa.Column("started", sa.Double, nullable=False),
     sa.Column("run", sa.LargeBinary, nullable=False),  # JSON
 )
@@ -246,9 +248,11 @@ exchanges = sa.Table(
     "exchanges",
     metadata,
     _session(primary_key=True),
-    sa.Column("digest", Text, primary_key=True, index=True),  # of a request, or with its reply
+    sa.Column(
+        "digest", StoredText, primary_key=True, index=True
+    ),  # of a request, or with its reply
     sa.Column("depth", sa.Integer, nullable=False),  # how many messages that is
-    sa.Column("opening", Text, nullable=False),  # a digest of the system prompt
+    sa.Column("opening", StoredText, nullable=False),  # a digest of the system prompt
     sa.Column("is_last", sa.Boolean, nullable=False),
     sa.Column("time", sa.Double, nullable=False),
     sa.Column("note", sa.JSON(none_as_null=True)),  # what was recalled, and where it was put
@@ -257,27 +261,27 @@ exchanges = sa.Table(
 schedules = sa.Table(
     "schedules",
     metadata,
-    sa.Column("id", Text, primary_key=True),
-    sa.Column("audience", Text),
-    sa.Column("owner", Text, nullable=False),
-    sa.Column("cron", Text, nullable=False),
-    sa.Column("zone", Text, nullable=False),
-    sa.Column("task", Text, nullable=False),
-    sa.Column("workspace", Text, nullable=False),  # in a team, each run has a new one
+    sa.Column("id", StoredText, primary_key=True),
+    sa.Column("audience", StoredText),
+    sa.Column("owner", StoredText, nullable=False),
+    sa.Column("cron", StoredText, nullable=False),
+    sa.Column("zone", StoredText, nullable=False),
+    sa.Column("task", StoredText, nullable=False),
+    sa.Column("workspace", StoredText, nullable=False),  # in a team, each run has a new one
     sa.Column("options", sa.JSON, nullable=False),
     sa.Column("due", sa.Double, nullable=False, index=True),
-    sa.Column("last", Text),  # the session of its latest run
+    sa.Column("last", StoredText),  # the session of its latest run
 )
 
 apps = sa.Table(
     "apps",
     metadata,
-    sa.Column("id", Text, primary_key=True),  # the first label of its host
+    sa.Column("id", StoredText, primary_key=True),  # the first label of its host
     _session(),
-    sa.Column("name", Text, nullable=False),
-    sa.Column("audience", Text),
-    sa.Column("owner", Text, nullable=False),
-    sa.Column("command", Text, nullable=False),
+    sa.Column("name", StoredText, nullable=False),
+    sa.Column("audience", StoredText),
+    sa.Column("owner", StoredText, nullable=False),
+    sa.Column("command", StoredText, nullable=False),
     sa.Column("port", sa.Integer, nullable=False),
     sa.Column("updated", sa.Double, nullable=False),
 )
@@ -285,18 +289,18 @@ apps = sa.Table(
 people = sa.Table(
     "people",
     metadata,
-    sa.Column("name", Text, primary_key=True),
+    sa.Column("name", StoredText, primary_key=True),
     sa.Column("opted_in", sa.Double),  # since when their sessions may train the shared adapter
     sa.Column("daily_cost", sa.Double),
     sa.Column("daily_tokens", sa.BigInteger),
-    sa.Column("slack", Text, unique=True),
+    sa.Column("slack", StoredText, unique=True),
 )
 
 groups = sa.Table(
     "groups",
     metadata,
-    sa.Column("name", Text, primary_key=True),  # with its @
-    sa.Column("slack", Text, unique=True),  # a channel
+    sa.Column("name", StoredText, primary_key=True),  # with its @
+    sa.Column("slack", StoredText, unique=True),  # a channel
 )
 
 members = sa.Table(
@@ -309,18 +313,18 @@ members = sa.Table(
 tokens = sa.Table(
     "tokens",
     metadata,
-    sa.Column("id", Text, primary_key=True),
+    sa.Column("id", StoredText, primary_key=True),
     _reference("person", "people.name"),
-    sa.Column("digest", Text, nullable=False, unique=True),
-    sa.Column("label", Text, nullable=False),
+    sa.Column("digest", StoredText, nullable=False, unique=True),
+    sa.Column("label", StoredText, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
 )
 
 secrets = sa.Table(
     "secrets",
     metadata,
-    sa.Column("audience", Text, primary_key=True),
-    sa.Column("name", Text, primary_key=True),
+    sa.Column("audience", StoredText, primary_key=True),
+    sa.Column("name", StoredText, primary_key=True),
     sa.Column("sealed", sa.LargeBinary, nullable=False),  # with the key in the home
 )
 
@@ -329,19 +333,19 @@ audit = sa.Table(
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("time", sa.Double, nullable=False),
-    sa.Column("person", Text, nullable=False),
-    sa.Column("action", Text, nullable=False),
-    sa.Column("subject", Text, nullable=False, index=True),
-    sa.Column("detail", Text, nullable=False),
+    sa.Column("person", StoredText, nullable=False),
+    sa.Column("action", StoredText, nullable=False),
+    sa.Column("subject", StoredText, nullable=False, index=True),
+    sa.Column("detail", StoredText, nullable=False),
 )
 
 # The first message of each thread, those that Prime has heard there, and its own.
 slack_messages = sa.Table(
     "slack_messages",
     metadata,
-    sa.Column("channel", Text, primary_key=True),
-    sa.Column("stamp", Text, primary_key=True),
-    sa.Column("thread", Text, nullable=False),
+    sa.Column("channel", StoredText, primary_key=True),
+    sa.Column("stamp", StoredText, primary_key=True),
+    sa.Column("thread", StoredText, nullable=False),
     _session(),
     sa.Column("number", sa.Integer, nullable=False),  # of the event that it tells of, or 0
     sa.Index("slack_by_session", "session", "number"),

@@ -28,7 +28,7 @@ class Usage(msgspec.Struct, frozen=True):
     cost: float | None  # None if any request had no known price
 
 
-class Spending:
+class SpendingTable:
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -13,22 +13,22 @@ import sqlalchemy as sa
 from prime.core.errors import InUse, Missing, UsageError
 from prime.core.events import Json, Record, UserCell, UserMessage
 from prime.core.text import well_formed
-from prime.store import holders, inbox, records
-from prime.store.apps import Apps
-from prime.store.audit import Audit
-from prime.store.changes import Changes
+from prime.store import inbox, leases, records
+from prime.store.apps import AppTable
+from prime.store.audit import AuditTable
+from prime.store.changes import ChangeTable
 from prime.store.database import Database
-from prime.store.exchanges import Exchanges
-from prime.store.grants import Grants
-from prime.store.lessons import Lessons
-from prime.store.log import Log
-from prime.store.people import People
-from prime.store.reservations import Reservations
-from prime.store.schedules import Schedules
+from prime.store.grants import GrantTable
+from prime.store.lessons import LessonTables
+from prime.store.log import SessionLog
+from prime.store.people import PeopleTables
+from prime.store.proxy_exchanges import ExchangeTable
+from prime.store.reservations import ReservationTable
+from prime.store.schedules import ScheduleTable
 from prime.store.schema import blobs, large_fields, sessions, spending
-from prime.store.spending import Spending
-from prime.store.trainings import Trainings
-from prime.store.variants import Variants
+from prime.store.spending import SpendingTable
+from prime.store.training_runs import TrainingRunTable
+from prime.store.variants import VariantTables
 
 PROXY = "proxy"  # the purpose of another agent's conversation
 _IS_SUBAGENT = sessions.c.parent.is_not(None) & sessions.c.fork_point.is_(None)
@@ -65,18 +65,18 @@ class AgentInfo(msgspec.Struct, frozen=True):
 class Store:
     def __init__(self, database: Database) -> None:
         self.database, self.url, self.together = database, database.url, database.transaction
-        self.apps = Apps(database)
-        self.audit = Audit(database)
-        self.changes = Changes(database)
-        self.exchanges = Exchanges(database)
-        self.grants = Grants(database)
-        self.lessons = Lessons(database)
-        self.people = People(database)
-        self.reservations = Reservations(database)
-        self.schedules = Schedules(database)
-        self.spending = Spending(database)
-        self.trainings = Trainings(database)
-        self.variants = Variants(database)
+        self.apps = AppTable(database)
+        self.audit = AuditTable(database)
+        self.changes = ChangeTable(database)
+        self.exchanges = ExchangeTable(database)
+        self.grants = GrantTable(database)
+        self.lessons = LessonTables(database)
+        self.people = PeopleTables(database)
+        self.reservations = ReservationTable(database)
+        self.schedules = ScheduleTable(database)
+        self.spending = SpendingTable(database)
+        self.trainings = TrainingRunTable(database)
+        self.variants = VariantTables(database)
 
     def create(
         self,
@@ -212,7 +212,7 @@ class Store:
                 connection, session, after=after, until=until, kinds=kinds, limit=limit
             )
 
-    def claim(self, session: str) -> Log:
+    def claim(self, session: str) -> SessionLog:
         """Take the session's lease, unless a live process has it."""
         this = sessions.c.id == session
         with self.database.transaction() as connection:
@@ -223,12 +223,12 @@ class Store:
                 raise UsageError(f"Session {session} has been removed.")
             if _is_held(row):
                 raise InUse(
-                    f"Session {session} is in use by {holders.describe(row['holder'])}. "
+                    f"Session {session} is in use by {leases.describe(row['holder'])}. "
                     f"Wait for it, quit it if it is a TUI, or use `prime sessions stop {session}`."
                 )
-            mine = {"holder": holders.this_process(), "updated": time.time()}
+            mine = {"holder": leases.this_process(), "updated": time.time()}
             connection.execute(sessions.update().where(this).values(mine))
-        return Log(self.database, session, row["lease"])
+        return SessionLog(self.database, session, row["lease"])
 
     def evict(self, session: str) -> None:
         """Take the lease from a process that has gone silent. It can write no more."""
@@ -236,7 +236,7 @@ class Store:
         self.database.execute(taken.values(lease=sessions.c.lease + 1, holder=None))
 
     def is_held_here(self, session: str) -> bool:
-        mine = sessions.select().filter_by(id=session, holder=holders.this_process())
+        mine = sessions.select().filter_by(id=session, holder=leases.this_process())
         return bool(self.database.rows(mine))
 
     def was_cut_off(self, session: str) -> bool:
@@ -287,7 +287,7 @@ def _family(session: str) -> sa.Select[str]:
 
 
 def _is_held(row: sa.RowMapping) -> bool:
-    return row["holder"] is not None and holders.is_alive(row["holder"], row["updated"])
+    return row["holder"] is not None and leases.is_alive(row["holder"], row["updated"])
 
 
 def _status(row: sa.RowMapping) -> str:

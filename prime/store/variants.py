@@ -10,18 +10,18 @@ import msgspec
 import sqlalchemy as sa
 
 from prime.store.database import Database
-from prime.store.schema import events, exposed, hints, outcomes, searches, sessions, variants
+from prime.store.schema import events, hints, outcomes, searches, seen_tasks, sessions, variants
 from prime_archive.tasks import Outcome
 from prime_archive.variant import Variant
 
 
-class Result(NamedTuple):
+class StoredOutcome(NamedTuple):
     suite: str
     root: str
     outcome: Outcome
 
 
-class Variants:
+class VariantTables:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -58,11 +58,11 @@ class Variants:
             for rollout in rollouts:
                 connection.execute(query.filter_by(rollout=rollout))
 
-    def results(self, variant: str) -> list[Result]:
+    def results(self, variant: str) -> list[StoredOutcome]:
         """The oldest first."""
         query = outcomes.select().filter_by(variant=variant).where(outcomes.c.suite.is_not(None))
         return [
-            Result(row["suite"], row["root"], msgspec.convert(row["outcome"], Outcome))
+            StoredOutcome(row["suite"], row["root"], msgspec.convert(row["outcome"], Outcome))
             for row in self._database.rows(query.order_by("time"))
         ]
 
@@ -71,12 +71,12 @@ class Variants:
         query = sa.select(outcomes.c.rollout).where(outcomes.c.variant.not_in(list(but))).distinct()
         return {row["rollout"] for row in self._database.rows(query)}
 
-    def expose(self, tasks: Iterable[str]) -> None:
-        self._database.put(exposed, [{"task": task} for task in set(tasks) - self.exposed()])
+    def mark_seen(self, tasks: Iterable[str]) -> None:
+        self._database.put(seen_tasks, [{"task": task} for task in set(tasks) - self.seen_tasks()])
 
-    def exposed(self) -> set[str]:
+    def seen_tasks(self) -> set[str]:
         """With the digests of the prompts that a lesson came from."""
-        query = sa.union(sa.select(exposed.c.task), sa.select(hints.c.task))
+        query = sa.union(sa.select(seen_tasks.c.task), sa.select(hints.c.task))
         return {row["task"] for row in self._database.rows(query)}
 
     def save_search(self, search: str, conditions: str, state: bytes) -> None:

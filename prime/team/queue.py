@@ -12,7 +12,7 @@ TASK = "attend"
 _INSTALLING = 774_601  # a lock of PostgreSQL's
 
 
-class Queue:
+class SessionQueue:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.url = re.sub(r"^postgresql\+\w+:", "postgresql:", store.url)

@@ -12,16 +12,16 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import Field
 
 from prime.core.errors import Forbidden, InUse, Missing, UsageError
-from prime.learning.editor import Editor
-from prime.server.guard import Person
-from prime.server.shapes import DONE, Body, Text, encoded, gives
-from prime.store.audit import Act
+from prime.library.editor import LibraryEditor
+from prime.server.request_guard import Person
+from prime.server.schemas import DONE, Body, Text, encoded, gives
+from prime.store.audit import AuditEntry
 from prime.store.changes import Change
 from prime.store.people import Token
-from prime.store.secrets import Secrets
-from prime.team.team import Team
+from prime.store.team_secrets import TeamSecretTable
+from prime.team.service import TeamService
 from prime_skills.entry import Kind, SkillError
-from prime_skills.shelf import Stored, files_in
+from prime_skills.folder import StoredEntry, files_in
 
 _CLOSING_SECONDS = 10  # in which a worker lets go of an idle session
 _ANYWAY = 'To go on, send "anyway": true.'
@@ -43,18 +43,22 @@ class Value(Body):
     value: str = Field(max_length=65_536)
 
 
-def routes(team: Team) -> list[APIRouter]:
+def routes(team: TeamService) -> list[APIRouter]:
     return [_account(team), _sharing(team), _library(team)]
 
 
-def _account(team: Team) -> APIRouter:
+def _account(team: TeamService) -> APIRouter:
     router, people = APIRouter(prefix="/v1", tags=["team"]), team.store.people
-    secrets = Secrets(team.home, team.store.database)
+    secrets = TeamSecretTable(team.home, team.store.database)
 
     @router.get("/me")
     def me(person: Person) -> dict[str, Any]:
         tokens, cost = team.store.spending.person_today(person)
-        more = {"audiences": team.sight(person), "tokens_today": tokens, "cost_today": cost}
+        more = {
+            "audiences": team.visible_audiences(person),
+            "tokens_today": tokens,
+            "cost_today": cost,
+        }
         return msgspec.structs.asdict(people.get(person)) | more
 
     @router.put("/me/training", **DONE)
@@ -63,7 +67,7 @@ def _account(team: Team) -> APIRouter:
         people.save(person, opted_in=since if consent.opted_in else None)
         team.did(person, "opt in" if consent.opted_in else "opt out", person)
 
-    @router.get("/me/audit", **gives(list[Act]))
+    @router.get("/me/audit", **gives(list[AuditEntry]))
     def audit(person: Person, limit: Limit = 100) -> Response:
         """What was done in your name."""
         return encoded(team.store.audit.latest(limit, person=person))
@@ -88,7 +92,8 @@ def _account(team: Team) -> APIRouter:
     def names(person: Person) -> list[dict[str, str]]:
         """Only cells get their values."""
         return [
-            {"audience": each, "name": name} for each, name in secrets.names(team.sight(person))
+            {"audience": each, "name": name}
+            for each, name in secrets.names(team.visible_audiences(person))
         ]
 
     @router.put("/secrets/{name}", **DONE)
@@ -104,7 +109,7 @@ def _account(team: Team) -> APIRouter:
     return router
 
 
-def _sharing(team: Team) -> APIRouter:
+def _sharing(team: TeamService) -> APIRouter:
     router, store = APIRouter(prefix="/v1", tags=["team"]), team.store
 
     @router.post("/sessions/{session}/share", **DONE)
@@ -133,7 +138,10 @@ def _sharing(team: Team) -> APIRouter:
 
     @router.post("/apps/{app}/share", **DONE)
     def share_app(person: Person, app: str, share: Share) -> None:
-        found, audience = store.apps.get(app, team.sight(person)), team.audience(person, share.to)
+        found, audience = (
+            store.apps.get(app, team.visible_audiences(person)),
+            team.audience(person, share.to),
+        )
         if not team.may_manage(person, found.owner, found.audience):
             raise Forbidden(f"Only {found.owner} can share this app.")
         store.apps.save(msgspec.structs.replace(found, audience=audience, owner=person))
@@ -142,14 +150,14 @@ def _sharing(team: Team) -> APIRouter:
     return router
 
 
-def _library(team: Team) -> APIRouter:
+def _library(team: TeamService) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["library"])
 
     @contextlib.contextmanager
-    def editing(person: str, audience: str | None) -> Iterator[Editor]:
+    def editing(person: str, audience: str | None) -> Iterator[LibraryEditor]:
         settings = team.settings_of(person, audience)
         try:
-            yield Editor(team.library(settings, _log.warning), "user")
+            yield LibraryEditor(team.library(settings, _log.warning), "user")
         except SkillError as error:
             raise UsageError(str(error)) from error
 
@@ -157,12 +165,12 @@ def _library(team: Team) -> APIRouter:
         team.did(person, f"{change.action} {change.kind}", change.id, change.name)
         return encoded(change)
 
-    def own(editor: Editor, kind: Kind, name: str) -> Stored | None:
+    def own(editor: LibraryEditor, kind: Kind, name: str) -> StoredEntry | None:
         stored = editor.library.named(kind, name)
         return stored if stored and stored.shelf.own else None
 
     def write(
-        editor: Editor, kind: Kind, name: str, text: bytes, files: dict[str, bytes]
+        editor: LibraryEditor, kind: Kind, name: str, text: bytes, files: dict[str, bytes]
     ) -> Change:
         if old := own(editor, kind, name):
             return editor.update(old, text, files)
@@ -230,7 +238,7 @@ def _library(team: Team) -> APIRouter:
     return router
 
 
-def _described(stored: Stored) -> dict[str, str]:
+def _described(stored: StoredEntry) -> dict[str, str]:
     facts = {
         name: getattr(stored.entry, name) for name in ("name", "description", "origin", "status")
     }

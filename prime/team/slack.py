@@ -19,12 +19,12 @@ from slack_bolt.async_app import AsyncApp
 from slack_sdk.errors import SlackApiError
 from slack_sdk.web.async_client import AsyncWebClient
 
-from prime.app import consent
+from prime.app import request_wording
 from prime.core import events as e
 from prime.core.errors import Forbidden, PrimeError
 from prime.core.text import clip, spelled_out
-from prime.store.threads import Post, Threads
-from prime.team.team import Team
+from prime.store.slack_threads import SlackPost, SlackThreadTable
+from prime.team.service import TeamService
 
 _POLL_SECONDS, _RETRY_SECONDS = 0.5, 10
 # Slack splits a message at about 4,000 characters, and refuses about 11,000 in blocks.
@@ -40,10 +40,10 @@ _PASSING = {
 _log = logging.getLogger(__name__)
 
 
-class Slack:
-    def __init__(self, team: Team) -> None:
+class SlackBot:
+    def __init__(self, team: TeamService) -> None:
         self._team, self._people = team, team.store.people
-        self._threads = Threads(team.store.database)
+        self._threads = SlackThreadTable(team.store.database)
         url = os.environ.get("SLACK_API_URL") or AsyncWebClient.BASE_URL  # as for GovSlack
         self._web = AsyncWebClient(os.environ["SLACK_BOT_TOKEN"], url)
         self._in_order = asyncio.Lock()
@@ -88,7 +88,7 @@ class Slack:
                     raise Forbidden(
                         "This thread's session has another audience now. Start a new one."
                     )
-                self._threads.add(Post(channel, event["ts"], thread, session))
+                self._threads.add(SlackPost(channel, event["ts"], thread, session))
                 self._team.send(session, text)
 
             await self._as_person(
@@ -171,7 +171,7 @@ class Slack:
             return int(wait) if wait.isdigit() else _RETRY_SECONDS
         return _POLL_SECONDS
 
-    async def _tell(self, place: Post, event: e.Event) -> list[str]:
+    async def _tell(self, place: SlackPost, event: e.Event) -> list[str]:
         """Returns the stamps of its messages, if it takes any."""
         info = self._team.info(place.session)
         groups = self._people.groups(slack=place.channel)
@@ -181,7 +181,7 @@ class Slack:
             text = "\n\n".join(filter(None, [event.answer, event.reason])) or "Done."
             messages = [{"text": each} for each in _parts(clip(text, _PARTS * _PART_CHARACTERS))]
         elif info.audience == own and isinstance(event, e.Requested):
-            question = {"text": _inert(consent.heading(event)), "blocks": _question(event)}
+            question = {"text": _inert(request_wording.heading(event)), "blocks": _question(event)}
             messages = [question] if event in self._team.requests(info.id) else []
         stamps = self._posted.setdefault((place.session, place.number), [])
         try:
@@ -219,7 +219,9 @@ def _section(text: str) -> e.Json:
 
 def _question(request: e.Requested) -> list[e.Json]:
     """What cannot be shown whole cannot be allowed from here."""
-    text = spelled_out(f"{consent.heading(request)}\n{consent.body(request)}".strip())
+    text = spelled_out(
+        f"{request_wording.heading(request)}\n{request_wording.body(request)}".strip()
+    )
     parts = _parts(text)
     buttons = [
         {"type": "button", "action_id": name, "value": request.id}

@@ -10,12 +10,12 @@ import psycopg
 from procrastinate.jobs import Job
 
 from prime.core.errors import InUse, PrimeError, StoreError
-from prime.server.clock import keep_time
-from prime.server.running import ended, on_signals
+from prime.server.lifecycle import ended, on_signals
+from prime.server.scheduler import keep_time
 from prime.store.database import POOLER_SAFE
 from prime.store.inbox import Resume
 from prime.team.queue import TASK
-from prime.team.team import Team
+from prime.team.service import TeamService
 
 ATTEMPTS = 10  # after which a session is taken to be what kills its workers
 _IDLE_SECONDS, _RETRY_SECONDS = 1, 2
@@ -24,8 +24,8 @@ _OUTAGES = PrimeError, psycopg.Error, procrastinate.exceptions.ProcrastinateExce
 _log = logging.getLogger(__name__)
 
 
-class Worker:
-    def __init__(self, team: Team, jobs: int) -> None:
+class QueueWorker:
+    def __init__(self, team: TeamService, jobs: int) -> None:
         self._team, self._store, self._jobs = team, team.store, jobs
         self._silence = team.settings.worker_silence
         self._connector = procrastinate.PsycopgConnector(
@@ -46,19 +46,19 @@ class Worker:
             chores = [asyncio.create_task(each) for each in (self._rescue(), keep_time(self._team))]
             _log.info("Working on up to %d sessions.", self._jobs)
             await stop.wait()
-            self._team.hosting.closing = True
+            self._team.pool.closing = True
             await ended(*chores)
             work.cancel()  # which lets its jobs finish
             while not (await asyncio.wait([work], timeout=self._silence / 5))[0]:
                 with contextlib.suppress(*_OUTAGES):  # it has stopped its own heartbeat
                     await self._app.job_manager.update_heartbeat(self._id or 0)
-        await self._team.studies.close()
+        await self._team.learning_worker.close()
         if not work.cancelled():
             work.result()
 
     async def _work(self) -> None:
         """Procrastinate's worker ends when it loses the database."""
-        while not self._team.hosting.closing:
+        while not self._team.pool.closing:
             with contextlib.suppress(*_OUTAGES):
                 await self._app.run_worker_async(
                     concurrency=self._jobs,
@@ -91,16 +91,16 @@ class Worker:
             self._active.remove(job)
 
     async def _run(self, session: str, attempts: int) -> None:
-        store, hosting = self._store, self._team.hosting
+        store, pool = self._store, self._team.pool
         if not self._team.has_open(session) and store.is_held_here(session):
             store.evict(session)  # it could not be released while the database was down
         if cut_off := store.was_cut_off(session):
             if attempts >= ATTEMPTS:
-                hosting.give_up(session, f"Its worker died {ATTEMPTS} times. Resume it to retry.")
+                pool.give_up(session, f"Its worker died {ATTEMPTS} times. Resume it to retry.")
                 return
             store.post(session, Resume())
         if cut_off or store.has_post(session) or store.is_open(session):
-            await hosting.run(session, _IDLE_SECONDS)
+            await pool.run(session, _IDLE_SECONDS)
 
     async def _unfinished(self) -> list[Job]:
         """Jobs that have ended here, and whose end the database has missed."""

@@ -23,7 +23,7 @@ class Blob(msgspec.Struct, frozen=True):
     audience: str | None
 
 
-class Blobs:
+class BlobStore:
     def __init__(self, home: Home, url: str | None) -> None:
         self._url = url or str(home.data / "blobs")
 

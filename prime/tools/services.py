@@ -25,28 +25,31 @@ from prime.core.settings import Settings
 from prime.sessions.toolbox import Consent
 from prime.store.apps import App
 from prime.store.schedules import Schedule
-from prime.store.secrets import Secrets
 from prime.store.store import Store
-from prime.tools.blobs import Blobs
-from prime_kernels.kernel import Power
+from prime.store.team_secrets import TeamSecretTable
+from prime.tools.blobs import BlobStore
+from prime_kernels.kernel import HostCall
 
 MOST_APPS = 100  # of one audience
 _COMMAND_CHARACTERS = 10_000
 
 
-class Services:
+class ServiceCalls:
     def __init__(
         self, home: Home, store: Store, settings: Settings, session: str, masked: masking.Secrets
     ) -> None:
         self._masked = masked
         self._store, self._settings, self._session = store, settings, session
-        self._blobs, self._secrets = Blobs(home, settings.blobs_url), Secrets(home, store.database)
+        self._blobs, self._secrets = (
+            BlobStore(home, settings.blobs_url),
+            TeamSecretTable(home, store.database),
+        )
         self._audience = settings.audience
         self.announce: Callable[[str], None] = lambda _: None
 
-    def powers(self) -> dict[str, list[Power]]:
+    def host_calls(self) -> dict[str, list[HostCall]]:
         """By the helpers that are set up."""
-        found: dict[str, list[Power]] = {}
+        found: dict[str, list[HostCall]] = {}
         if self._settings.public_url or self._settings.blobs_url:
             found["blobs"] = [self.blob_put, self.blob_get, self.blob_list, self.blob_delete]
         if self._settings.public_url:
@@ -59,7 +62,7 @@ class Services:
         await self._blobs.put(self._audience, key, base64.b64decode(content))
 
     async def blob_get(self, _: Consent, key: str) -> str:
-        for audience in self._sight() or [None]:
+        for audience in self._visible_audiences() or [None]:
             with contextlib.suppress(Missing):
                 content = await self._blobs.get(audience, key)
                 self._saw(audience)
@@ -67,7 +70,11 @@ class Services:
         raise Missing(f"There is no blob {key!r}. blobs.list() has their keys.")
 
     async def blob_list(self, _: Consent, start: str) -> dict[str, int]:
-        found = [x for each in self._sight() or [None] for x in await self._blobs.list(each, start)]
+        found = [
+            x
+            for each in self._visible_audiences() or [None]
+            for x in await self._blobs.list(each, start)
+        ]
         self._saw(*(blob.audience for blob in found))
         return {blob.key: blob.size for blob in reversed(found)}
 
@@ -135,10 +142,10 @@ class Services:
 
     async def secret(self, _: Consent, name: str | None) -> Any:
         if name is None:
-            found = self._secrets.names(self._sight() or [])
+            found = self._secrets.names(self._visible_audiences() or [])
             self._saw(*(audience for audience, _ in found))
             return sorted({name for _, name in found})
-        value = self._secrets.get(name, self._sight() or [])
+        value = self._secrets.get(name, self._visible_audiences() or [])
         self._masked.add(name, value)
         self._store.lessons.note_secret(self._session, time.time())
         self._store.audit.add(self._actor(), "use secret", self._session, name)
@@ -147,15 +154,15 @@ class Services:
     def _own(self) -> list[str] | None:
         return [self._audience] if self._audience else None
 
-    def _sight(self) -> list[Any] | None:
-        return self._store.people.sight(self._audience) if self._audience else None
+    def _visible_audiences(self) -> list[Any] | None:
+        return self._store.people.visible_audiences(self._audience) if self._audience else None
 
     def _own_apps(self) -> dict[str, App]:
         """Its audience's, or with no team its folder's, so that a later session can renew one."""
         here = self._store.find(self._session)
         return {
             app.name: app
-            for app in self._store.apps.all(self._sight())
+            for app in self._store.apps.all(self._visible_audiences())
             if (there := self._store.find(app.session)).audience == here.audience
             and (here.audience or there.workspace == here.workspace)
         }

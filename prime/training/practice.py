@@ -8,13 +8,13 @@ from statistics import fmean
 from prime.core.errors import PrimeError
 from prime.learning import judge
 from prime.learning.episode import Episode
-from prime.learning.redaction import redact
-from prime.learning.teachers import Teachers
-from prime.store.lessons import Hint, Judged, Lessons
-from prime.training.buffer.buffer import MOST_EXAMPLES, Buffer
+from prime.learning.models import LearningModels
+from prime.library.redaction import redact
+from prime.store.lessons import Hint, JudgedTurn, LessonTables
+from prime.training.buffer.buffer import MOST_EXAMPLES, TrainingBuffer
 from prime.training.buffer.threads import Guidance
-from prime_archive.lab import Attempt, OutOfBudget
-from prime_archive.rollouts import Rollouts, together
+from prime_archive.backend import Attempt, OutOfBudget
+from prime_archive.rollouts import RolloutBudget, together
 from prime_archive.search import require_scores
 from prime_archive.tasks import Outcome, Task
 from prime_archive.variant import Variant, digest_of
@@ -24,11 +24,11 @@ _SHOWN = 2  # examples in a retry
 
 
 @dataclass
-class Practice:
-    rollouts: Rollouts
-    lessons: Lessons
-    teachers: Teachers
-    buffer: Buffer
+class PracticeRound:
+    rollouts: RolloutBudget
+    lessons: LessonTables
+    models: LearningModels
+    buffer: TrainingBuffer
     variant: Variant  # with the latest weights
     suite: list[Task]  # all that is for training
     draws: list[str]  # one for each rollout of a group
@@ -95,7 +95,7 @@ class Practice:
                 if turn := self.buffer.first_turn(outcome.session):
                     votes = {} if flat else await self._votes(turn)
                     place = outcome.session, turn.number
-                    judged.append(Judged(*place, time.time(), None, outcome.score, votes))
+                    judged.append(JudgedTurn(*place, time.time(), None, outcome.score, votes))
             hint, solved = self._hint(task), self._solved(task)
             guidance = Guidance(hint.text, solved) if hint and solved else None
             self.buffer.add_group(task.id, judged, guidance)
@@ -107,7 +107,7 @@ class Practice:
 
     async def _votes(self, turn: Episode) -> dict[int, int]:
         with contextlib.suppress(PrimeError):  # a judge that fails leaves the steps unscored
-            return await judge.vote(self.teachers, turn, 0)
+            return await judge.vote(self.models, turn, 0)
         return {}
 
     def _keep(self, task: Task, outcome: Outcome) -> None:

@@ -13,10 +13,10 @@ from prime.core.errors import install
 from prime.core.settings import Settings
 from prime.engine.hardware import GIB, card_memories, gpu_memory, suitable_models
 from prime.engine.process import has_extra
+from prime.models.adapter_servers import AdapterServer, LlamaCpp
 from prime.models.base import SMALL_PARAMETERS
-from prime.models.hosts import Host, LlamaCpp
 from prime.models.model import Model
-from prime.models.server import size_in_name
+from prime.models.openai_compatible import size_in_name
 from prime_trainer.compiler import has_compiler
 
 _BYTES_A_PARAMETER, _SPARE = {16: 2.3, 4: 1}, 2 * GIB  # by `train_bits`
@@ -58,7 +58,7 @@ async def examine(model: Model, settings: Settings, gpus_elsewhere: int = 0) -> 
     return Readiness(True, text, checkpoint)
 
 
-async def _obstacle(host: Host, checkpoint: str) -> str | None:
+async def _obstacle(host: AdapterServer, checkpoint: str) -> str | None:
     if not (has_extra() and all(map(importlib.util.find_spec, ("peft", "trl", "gguf")))):
         return f"For the trainer, {install('local')}."
     if not (

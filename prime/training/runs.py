@@ -8,21 +8,21 @@ import msgspec
 from prime.core.events import Json
 from prime.core.home import Home
 from prime.store.store import Store
-from prime_archive.lab import State
-from prime_trainer.episodes import Point
+from prime_archive.backend import SearchState
+from prime_trainer.episodes import ProgressPoint
 
 _PUBLIC = ["id", "model", "suite", "started", "stage", "counts", "rewards", "points", "joules"]
 _PUBLIC += ["adapter", "variant", "verdict", "promoted"]
 
 
-class Run(msgspec.Struct, tag="result", tag_field="kind"):
+class TrainingRun(msgspec.Struct, tag="result", tag_field="kind"):
     id: str
     key: str  # a digest of all that must be the same for it to be resumed
     model: str
     suite: str
     started: float
     conditions: str
-    search: State  # its splits, and what it has spent
+    search: SearchState  # its splits, and what it has spent
     stage: Literal["collecting", "training", "gate", "ended"] = "collecting"
     round: int = 0
     collected: float = 0  # when the buffer was last read
@@ -32,7 +32,7 @@ class Run(msgspec.Struct, tag="result", tag_field="kind"):
     counts: dict[str, int] = {}  # of the buffer, over all rounds
     skills: list[str] = []  # that it has taught
     rewards: list[float] = []  # the mean of each round of practice
-    points: list[Point] = []
+    points: list[ProgressPoint] = []
     joules: float | None = None
     adapter: str | None = None  # the latest
     variant: str | None = None  # its name
@@ -53,5 +53,5 @@ class Run(msgspec.Struct, tag="result", tag_field="kind"):
         store.trainings.save(self.id, self.started, msgspec.json.encode(self))
 
 
-def latest_runs(store: Store, limit: int = 50) -> list[Run]:
-    return [msgspec.json.decode(each, type=Run) for each in store.trainings.latest(limit)]
+def latest_runs(store: Store, limit: int = 50) -> list[TrainingRun]:
+    return [msgspec.json.decode(each, type=TrainingRun) for each in store.trainings.latest(limit)]

@@ -8,21 +8,21 @@ from typing import Any
 import msgspec
 
 from prime.core.errors import PrimeError, UsageError
-from prime.lab.suites import Suites
-from prime.models.choice import choose
+from prime.evaluation.suites import Suites
 from prime.models.model import Model
+from prime.models.selection import choose
 from prime.sessions.session import options_for
 from prime.training import readiness
 from prime.training.buffer.buffer import REASONS, USES
-from prime.training.runs import Run, latest_runs
-from prime.training.school import School
-from prime.training.switches import Switches
+from prime.training.buffer.build import BufferBuilder
+from prime.training.process_state import TrainingState
+from prime.training.runs import TrainingRun, latest_runs
 from prime_archive.splits import kin
-from prime_trainer.away.window import Schedule
+from prime_trainer.away.window import TrainingSchedule
 from prime_trainer.episodes import TrainerError
 
 
-class Status(msgspec.Struct, frozen=True):
+class TrainingStatus(msgspec.Struct, frozen=True):
     model: str | None
     trainable: bool
     readiness: str
@@ -37,34 +37,34 @@ class Status(msgspec.Struct, frozen=True):
     training: bool = False
     window_open: bool = False
     window: str = ""
-    runs: list[Run] = []  # the latest first
+    runs: list[TrainingRun] = []  # the latest first
 
 
-class Inspector(School):
+class TrainingInspector(BufferBuilder):
     @classmethod
-    def of(cls, **flags: Any) -> "Inspector":
+    def of(cls, **flags: Any) -> "TrainingInspector":
         with Suites(**flags) as suites:
             return cls(suites.as_it_stands(suites.gate_name()), lambda _: None, **flags)
 
     @property
-    def switches(self) -> Switches:
-        return Switches(self._home)
+    def switches(self) -> TrainingState:
+        return TrainingState(self._home)
 
     @functools.cached_property
-    def schedule(self) -> Schedule:
+    def schedule(self) -> TrainingSchedule:
         own = self.settings
         try:
-            return Schedule(
+            return TrainingSchedule(
                 own.train_hours, own.train_idle, own.train_calendar, self._quiet_seconds
             )
         except TrainerError as error:
             raise UsageError(str(error)) from error
 
-    async def status(self) -> Status:
+    async def status(self) -> TrainingStatus:
         try:
             ready = await self._readiness()
         except PrimeError as error:
-            return await self.refreshed(Status(None, False, str(error)))
+            return await self.refreshed(TrainingStatus(None, False, str(error)))
         buffer = await asyncio.to_thread(self._live_buffer, self._serving_adapter())
         await asyncio.to_thread(buffer.add_examples)
         name, counts = self._model.name, buffer.counts
@@ -72,9 +72,9 @@ class Inspector(School):
         uses, reasons = ({key: int(counts[key]) for key in each} for each in (USES, REASONS))
         new = sum(each > since for each in buffer.times)
         counted = uses, reasons, new, len(self._unjudged()), len(kin(self.splits()["sealed"]))
-        return await self.refreshed(Status(name, ready.able, ready.text, *counted))
+        return await self.refreshed(TrainingStatus(name, ready.able, ready.text, *counted))
 
-    async def refreshed(self, status: Status) -> Status:
+    async def refreshed(self, status: TrainingStatus) -> TrainingStatus:
         """In all but the model and the buffer."""
         switches, window = self.switches, await asyncio.to_thread(self.schedule.window)
         return msgspec.structs.replace(

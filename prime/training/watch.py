@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from prime.core import events as e
 from prime.core.errors import PrimeError
-from prime.lab.suites import Suites
-from prime.training.status import Inspector
-from prime.training.training import Plan, Training
+from prime.evaluation.suites import Suites
+from prime.training.status import TrainingInspector
+from prime.training.train import Training, TrainingPlan
 from prime_archive.gate import FEWEST
 from prime_archive.splits import kin
 
@@ -34,8 +34,8 @@ async def while_allowed(work: Coroutine[Any, Any, T], allowed: Callable[[], bool
             await asyncio.wait([task])
 
 
-async def watch(tell: Callable[[str], None], plan: Plan, **flags: Any) -> None:
-    with Inspector.of(**flags) as inspector, inspector.switches.watcher.claim():
+async def watch(tell: Callable[[str], None], plan: TrainingPlan, **flags: Any) -> None:
+    with TrainingInspector.of(**flags) as inspector, inspector.switches.watcher.claim():
         schedule, switches = inspector.schedule, inspector.switches
         said, due = "", 0.0
 
@@ -62,12 +62,14 @@ async def watch(tell: Callable[[str], None], plan: Plan, **flags: Any) -> None:
             await asyncio.sleep(_CLOSED_SECONDS)
 
 
-async def _train_if_due(tell: Callable[[str], None], plan: Plan, flags: dict[str, Any]) -> str:
+async def _train_if_due(
+    tell: Callable[[str], None], plan: TrainingPlan, flags: dict[str, Any]
+) -> str:
     def report(news: e.Notice | e.Live) -> None:
         if isinstance(news, e.Notice):
             tell(news.text)
 
-    with Inspector.of(**flags) as inspector:
+    with TrainingInspector.of(**flags) as inspector:
         if inspector.settings.learn == "off":
             return "Learning is off."
         status = await inspector.status()

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from prime.core.text import counted
 from prime.training.buffer.buffer import REASONS, USES
-from prime.training.runs import Run
-from prime.training.status import Status
+from prime.training.runs import TrainingRun
+from prime.training.status import TrainingStatus
 from prime.training.watch import ENOUGH
 from prime_archive.gate import FEWEST
 
@@ -16,7 +16,7 @@ _BARS, _WIDTH = "▁▂▃▄▅▆▇█", 32
 Sections = dict[str, list[str]]
 
 
-def overview(status: Status) -> Sections:
+def overview(status: TrainingStatus) -> Sections:
     window = [f"{'Open' if status.window_open else 'Closed'}. {status.window}"]
     if status.paused:
         window.append("Training is paused: prime train resume")
@@ -38,17 +38,17 @@ def overview(status: Status) -> Sections:
     return found | ({"Left out": left} if left else {})
 
 
-def title(run: Run) -> str:
+def title(run: TrainingRun) -> str:
     return f"{datetime.datetime.fromtimestamp(run.started):%Y-%m-%d %H:%M}"
 
 
-def standing(run: Run, running: bool) -> str:
+def standing(run: TrainingRun, running: bool) -> str:
     if run.stage != "ended":
         return run.stage if running else f"stopped while {run.stage.replace('gate', 'at the gate')}"
     return "promoted" if run.promoted else "not promoted" if run.variant else "nothing learned"
 
 
-def story(run: Run) -> list[str]:
+def story(run: TrainingRun) -> list[str]:
     minutes, rollouts = run.search.seconds / 60, counted(run.search.rollouts, "rollout")
     energy = (
         "Energy is unmeasured." if run.joules is None else f"It used {run.joules / 3600:.1f} Wh."

@@ -7,18 +7,18 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.widget import MountError
 
-from prime.app.frontend import Frontend
-from prime.app.remote.frontend import RemoteFrontend
+from prime.app.local_controls import LocalControls
+from prime.app.remote.controls import RemoteControls
 from prime.core import events as e
 from prime.core.errors import UsageError
 from prime.store.inbox import check_message
-from prime.tools.messages import COMMAND, compose, find_command, find_commands
+from prime.tools.user_messages import COMMAND, compose, find_command, find_commands
 from prime.tui.commands import COMMANDS
 from prime.tui.conversation import Conversation
 from prime.tui.formats import one_line
-from prime.tui.link import Link
 from prime.tui.prompt import PYTHON, SHELL, typed_as
-from prime.tui.status import Status
+from prime.tui.session_link import SessionLink
+from prime.tui.status import StatusDisplay
 
 if TYPE_CHECKING:
     from prime.tui.app import PrimeApp
@@ -33,10 +33,10 @@ class Chat:
         self, app: "PrimeApp", cwd: str | None, session: str | None, flags: dict[str, Any]
     ) -> None:
         url = flags.get("server")
-        client = RemoteFrontend(url, cwd, flags) if url else Frontend(cwd, session, **flags)
+        client = RemoteControls(url, cwd, flags) if url else LocalControls(cwd, session, **flags)
         self.app, self.client = app, client
-        self.link = Link(self.client, self._hear, self._fail)
-        self.conversation, self.status = Conversation(self.link), Status(app, self.link)
+        self.link = SessionLink(self.client, self._on_event, self._fail)
+        self.conversation, self.status = Conversation(self.link), StatusDisplay(app, self.link)
         self.side = Vertical(self.status.agents, self.status.variables, id="side")
         self._asked_for_model = False
 
@@ -64,7 +64,7 @@ class Chat:
         if info and info.is_subagent:
             raise UsageError(f"{info.id} is a subagent. Open the session above it, {info.parent}.")
         await self.link.move_to(info.id if info else None)
-        if isinstance(self.client, RemoteFrontend):
+        if isinstance(self.client, RemoteControls):
             self.link.host()  # which there only follows it
         self.look_at(self.link.session)
 
@@ -178,7 +178,7 @@ class Chat:
 
         self.app.prompt.past[:0] = await asyncio.to_thread(read)
 
-    def _hear(self, news: e.Record | e.Live) -> None:
+    def _on_event(self, news: e.Record | e.Live) -> None:
         if news.session == self.link.agent:
             self.conversation.pulse.poke()
         if isinstance(news, e.Record) and news.session == self.link.session:

@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from prime.app import consent
+from prime.app import request_wording
 from prime.app.diffs import is_shown
 from prime.core.errors import UsageError
 from prime.core.events import Requested
 from prime.core.text import spelled_out
-from prime.learning.editor import Editor
+from prime.library.editor import LibraryEditor
 from prime.tui.editor import edit
 from prime.tui.prompt import typed_as
 from prime.tui.rewinding import go_back
@@ -219,7 +219,7 @@ async def _decide(chat: "Chat", _: str) -> None:
     request = _request(chat)
     answers = _CELL_ANSWERS if request.need == "cell" else _ANSWERS
     choices = [Choice(answer, label) for answer, label in answers.items()]
-    if answer := await _pick(chat, spelled_out(consent.heading(request)), choices):
+    if answer := await _pick(chat, spelled_out(request_wording.heading(request)), choices):
         scope: Any = answer if answer in ("session", "always") else "once"
         if answer == "auto":
             chat.client.set_mode(chat.link.session, "auto")
@@ -288,7 +288,7 @@ async def _archive(chat: "Chat", words: str) -> None:
 
 @command("train", "Show what the weights are learning, and pause that", "f9")
 async def _train(chat: "Chat", _: str) -> None:
-    from prime.tui.screens.training import TrainingScreen  # it imports all of the lab
+    from prime.tui.screens.training import TrainingScreen
 
     await chat.app.push_screen(TrainingScreen(chat.client))
 
@@ -334,7 +334,7 @@ def _session(chat: "Chat") -> str:
     return chat.link.session
 
 
-def _users_editor(chat: "Chat") -> Editor:
+def _users_editor(chat: "Chat") -> LibraryEditor:
     loop = asyncio.get_running_loop()
 
     def complain(problem: str) -> None:

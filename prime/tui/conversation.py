@@ -9,12 +9,12 @@ from textual.containers import VerticalGroup, VerticalScroll
 from textual.widget import Widget
 from textual.widgets import Static
 
-from prime.app.reader import OPENERS, Page
+from prime.app.log_reader import OPENERS, LogPage
 from prime.core.events import Record, Replied, Saved, TurnEnded
 from prime.tui.blocks import Block
-from prime.tui.entries import Entry
-from prime.tui.link import Link
-from prime.tui.pulse import Pulse
+from prime.tui.entries import ConversationEntry
+from prime.tui.refresh import Refresher
+from prime.tui.session_link import SessionLink
 
 PAGE, MOST = 12, 48  # entries
 
@@ -35,15 +35,15 @@ class Conversation(VerticalScroll, can_focus_children=False):
         Binding("question_mark", "app.command('help')"),
     ]
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: SessionLink) -> None:
         super().__init__()
-        self.pulse = Pulse(rest=0.04)
+        self.pulse = Refresher(rest=0.04)
         self.welcome = Static(id="welcome")
         self.unfolded = False
         self.selected: Block | None = None
         self._link, self._read = link, link.client.read
         self._entries = VerticalGroup(id="entries")
-        self._draft: Entry | None = None
+        self._draft: ConversationEntry | None = None
         self._agent: str | None = None
         self._after = self._until = 0  # the events that are shown
         self._seen = 0  # the last in the log
@@ -53,9 +53,13 @@ class Conversation(VerticalScroll, can_focus_children=False):
         yield VerticalGroup(self.welcome, self._entries, id="scroll")
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ConversationEntry]:
         children = self._entries.children
-        return [each for each in children if isinstance(each, Entry) and each is not self._draft]
+        return [
+            each
+            for each in children
+            if isinstance(each, ConversationEntry) and each is not self._draft
+        ]
 
     @property
     def following(self) -> bool:
@@ -152,7 +156,7 @@ class Conversation(VerticalScroll, can_focus_children=False):
         self.selected = block.add_class("selected") if block else None
 
     async def _start_again(self, agent: str | None, *, at_end: bool) -> None:
-        page = Page([], 0, 0)
+        page = LogPage([], 0, 0)
         if agent and at_end:
             page = self._read.page_before(agent, self._read.last_number(agent), PAGE)
         elif agent:
@@ -169,7 +173,7 @@ class Conversation(VerticalScroll, can_focus_children=False):
                 self.scroll_home(animate=False, immediate=True)
         await self._laid_out()
 
-    async def _append(self, page: Page) -> None:
+    async def _append(self, page: LogPage) -> None:
         entry = next(reversed(self.entries), None)
         for record in page.records:
             # What had streamed of an interrupted reply stays to be read, though it is in no log.
@@ -185,14 +189,16 @@ class Conversation(VerticalScroll, can_focus_children=False):
             if surplus := [e for e in out_of_sight if e.is_attached]:
                 await self._drop_from_top(surplus, entries[len(surplus)])
 
-    async def _drop_from_top(self, surplus: list[Entry], first: Entry) -> None:
+    async def _drop_from_top(
+        self, surplus: list[ConversationEntry], first: ConversationEntry
+    ) -> None:
         with self.app.batch_update():
             top = first.virtual_region_with_margin.y + self._entries.virtual_region.y
             self._after, self.welcome.display = first.after, False
             await self._entries.remove_children(surplus)
             self._shift(-top)
 
-    async def _prepend(self, page: Page) -> None:
+    async def _prepend(self, page: LogPage) -> None:
         first, entry = next(iter(self._entries.children), None), None
         with self.app.batch_update():
             top = self._entries.virtual_region.y + (first.virtual_region.y if first else 0)
@@ -233,8 +239,8 @@ class Conversation(VerticalScroll, can_focus_children=False):
             stale, self._draft = self._draft, None
             await stale.remove()
 
-    async def _new_entry(self, after: int, before: Widget | None = None) -> Entry:
-        entry = Entry(self._link.client, unfolded=self.unfolded)
+    async def _new_entry(self, after: int, before: Widget | None = None) -> ConversationEntry:
+        entry = ConversationEntry(self._link.client, unfolded=self.unfolded)
         entry.after = after
         await self._entries.mount(entry, before=before)
         return entry
@@ -244,10 +250,12 @@ def _opens(record: Record) -> bool:
     return record.event.__struct_config__.tag in OPENERS
 
 
-def _owner(entry: Entry, record: Record) -> Entry:
+def _owner(entry: ConversationEntry, record: Record) -> ConversationEntry:
     """A step's save may be logged after a message that steers the next."""
     if isinstance(record.event, Saved) and record.event.replaced and entry.parent:
         earlier = entry.parent.children[: entry.parent.children.index(entry) + 1]
-        with_cells = [each for each in earlier if isinstance(each, Entry) and each.has_cells]
+        with_cells = [
+            each for each in earlier if isinstance(each, ConversationEntry) and each.has_cells
+        ]
         return with_cells[-1] if with_cells else entry
     return entry

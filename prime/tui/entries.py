@@ -4,13 +4,13 @@ import asyncio
 
 from textual.containers import VerticalGroup
 
-from prime.agent.cells import prose_of
-from prime.app import consent
+from prime.agent.cell_parsing import prose_of
+from prime.app import request_wording
 from prime.app.diffs import is_shown
-from prime.app.frontend import Frontend
+from prime.app.local_controls import LocalControls
 from prime.core import events as e
 from prime.core.text import counted, spelled_out
-from prime.learning import wording
+from prime.library import wording
 from prime.tui import formats
 from prime.tui.blocks import Block, CellView, DiffView, Line, Prose, Thought
 from prime.tui.pictures import Picture
@@ -19,8 +19,8 @@ _DIFFS = 5  # files that are shown under a step
 _REMEDY = "/continue goes on, and /model picks another model."
 
 
-class Entry(VerticalGroup):
-    def __init__(self, client: Frontend, *, unfolded: bool) -> None:
+class ConversationEntry(VerticalGroup):
+    def __init__(self, client: LocalControls, *, unfolded: bool) -> None:
         super().__init__()
         self.after = 0  # the number of the event before its first
         self.step: int | None = None
@@ -109,9 +109,9 @@ class Entry(VerticalGroup):
             case e.Requested() if event.need != "cell":  # that is there to see
                 self._asked.add(event.id)
                 command = f": {event.subject}" * (event.need == "command")
-                return Line(spelled_out(f"{consent.heading(event)}{command}"), "notice")
+                return Line(spelled_out(f"{request_wording.heading(event)}{command}"), "notice")
             case e.Decided() if event.request in self._asked:
-                return Line(f"↳ {consent.verdict(event)}", "aside spawned")
+                return Line(f"↳ {request_wording.verdict(event)}", "aside spawned")
             case e.Recalled() if text := wording.usage(event):
                 return Line(f"◆ {text}", "aside")
             case e.Learned():

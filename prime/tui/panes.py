@@ -10,7 +10,7 @@ from textual.widgets.tree import TreeNode
 from prime.store.store import AgentInfo
 from prime.tui import formats
 from prime.tui.formats import one_line
-from prime_kernels.saved import Variable
+from prime_kernels.snapshot_files import Variable
 
 WIDTH = 36  # of their text
 _VARIABLES = 300

@@ -2,13 +2,13 @@
 
 from textual.content import Content
 
-from prime.learning.variants.evidence import Figures
 from prime.tui import formats
+from prime.variants.evidence import ScoreFigures
 
 _WIDTH, _HEIGHT = 40, 6
 
 
-def plot(points: list[tuple[Figures, str]]) -> Content:
+def plot(points: list[tuple[ScoreFigures, str]]) -> Content:
     """Each has its mark, and later ones cover earlier ones. Up and to the left is better."""
     priced = all(figures.cost is not None for figures, _ in points)
     priced = priced and any(figures.cost for figures, _ in points)

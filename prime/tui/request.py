@@ -7,7 +7,7 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
-from prime.app import consent
+from prime.app import request_wording
 from prime.core.events import Requested
 from prime.core.text import spelled_out
 from prime.tui.blocks import coloured
@@ -39,8 +39,8 @@ class RequestPanel(VerticalScroll):
             return False
         self.request, self._since, self.display = request, time.monotonic(), bool(request)
         if request:
-            heading = Content.styled(spelled_out(consent.heading(request)), "bold")
-            text = spelled_out(consent.body(request)).expandtabs(4)
+            heading = Content.styled(spelled_out(request_wording.heading(request)), "bold")
+            text = spelled_out(request_wording.body(request)).expandtabs(4)
             body = coloured(self.app, text) if request.need == "cell" else Content(text)
             self._text.update(Content("\n").join(filter(None, [heading, body])))
             self.scroll_home(animate=False)

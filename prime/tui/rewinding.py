@@ -4,7 +4,7 @@ import asyncio
 from typing import TYPE_CHECKING, Any
 
 from prime.core.text import clip, counted
-from prime.sessions.rewind import Plan
+from prime.sessions.rewind import RewindPlan
 from prime.sessions.snapshots import EXPIRED
 from prime.tui.screens.picker import Choice, ListScreen
 
@@ -37,7 +37,7 @@ async def go_back(chat: "Chat", step: int | None, options: dict[str, Any]) -> bo
     return True
 
 
-def _questions(plan: Plan) -> dict[str, tuple[str, list[Choice[Any]]]]:
+def _questions(plan: RewindPlan) -> dict[str, tuple[str, list[Choice[Any]]]]:
     questions: dict[str, tuple[str, list[Choice[Any]]]] = {}
     if names := clip(", ".join(plan.conflicts), 200):
         questions["conflicts"] = (

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 from textual.content import Content
 from textual.widgets import Static
 
-from prime.app import consent
-from prime.app.reader import Overview
+from prime.app import request_wording
+from prime.app.log_reader import Overview
 from prime.core.events import Requested
 from prime.core.settings import Settings
 from prime.core.text import counted
 from prime.store.store import AgentInfo
 from prime.tui import formats
 from prime.tui.formats import one_line, safe
-from prime.tui.link import Link
 from prime.tui.panes import AgentsPane, VariablesPane
 from prime.tui.prompt import PYTHON, SHELL
-from prime.tui.pulse import Pulse
+from prime.tui.refresh import Refresher
 from prime.tui.request import RequestPanel
+from prime.tui.session_link import SessionLink
 
 if TYPE_CHECKING:
     from prime.tui.app import PrimeApp
@@ -29,9 +29,9 @@ _WAITS = {"message": "next step", "cell": "next step", "queued": "queued"}
 _WAITING_LINES = 3
 
 
-class Status:
-    def __init__(self, app: "PrimeApp", link: Link) -> None:
-        self.pulse = Pulse(rest=0.15)
+class StatusDisplay:
+    def __init__(self, app: "PrimeApp", link: SessionLink) -> None:
+        self.pulse = Refresher(rest=0.15)
         self.agents, self.variables = AgentsPane(), VariablesPane()
         self.request = RequestPanel()
         self.overview = _NOTHING
@@ -66,7 +66,7 @@ class Status:
         self.variables.show(overview.variables)
         self._show_waiting()
         if self.request.show(self._requests):
-            self._app.alert(consent.heading(self._requests[0]))
+            self._app.alert(request_wording.heading(self._requests[0]))
         self.label_prompt()
         if (line := self._status_line()) != self._line.content:
             self._line.update(line, layout=False)

@@ -35,7 +35,7 @@ class SkillError(Exception):
 
 
 @dataclass(frozen=True)
-class Example:
+class SkillExample:
     task: str
     code: str
 
@@ -75,8 +75,8 @@ class Entry:
         return [key for key in _IGNORED if _field(self.other, key).strip()]
 
     @property
-    def examples(self) -> list[Example]:
-        return [Example(found[1].strip(), found[3]) for found in _EXAMPLE.finditer(self.body)]
+    def examples(self) -> list[SkillExample]:
+        return [SkillExample(found[1].strip(), found[3]) for found in _EXAMPLE.finditer(self.body)]
 
     @property
     def seen_in(self) -> list[str]:
@@ -103,7 +103,7 @@ class Entry:
         return "\n".join(["---", *lines, "---", "", self.body, ""])
 
 
-def compose(advice: str, seen_in: list[str], examples: list[Example]) -> str:
+def compose(advice: str, seen_in: list[str], examples: list[SkillExample]) -> str:
     parts = [
         advice,
         "## Seen in\n\n" + "\n".join(f"- {task}" for task in seen_in) if seen_in else "",

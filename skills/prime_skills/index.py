@@ -24,7 +24,7 @@ _KEPT = datetime.timedelta(hours=1)  # old versions, for those who still read th
 
 
 @dataclass(frozen=True)
-class Source:
+class IndexSource:
     """Texts that are searched together."""
 
     name: str
@@ -32,7 +32,7 @@ class Source:
     text: Callable[[str], str]
 
 
-class Index:
+class SearchIndex:
     def __init__(self, folder: Path, embedder: Embedder | None) -> None:
         """Each embedder has a table of its own."""
         self._folder = folder / _digest(f"{_FORMAT} {embedder.name if embedder else ''}")
@@ -40,8 +40,8 @@ class Index:
         self._table: Any = None
 
     def search(
-        self, query: str, sources: Sequence[Source], limit: int, *, sync: bool = True
-    ) -> list[tuple[Source, str]]:
+        self, query: str, sources: Sequence[IndexSource], limit: int, *, sync: bool = True
+    ) -> list[tuple[IndexSource, str]]:
         """The best matches, each as its source and key."""
         try:
             return self._search(query, sources, limit, sync)
@@ -51,8 +51,8 @@ class Index:
             return self._search(query, sources, limit, sync)
 
     def _search(
-        self, query: str, sources: Sequence[Source], limit: int, sync: bool
-    ) -> list[tuple[Source, str]]:
+        self, query: str, sources: Sequence[IndexSource], limit: int, sync: bool
+    ) -> list[tuple[IndexSource, str]]:
         if sync or self._table is None:
             self._sync(sources)
         if not (wanted := set(words.terms(query := query[: words.QUERY_CHARACTERS]))):
@@ -84,7 +84,7 @@ class Index:
         within = f"{_among('source', sources)} AND lower(text) LIKE '%{word}%'"
         return list(self._table.search().where(within).limit(limit).to_list())
 
-    def _sync(self, sources: Sequence[Source]) -> None:
+    def _sync(self, sources: Sequence[IndexSource]) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         with self._folder.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -107,7 +107,7 @@ class Index:
             table.create_index("text", config=FTS())
         return table
 
-    def _update(self, source: Source) -> int:
+    def _update(self, source: IndexSource) -> int:
         name = _digest(source.name)
         wanted = {_digest(repr([name, *each])): each[0] for each in source.stamps().items()}
         rows = self._table.search().where(_among("source", [name])).select(["id"]).limit(None)

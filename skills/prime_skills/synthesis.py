@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from prime_skills import words
-from prime_skills.clashes import overrules
-from prime_skills.entry import Entry, Example, compose, summary
-from prime_skills.shelf import slug
+from prime_skills.conflicts import overrules
+from prime_skills.entry import Entry, SkillExample, compose, summary
+from prime_skills.folder import slug
 
 _ALIKE = 0.5
 _TASKS, _EXAMPLES = 5, 3  # that a skill keeps
@@ -19,12 +19,12 @@ class Lesson:
     hint: str  # may be empty, if there is an example
     task: str
     wish: bool = False  # the hint is the user's own words
-    example: Example | None = None
+    example: SkillExample | None = None
     lasting: bool = True  # False for a wish that may have been meant for one task
 
 
 @dataclass(frozen=True)
-class Placing:
+class Placement:
     """Where a lesson belongs."""
 
     beside: Entry | None = None  # the skill on the same subject
@@ -34,14 +34,14 @@ class Placing:
     addition: str = ""  # to the skill's text
 
 
-def place_by_words(lesson: Lesson, neighbours: Sequence[Entry]) -> Placing:
+def place_by_words(lesson: Lesson, neighbours: Sequence[Entry]) -> Placement:
     """For when no model can say."""
     if lesson.wish:
         for entry in neighbours:
             same = words.terms(lesson.hint) == words.terms(entry.advice)
             if same or overrules(lesson.hint, entry.advice):
-                return Placing(entry, contradicts=not same)
-        return Placing()
+                return Placement(entry, contradicts=not same)
+        return Placement()
 
     def likeness(entry: Entry) -> float:
         if not (lesson.hint and entry.advice):
@@ -50,10 +50,10 @@ def place_by_words(lesson: Lesson, neighbours: Sequence[Entry]) -> Placing:
         return max(words.likeness(lesson.hint, text) for text in (entry.advice, entry.description))
 
     nearest = max(neighbours, key=likeness, default=None)
-    return Placing(nearest if nearest and likeness(nearest) >= _ALIKE else None)
+    return Placement(nearest if nearest and likeness(nearest) >= _ALIKE else None)
 
 
-def synthesise(lesson: Lesson, placing: Placing, is_taken: Callable[[str], bool]) -> Entry:
+def synthesise(lesson: Lesson, placing: Placement, is_taken: Callable[[str], bool]) -> Entry:
     """The skill as it is to be. If that equals the one beside, the lesson adds nothing."""
     old, task = placing.beside, " ".join(lesson.task.split())[:_TASK_CHARACTERS]
     if old and not lesson.wish and (old.status == "pinned" or old.origin == "wish"):

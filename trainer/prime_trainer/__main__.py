@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from prime_trainer.episodes import JOB, Job, Point, TrainerError
+from prime_trainer.episodes import JOB, ProgressPoint, TrainerError, TrainingJob
 
 
 def _fit(folder: Path, stop: threading.Event) -> None:
@@ -23,7 +23,7 @@ def _fit(folder: Path, stop: threading.Event) -> None:
     with (folder / JOB).open("rb") as file:
         if leads:  # an earlier trainer may still be saving. The team waits for its leader
             fcntl.flock(file, fcntl.LOCK_EX)
-        job = msgspec.msgpack.decode(file.read(), type=Job)
+        job = msgspec.msgpack.decode(file.read(), type=TrainingJob)
         from prime_trainer.fit import fit
 
         points = fit(job, folder, stop.is_set, lambda text: tell({"notice": text}))
@@ -36,7 +36,7 @@ def _print(line: object) -> None:
         print(msgspec.json.encode(line).decode(), flush=True)
 
 
-def _logged(points: Iterator[Point], folder: str) -> Iterator[Point]:
+def _logged(points: Iterator[ProgressPoint], folder: str) -> Iterator[ProgressPoint]:
     from torch.utils.tensorboard import SummaryWriter
 
     with SummaryWriter(folder) as writer:

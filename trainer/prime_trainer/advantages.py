@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Sequence
 from statistics import fmean, pstdev
 
-from prime_trainer.episodes import Episode
+from prime_trainer.episodes import TrainingEpisode
 
 _VOTES = 0.25  # of the least gap between two outcomes, so that votes never reorder them
 
 
-def advantages(episodes: Sequence[Episode]) -> list[list[float]]:
+def advantages(episodes: Sequence[TrainingEpisode]) -> list[list[float]]:
     """For each episode, one for each of its samples, thread by thread."""
     outcomes: dict[str, list[float]] = {}
     for episode in episodes:
@@ -18,7 +18,7 @@ def advantages(episodes: Sequence[Episode]) -> list[list[float]]:
     return [_with_votes(each, *_standing(each, outcomes)) for each in episodes]
 
 
-def _standing(episode: Episode, outcomes: dict[str, list[float]]) -> tuple[float, float]:
+def _standing(episode: TrainingEpisode, outcomes: dict[str, list[float]]) -> tuple[float, float]:
     """The advantage of its outcome, and the most that all its votes may add to that."""
     if episode.group is None:
         return (0, 1) if episode.outcome is None else (2 * episode.outcome - 1, _VOTES)
@@ -29,7 +29,7 @@ def _standing(episode: Episode, outcomes: dict[str, list[float]]) -> tuple[float
     return (episode.outcome - fmean(group)) / pstdev(group), _VOTES * gap / pstdev(group)
 
 
-def _with_votes(episode: Episode, base: float, cap: float) -> list[float]:
+def _with_votes(episode: TrainingEpisode, base: float, cap: float) -> list[float]:
     """Votes share the cap, so that a hundred idle steps earn no more than one."""
     votes = [sample.vote or 0 for thread in episode.threads for sample in thread.samples]
     cast = max(sum(map(abs, votes)), 1)

@@ -13,7 +13,7 @@ class TrainerError(Exception):
     """The message names the cause and the remedy."""
 
 
-class Chat(Struct, frozen=True):
+class ChatContext(Struct, frozen=True):
     messages: list[Json]
     tools: list[Json] = []
 
@@ -33,19 +33,19 @@ class Thread(Struct, frozen=True):
     """Samples whose tokens follow on from each other. A compaction or a subagent begins another."""
 
     samples: list[Sample]
-    hinted: Chat | None = None  # the first one's request, with the hint in view
+    hinted: ChatContext | None = None  # the first one's request, with the hint in view
 
 
-class Episode(Struct, frozen=True):
+class TrainingEpisode(Struct, frozen=True):
     threads: list[Thread]
     outcome: float | None = None
     group: str | None = None  # of rollouts from one start. A live turn has none
 
 
-class Example(Struct, frozen=True):
+class TrainingExample(Struct, frozen=True):
     """A conversation that is known to succeed."""
 
-    chat: Chat
+    chat: ChatContext
     taught: list[int]  # the places of the replies to learn
 
 
@@ -59,7 +59,7 @@ class Recipe(Struct, frozen=True):
     bits: int = 16  # of the frozen weights, or 4
 
 
-class Job(Struct, frozen=True):
+class TrainingJob(Struct, frozen=True):
     """One round. It goes on from the weights and the optimiser that the round before left."""
 
     checkpoint: str  # a folder
@@ -67,12 +67,12 @@ class Job(Struct, frozen=True):
     target: str
     round: int
     recipe: Recipe
-    episodes: list[Episode] = []
-    examples: list[Example] = []
+    episodes: list[TrainingEpisode] = []
+    examples: list[TrainingExample] = []
     logs: str | None = None  # for TensorBoard
 
 
-class Point(Struct, frozen=True):
+class ProgressPoint(Struct, frozen=True):
     """What the trainer says of each step."""
 
     round: int

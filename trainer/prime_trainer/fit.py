@@ -10,21 +10,24 @@ from statistics import fmean
 import torch
 from transformers import AutoTokenizer
 
-from prime_trainer.episodes import STATE, Job, Point, TrainerError
+from prime_trainer.episodes import STATE, ProgressPoint, TrainerError, TrainingJob
 from prime_trainer.policy import Policy
-from prime_trainer.rows import Lesson, lessons
+from prime_trainer.processes import ProcessGroup
+from prime_trainer.rows import RowTargets, lessons
 from prime_trainer.step import Stepper, Stopped
-from prime_trainer.team import Team
 
 SAVE_SECONDS = 30
 _LONGEST_GRADIENT = 1
 
 
 def fit(
-    job: Job, folder: Path, is_stopped: Callable[[], bool], say: Callable[[str], None] = print
-) -> Iterator[Point]:
+    job: TrainingJob,
+    folder: Path,
+    is_stopped: Callable[[], bool],
+    say: Callable[[str], None] = print,
+) -> Iterator[ProgressPoint]:
     """Whether it ends or is stopped, the adapter so far is then in the job's target."""
-    recipe, team = job.recipe, Team()
+    recipe, team = job.recipe, ProcessGroup()
     torch.manual_seed(recipe.seed)
     policy = Policy(job.checkpoint, job.start, recipe.rank, bits=recipe.bits)
     if policy.shortfall and not job.round:
@@ -46,7 +49,7 @@ def fit(
                 _save(folder, job, done, policy, optimiser)
                 saved = time.monotonic()
             outcomes = [lesson.outcome for lesson in batch if lesson.outcome is not None]
-            yield Point(
+            yield ProgressPoint(
                 job.round,
                 done,
                 len(batches),
@@ -63,9 +66,9 @@ def fit(
     team.close()
 
 
-def _batches(job: Job, found: list[Lesson]) -> list[list[Lesson]]:
+def _batches(job: TrainingJob, found: list[RowTargets]) -> list[list[RowTargets]]:
     """A group's episodes follow each other, so that its prompt is computed once or twice."""
-    recipe, groups = job.recipe, dict[str | int, list[Lesson]]()
+    recipe, groups = job.recipe, dict[str | int, list[RowTargets]]()
     repeated = [each for each in found if each.rows[0].supervised] * (recipe.repeats - 1)
     for at, each in enumerate(found + repeated):
         groups.setdefault(each.group or at, []).append(each)
@@ -75,13 +78,15 @@ def _batches(job: Job, found: list[Lesson]) -> list[list[Lesson]]:
     return [order[n * len(order) // count : (n + 1) * len(order) // count] for n in range(count)]
 
 
-def _save(folder: Path, job: Job, done: int, policy: Policy, optimiser: torch.optim.AdamW) -> None:
+def _save(
+    folder: Path, job: TrainingJob, done: int, policy: Policy, optimiser: torch.optim.AdamW
+) -> None:
     state = {"round": job.round, "done": done, "weights": policy.weights}
     torch.save(state | {"optimiser": optimiser.state_dict()}, draft := folder / f"{STATE}.new")
     draft.replace(folder / STATE)
 
 
-def _restore(folder: Path, job: Job, policy: Policy, optimiser: torch.optim.AdamW) -> int:
+def _restore(folder: Path, job: TrainingJob, policy: Policy, optimiser: torch.optim.AdamW) -> int:
     """Returns how many steps of this round are done."""
     if not (folder / STATE).exists():
         return 0

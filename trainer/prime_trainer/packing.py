@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from prime_trainer.episodes import common_start
-from prime_trainer.rows import Row
+from prime_trainer.rows import TokenRow
 
 
 class Branch(NamedTuple):
@@ -20,7 +20,7 @@ class Branch(NamedTuple):
 class Pack:
     """Its tokens lie in depth-first order, so each is seen by those from itself up to its end."""
 
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TokenRow] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     sources: list[int] = field(default_factory=list)  # for each place of each row: the token before
@@ -46,10 +46,10 @@ class Pack:
             at += found[-1].size
         return found
 
-    def common(self, row: Row) -> int:
+    def common(self, row: TokenRow) -> int:
         return common_start(self.rows[-1].tokens, row.tokens) if self.rows else 0
 
-    def add(self, row: Row) -> None:
+    def add(self, row: TokenRow) -> None:
         common, size = self.common(row), len(self.tokens)
         for left in self._path[common:]:
             self._ends[left] = size
@@ -61,7 +61,7 @@ class Pack:
         self.sources += [self._path[place - 1] for place in row.places]
 
 
-def pack(rows: Iterable[Row], most: int, *, branches: bool) -> list[Pack]:
+def pack(rows: Iterable[TokenRow], most: int, *, branches: bool) -> list[Pack]:
     """A row of more than `most` tokens gets a pack of its own."""
     packs = [Pack()]
     for row in sorted(rows, key=lambda row: row.tokens):
@@ -74,13 +74,13 @@ def pack(rows: Iterable[Row], most: int, *, branches: bool) -> list[Pack]:
     return [each for each in packs if each.rows]
 
 
-def share(rows: Iterable[Row], parts: int) -> list[list[Row]]:
+def share(rows: Iterable[TokenRow], parts: int) -> list[list[TokenRow]]:
     """About as many tokens to compute in each part, with rows that begin alike kept together."""
     whole, sizes = Pack(), [0]
     for row in sorted(rows, key=lambda row: row.tokens):
         whole.add(row)
         sizes.append(len(whole.tokens))
-    found: list[list[Row]] = [[] for _ in range(parts)]
+    found: list[list[TokenRow]] = [[] for _ in range(parts)]
     for row, (before, after) in zip(whole.rows, pairwise(sizes), strict=True):
         found[(before + after) * parts // (2 * sizes[-1] + 1)].append(row)
     return found

@@ -14,7 +14,7 @@ from trl.kernels.chunked_logprob import ChunkedLogProbFunction
 
 from prime_trainer import devices, layers
 from prime_trainer.packing import Pack
-from prime_trainer.tree import Tree
+from prime_trainer.tree import TreeLayout
 
 # Every server takes adapters on these, and they have a place in a GGUF file.
 TARGETS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
@@ -101,7 +101,7 @@ class Policy:
         self._recomputed = self.recomputed(len(pack.tokens)) * torch.is_grad_enabled()
         given: dict[str, Any] = {}
         if self.branches:
-            tree = Tree(pack, self.device, self._dtype)
+            tree = TreeLayout(pack, self.device, self._dtype)
             given = {"layout": tree, "position_ids": tensor([pack.positions])}
         hidden = self._body(tensor([pack.tokens]), use_cache=False, **given).last_hidden_state[0]
         return hidden[tensor(pack.sources)].to(self._dtype)

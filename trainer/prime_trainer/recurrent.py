@@ -15,7 +15,7 @@ ORIGINALS = "Qwen3_5GatedDeltaNet", "Qwen3_5MoeGatedDeltaNet"
 Rule = Callable[..., tuple[torch.Tensor, torch.Tensor]]
 
 
-class State(NamedTuple):
+class RecurrentState(NamedTuple):
     tail: torch.Tensor  # [lines, taps - 1, channels], the last inputs of the convolution
     memory: torch.Tensor  # [lines, heads, key size, value size], in full precision
 
@@ -33,15 +33,15 @@ class Recurrent(torch.nn.Module):  # type: ignore[misc]
         normed = own.norm(mixed.reshape(-1, own.head_v_dim), gate.reshape(-1, own.head_v_dim))
         return own.out_proj(normed.reshape(gate.shape))
 
-    def blank(self, lines: int) -> State:
+    def blank(self, lines: int) -> RecurrentState:
         own, like = self.original, self.original.conv1d.weight
         memory = lines, own.num_v_heads, own.head_k_dim, own.head_v_dim
         tail = like.new_zeros(lines, own.conv_kernel_size - 1, own.conv_dim)
-        return State(tail, like.new_zeros(memory, dtype=torch.float32))
+        return RecurrentState(tail, like.new_zeros(memory, dtype=torch.float32))
 
     def advance(
-        self, state: State, mixed: torch.Tensor, decay: torch.Tensor, rate: torch.Tensor
-    ) -> tuple[torch.Tensor, State]:
+        self, state: RecurrentState, mixed: torch.Tensor, decay: torch.Tensor, rate: torch.Tensor
+    ) -> tuple[torch.Tensor, RecurrentState]:
         """Each input is [lines, tokens, width]."""
         joined, tokens = torch.cat([state.tail, mixed], 1), mixed.shape[1]
         by_chunk, by_token = _rules(mixed.is_cuda)
@@ -54,7 +54,7 @@ class Recurrent(torch.nn.Module):  # type: ignore[misc]
             output_final_state=True,
             use_qk_l2norm_in_kernel=True,
         )
-        return made, State(joined[:, tokens:], memory)
+        return made, RecurrentState(joined[:, tokens:], memory)
 
     def convolve(self, joined: torch.Tensor) -> list[torch.Tensor]:
         """Queries, keys and values: [lines, tokens, heads, size]. Slices fuse when compiled."""

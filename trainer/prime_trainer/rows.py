@@ -8,18 +8,25 @@ from typing import Any
 from trl.data_utils import apply_chat_template
 
 from prime_trainer.advantages import advantages
-from prime_trainer.episodes import Chat, Example, Job, Json, Thread, common_start
+from prime_trainer.episodes import (
+    ChatContext,
+    Json,
+    Thread,
+    TrainingExample,
+    TrainingJob,
+    common_start,
+)
 
 
 @dataclass(eq=False)
-class Row:
+class TokenRow:
     tokens: list[int] = field(default_factory=list)
     places: list[int] = field(default_factory=list)  # of the tokens that get gradients
     temperatures: list[float] = field(default_factory=list)  # this and the rest: one for each place
     logprobs: list[float] = field(default_factory=list)
     greedy: list[bool] = field(default_factory=list)
     advantages: list[float] = field(default_factory=list)
-    teacher: "Row | None" = None  # the same replies, after a prompt that has the hint
+    teacher: "TokenRow | None" = None  # the same replies, after a prompt that has the hint
     supervised: bool = False
 
     def add(self, observed: list[int], own: list[int], logprobs: list[float] | None = None) -> None:
@@ -37,29 +44,29 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class RowTargets:
     """The rows of one episode or example."""
 
-    rows: list[Row]
+    rows: list[TokenRow]
     outcome: float | None = None
     group: str | None = None
 
 
-def lessons(job: Job, tokenizer: Any) -> list[Lesson]:
+def lessons(job: TrainingJob, tokenizer: Any) -> list[RowTargets]:
     """Those from which the job's objectives learn anything."""
     found, objectives = [], job.recipe.objectives
     for episode, values in zip(job.episodes, advantages(job.episodes), strict=True):
         each = iter(values if "rewards" in objectives else [0] * len(values))
         rows = [_row(thread, each, "hints" in objectives, tokenizer) for thread in episode.threads]
         rows = [row for row in rows if row.teacher or any(row.advantages)]
-        found.append(Lesson(rows, episode.outcome, episode.group))
+        found.append(RowTargets(rows, episode.outcome, episode.group))
     if "examples" in objectives:
-        found += [Lesson(_supervised(example, tokenizer)) for example in job.examples]
+        found += [RowTargets(_supervised(example, tokenizer)) for example in job.examples]
     return [lesson for lesson in found if lesson.rows]
 
 
-def _row(thread: Thread, values: Iterator[float], hints: bool, tokenizer: Any) -> Row:
-    row = Row()
+def _row(thread: Thread, values: Iterator[float], hints: bool, tokenizer: Any) -> TokenRow:
+    row = TokenRow()
     for sample in thread.samples:
         row.add(sample.observed, sample.sampled, sample.logprobs)
         row.mark(sample.temperature, sample.greedy, next(values))
@@ -67,11 +74,11 @@ def _row(thread: Thread, values: Iterator[float], hints: bool, tokenizer: Any) -
         own = thread.samples[0].observed
         prompt = _prompt_like(own, thread.hinted, tokenizer)
         places = [place - len(own) + len(prompt) for place in row.places]
-        row.teacher = Row(prompt + row.tokens[len(own) :], places, row.temperatures)
+        row.teacher = TokenRow(prompt + row.tokens[len(own) :], places, row.temperatures)
     return row
 
 
-def _prompt_like(own: list[int], chat: Chat, tokenizer: Any) -> list[int]:
+def _prompt_like(own: list[int], chat: ChatContext, tokenizer: Any) -> list[int]:
     """It must open the reply as the student's did, with or without a block for thinking."""
     prompts: list[list[int]] = [
         tokenizer.apply_chat_template(
@@ -86,9 +93,9 @@ def _prompt_like(own: list[int], chat: Chat, tokenizer: Any) -> list[int]:
     return max(prompts, key=lambda prompt: common_start(prompt[::-1], own[::-1]))
 
 
-def _supervised(example: Example, tokenizer: Any) -> list[Row]:
+def _supervised(example: TrainingExample, tokenizer: Any) -> list[TokenRow]:
     """Each reply after the prompt that it would get. Some templates rewrite earlier turns."""
-    rows, messages = [Row(supervised=True)], _for_template(example.chat.messages)
+    rows, messages = [TokenRow(supervised=True)], _for_template(example.chat.messages)
     for at in example.taught:
         parts = {"prompt": messages[:at], "completion": [messages[at]]}
         texts = apply_chat_template(parts, tokenizer, example.chat.tools, enable_thinking=False)
@@ -96,7 +103,7 @@ def _supervised(example: Example, tokenizer: Any) -> list[Row]:
         if tokenizer.eos_token_id in reply:  # what follows is the template's, and never sampled
             reply = reply[: reply.index(tokenizer.eos_token_id) + 1]
         if prompt[: len(rows[-1].tokens)] != rows[-1].tokens:
-            rows.append(Row(supervised=True))
+            rows.append(TokenRow(supervised=True))
         rows[-1].add(prompt[len(rows[-1].tokens) :], reply)
         rows[-1].mark()
     return [row for row in rows if row.places]

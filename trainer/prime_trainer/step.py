@@ -9,8 +9,8 @@ import torch
 from prime_trainer.losses import divergence, hint_loss, policy_loss
 from prime_trainer.packing import Pack, pack
 from prime_trainer.policy import Policy
-from prime_trainer.rows import Row
-from prime_trainer.team import Team
+from prime_trainer.processes import ProcessGroup
+from prime_trainer.rows import TokenRow
 
 _LEAST_PACK_TOKENS, _USUAL_PACK_TOKENS, _MOST_PACK_TOKENS = 256, 4096, 32_768
 _NO_MEMORY = re.compile("allocate|out of memory|ALLOC_FAILED")  # as libraries under torch say it
@@ -34,13 +34,13 @@ class Measures:
 class Stepper:
     def __init__(self, policy: Policy, is_stopped: Callable[[], bool] = lambda: False) -> None:
         self.policy, self._is_stopped = policy, is_stopped
-        self._team = Team()
+        self._team = ProcessGroup()
         # A CPU's step should take seconds, as a stop waits for the pack that is under way.
         fitting = policy.most_tokens if policy.device.type == "cuda" else 0
         self.pack_tokens = min(max(fitting, _USUAL_PACK_TOKENS), _MOST_PACK_TOKENS)
-        self._taught: dict[Row, tuple[torch.Tensor, torch.Tensor]] = {}  # by the teacher's row
+        self._taught: dict[TokenRow, tuple[torch.Tensor, torch.Tensor]] = {}  # by the teacher's row
 
-    def backward(self, rows: list[Row]) -> Measures:
+    def backward(self, rows: list[TokenRow]) -> Measures:
         """Each process of the team takes some of the rows, and all end with the same gradient."""
         try:
             own = self._within_memory(self._team.own(rows))
@@ -53,7 +53,7 @@ class Stepper:
         self._team.pool_gradients(self.policy.weights.values(), own.places / max(whole.places, 1))
         return replace(whole, loss=loss / max(whole.places, 1))
 
-    def _within_memory(self, rows: list[Row]) -> Measures:
+    def _within_memory(self, rows: list[TokenRow]) -> Measures:
         """Out of memory, it takes fewer tokens at a time, which gives the same gradient.
 
         A row that does not fit even so is left out.
@@ -84,7 +84,7 @@ class Stepper:
             return False
         return True
 
-    def _backward(self, rows: list[Row]) -> Measures:
+    def _backward(self, rows: list[TokenRow]) -> Measures:
         self._teach([r.teacher for r in rows if r.teacher and r.teacher not in self._taught])
         measures = Measures(places=sum(len(row.places) for row in rows))
         for each in self._packs(rows):
@@ -100,7 +100,7 @@ class Stepper:
         """Of rewards, hints and examples, summed over the tokens."""
         device, rows = self.policy.device, pack.rows
 
-        def by_token(values: Callable[[Row], list[float] | list[bool]]) -> torch.Tensor:
+        def by_token(values: Callable[[TokenRow], list[float] | list[bool]]) -> torch.Tensor:
             return torch.tensor([each for row in rows for each in values(row)], device=device)
 
         hinted = by_token(lambda row: [bool(row.teacher)] * len(row.places))
@@ -117,7 +117,7 @@ class Stepper:
         hints = 0 if of_others is None else hint_loss(of_others[hinted], teacher).sum()
         return rewards + hints - logprobs[supervised].sum()
 
-    def _teach(self, rows: list[Row]) -> None:
+    def _teach(self, rows: list[TokenRow]) -> None:
         for each in pack(rows, self.pack_tokens, branches=self.policy.branches):
             if self._is_stopped():
                 raise Stopped
@@ -127,7 +127,7 @@ class Stepper:
             ids, logprobs = (part.cpu().split(sizes) for part in found)
             self._taught |= dict(zip(each.rows, zip(ids, logprobs, strict=True), strict=True))
 
-    def _packs(self, rows: list[Row]) -> list[Pack]:
+    def _packs(self, rows: list[TokenRow]) -> list[Pack]:
         """Small packs repeat what their rows share, and large ones their activations."""
         policy = self.policy
 

@@ -13,7 +13,7 @@ from prime_trainer.recurrent import Recurrent
 _BLOCK_TOKENS = 128
 
 
-class Tree:
+class TreeLayout:
     """Attention goes in blocks of queries, which each read only the keys that they can see.
 
     On a GPU a block runs to a leaf, so flash attention serves it with no mask and no padding.

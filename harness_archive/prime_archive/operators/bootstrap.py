@@ -7,10 +7,10 @@ from collections import Counter
 import dspy
 import tomlkit
 
-from prime_archive.lab import Attempt, NoProposal, OutOfBudget
+from prime_archive.backend import Attempt, NoProposal, OutOfBudget
 from prime_archive.operators.teacher import Teacher, Wait, in_thread
 from prime_archive.rollouts import together
-from prime_archive.search import Round
+from prime_archive.search import SearchRound
 from prime_archive.tasks import Task
 from prime_archive.variant import DEMONSTRATIONS, Variant
 
@@ -21,7 +21,7 @@ _CHARACTERS = 2000
 _GREEDY = 2  # the first retries, which would only come out the same again
 
 
-async def bootstrap(teacher: Teacher, retries: int, round: Round) -> Variant:
+async def bootstrap(teacher: Teacher, retries: int, round: SearchRound) -> Variant:
     solved, own = round.state.solved, round.parent.demonstrations
     tasks = [day[0] for day in round.training]  # a day's later tasks do not stand alone
     have = Counter(task.family for task in tasks if task.id in solved and task.family)
@@ -79,10 +79,12 @@ async def bootstrap(teacher: Teacher, retries: int, round: Round) -> Variant:
     ]
     reason = f"It adds solved tasks as demonstrations: {len(new)}."
     changes = {DEMONSTRATIONS: tomlkit.dumps({"example": tables})}
-    return round.lab.derive(round.parent, changes, reason, "bootstrap")
+    return round.backend.derive(round.parent, changes, reason, "bootstrap")
 
 
-async def _attempt(teacher: Teacher, round: Round, task: Task, number: int) -> tuple[bool, str]:
+async def _attempt(
+    teacher: Teacher, round: SearchRound, task: Task, number: int
+) -> tuple[bool, str]:
     """The parent's own try, and then retries with its feedback, the first by any teacher."""
     outcome = (await round.rollouts.measure(round.parent, [[task]]))[task.id]
     if number and outcome.score is not None and outcome.score < 1:

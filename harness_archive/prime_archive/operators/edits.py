@@ -5,17 +5,17 @@ from typing import Any
 
 import tomlkit
 
-from prime_archive.lab import NoProposal
+from prime_archive.backend import NoProposal
 from prime_archive.operators.teacher import Teacher, ask, study
-from prime_archive.search import Round
+from prime_archive.search import SearchRound
 from prime_archive.variant import ROLES, SETTINGS, Variant, digest_of
 
 _TRACES_FOR_ROLES, _TRACES_FOR_CODE = 4, 8
 
 
-async def tune(choices: Mapping[str, Sequence[Any]], operator: str, round: Round) -> Variant:
+async def tune(choices: Mapping[str, Sequence[Any]], operator: str, round: SearchRound) -> Variant:
     """One setting, to a value that no variant has had beside these files."""
-    parent, known = round.parent, {each.digest for each in round.lab.variants()}
+    parent, known = round.parent, {each.digest for each in round.backend.variants()}
     if "setting" not in round.state.replies:
         fresh = [
             (name, value)
@@ -28,10 +28,10 @@ async def tune(choices: Mapping[str, Sequence[Any]], operator: str, round: Round
         round.state.replies["setting"] = round.random.choice(fresh)
     name, value = round.state.replies["setting"]
     reason = f"It sets {name} to {value}."
-    return round.lab.derive(parent, _with(parent, name, value), reason, operator)
+    return round.backend.derive(parent, _with(parent, name, value), reason, operator)
 
 
-async def cast(teacher: Teacher, round: Round) -> Variant:
+async def cast(teacher: Teacher, round: SearchRound) -> Variant:
     """Add, change or remove a role for subagents."""
     parent, traces = round.parent, await study(round, teacher, _TRACES_FOR_ROLES)
     roles = "\n\n".join(f"{name}:\n{text}" for name, text in parent.roles.items()) or "none"
@@ -41,14 +41,14 @@ async def cast(teacher: Teacher, round: Round) -> Variant:
         raise NoProposal(said["diagnosis"])
     name = said["name"].strip(' "`').lower().replace(" ", "-")
     changes = {f"{ROLES}{name}.md": "" if said["action"] == "remove" else said["brief"]}
-    return round.lab.derive(parent, changes, said["diagnosis"], "roles")
+    return round.backend.derive(parent, changes, said["diagnosis"], "roles")
 
 
-async def rewrite(teacher: Teacher, round: Round) -> Variant:
+async def rewrite(teacher: Teacher, round: SearchRound) -> Variant:
     """The agent reads the variant's failures, and edits its code."""
     parent, traces = round.parent, await study(round, teacher, _TRACES_FOR_CODE)
     made = await round.rollouts.consult("code", lambda: teacher.rewrite(parent, traces))
-    return round.lab.derive(parent, made["changes"], made["reason"], "code")
+    return round.backend.derive(parent, made["changes"], made["reason"], "code")
 
 
 def _with(variant: Variant, name: str, value: Any) -> dict[str, str]:

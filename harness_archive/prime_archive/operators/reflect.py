@@ -7,9 +7,9 @@ from typing import Any
 from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
-from prime_archive.lab import NoProposal
+from prime_archive.backend import NoProposal
 from prime_archive.operators.teacher import Teacher, Wait, ask, in_thread
-from prime_archive.search import Round
+from prime_archive.search import SearchRound
 from prime_archive.tasks import Day
 from prime_archive.variant import Variant
 
@@ -20,7 +20,7 @@ _FRUITLESS = 3  # proposals, after which the proposer's own prompt is revised fi
 Texts = dict[str, str]
 
 
-async def reflect(teacher: Teacher, round: Round) -> Variant:
+async def reflect(teacher: Teacher, round: SearchRound) -> Variant:
     parent, file = round.parent, teacher.system_prompt(round.parent)
     days = round.random.sample(round.training, min(_TASKS, len(round.training)))
     proposer = await _proposer(teacher, round, file)
@@ -44,9 +44,9 @@ async def reflect(teacher: Teacher, round: Round) -> Variant:
     return await in_thread(optimise)
 
 
-async def _proposer(teacher: Teacher, round: Round, file: str) -> str:
+async def _proposer(teacher: Teacher, round: SearchRound, file: str) -> str:
     """Its prompt. A revised one lives on in the child, if it leads to a good one."""
-    text, variants = teacher.text(round.parent, _PROPOSER), round.lab.variants()
+    text, variants = teacher.text(round.parent, _PROPOSER), round.backend.variants()
     tally = round.state.tallies["reflect"]
     past = [each for each in variants if each.operator == "reflect" and file in each.files]
     if tally.improved or tally.tries < _FRUITLESS or len(past) < _FRUITLESS:
@@ -60,7 +60,7 @@ async def _proposer(teacher: Teacher, round: Round, file: str) -> str:
 
 
 class _Adapter:
-    def __init__(self, teacher: Teacher, round: Round, proposer: str, wait: Wait) -> None:
+    def __init__(self, teacher: Teacher, round: SearchRound, proposer: str, wait: Wait) -> None:
         self._teacher, self._round, self._proposer, self._wait = teacher, round, proposer, wait
         self._reasons: dict[str, str] = {}
         self.complaint = "The parent failed none of the tasks that were drawn."
@@ -70,7 +70,9 @@ class _Adapter:
         if text not in self._reasons:
             return self._round.parent
         changes = texts | {_PROPOSER: self._proposer}
-        return self._round.lab.derive(self._round.parent, changes, self._reasons[text], "reflect")
+        return self._round.backend.derive(
+            self._round.parent, changes, self._reasons[text], "reflect"
+        )
 
     def evaluate(self, batch: list[Day], texts: Texts, capture_traces: bool = False) -> Any:
         outcomes = self._wait(self._round.rollouts.measure(self.variant(texts), batch))

@@ -6,8 +6,8 @@ import contextvars
 from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar
 
-from prime_archive.lab import NoProposal
-from prime_archive.search import Round
+from prime_archive.backend import NoProposal
+from prime_archive.search import SearchRound
 from prime_archive.tasks import Outcome, Task
 from prime_archive.variant import Variant, digest_of
 
@@ -45,13 +45,13 @@ class Teacher(Protocol):
 
 
 async def ask(
-    round: Round, teacher: Teacher, program: str, instructions: str, **inputs: str
+    round: SearchRound, teacher: Teacher, program: str, instructions: str, **inputs: str
 ) -> dict[str, str]:
     key = digest_of([program, instructions, inputs])
     return await round.rollouts.consult(key, lambda: teacher.ask(program, instructions, inputs))
 
 
-async def study(round: Round, teacher: Teacher, count: int) -> list[str]:
+async def study(round: SearchRound, teacher: Teacher, count: int) -> list[str]:
     """The parent's traces on some training tasks, failures first."""
     days = round.random.sample(round.training, min(count, len(round.training)))
     outcomes = await round.rollouts.measure(round.parent, days)

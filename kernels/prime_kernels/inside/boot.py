@@ -21,7 +21,7 @@ def main() -> None:
         sys.path.insert(0 if lent_first else len(sys.path), lent)
     _load_package(Path(__file__).parent.parent)
     try:
-        from prime_kernels.inside import shell, template
+        from prime_kernels.inside import fork_server, shell
     except Exception:
         if lent_first or not lent:
             raise
@@ -31,9 +31,9 @@ def main() -> None:
         shell.serve(json.loads(argument))
         return
     shell.warm_up()
-    request = template.serve(Path(argument))  # returns only in a child
+    request = fork_server.serve(Path(argument))  # returns only in a child
     if "command" in request:
-        template.become_command(request["command"])
+        fork_server.become_command(request["command"])
     if sys.platform == "darwin":  # its system libraries do not survive a fork
         os.execv(sys.executable, [sys.executable, __file__, lent, "kernel", json.dumps(request)])
     shell.serve(request)

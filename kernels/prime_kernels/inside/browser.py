@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from prime_kernels.inside import host, pictures
-from prime_kernels.inside.aide import Aide
 from prime_kernels.inside.library import Text
+from prime_kernels.inside.sidecar import Sidecar
 
-_chromium = Aide("chromium")
+_chromium = Sidecar("chromium")
 _done: set[str] = set()  # the kinds of action in this cell
 _OUTLINE_CHARACTERS = 4000
 

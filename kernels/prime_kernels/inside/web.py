@@ -7,8 +7,8 @@ import os
 from pathlib import Path
 
 from prime_kernels.inside import host
-from prime_kernels.inside.aide import Aide
 from prime_kernels.inside.library import Text
+from prime_kernels.inside.sidecar import Sidecar
 
 
 class Results(list):  # type: ignore[type-arg]
@@ -22,8 +22,8 @@ class Web:
     def fetch(self, url: str | os.PathLike[str]) -> Text:
         """A page as Markdown, or a PDF as text. It can be a local file. No JavaScript runs."""
         place = str(Path(url).resolve()) if os.path.isfile(url) else str(url)
-        with contextlib.closing(Aide("pages")) as aide:
-            return Text(aide.call("fetch", place))
+        with contextlib.closing(Sidecar("pages")) as sidecar:
+            return Text(sidecar.call("fetch", place))
 
     def search(self, query: str, limit: int = 8) -> Results:
         """A dict with title, url and snippet for each page."""

@@ -18,9 +18,9 @@ from tornado.httpclient import AsyncHTTPClient, HTTPClientError, HTTPRequest
 from tornado.websocket import WebSocketClosedError, WebSocketError, websocket_connect
 
 from prime_kernels.errors import KernelError
-from prime_kernels.kernel import Power
+from prime_kernels.kernel import HostCall
 from prime_kernels.output import plain
-from prime_kernels.remote.wire import Lost, Wire
+from prime_kernels.remote.rpc import ConnectionLost, RpcChannel
 
 _START_SECONDS, _BEAT_SECONDS, _SILENT_SECONDS = 120, 10, 60
 _MESSAGE_BYTES = 16 * 1024**2
@@ -42,14 +42,14 @@ get_ipython().kernel.comm_manager.register_target("prime", accept)
 """
 
 
-class Gateway:
-    def __init__(self, url: str, token: str | None, served: Mapping[str, Power]) -> None:
+class KernelGateway:
+    def __init__(self, url: str, token: str | None, served: Mapping[str, HostCall]) -> None:
         self._url = f"{url.rstrip('/')}/api/kernels"
         self._headers = {"Authorization": f"token {token}"} if token else {}
         self._session, self._kernel = Session(), ""
         self._socket: Any = None
         self._tasks: list[asyncio.Task[None]] = []
-        self.wire = Wire(lambda x: self._send("comm_msg", data={"piece": x}), served)
+        self.wire = RpcChannel(lambda x: self._send("comm_msg", data={"piece": x}), served)
 
     async def open(self, kernel: str | None) -> None:
         try:
@@ -100,7 +100,7 @@ class Gateway:
             self.wire.close(_LOST)
 
     async def _beat(self) -> None:
-        with contextlib.suppress(TimeoutError, Lost):
+        with contextlib.suppress(TimeoutError, ConnectionLost):
             while True:
                 await asyncio.sleep(_BEAT_SECONDS)
                 await asyncio.wait_for(self.wire.call("beat"), _SILENT_SECONDS)

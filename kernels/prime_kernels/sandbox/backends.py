@@ -8,13 +8,18 @@ from prime_kernels.errors import KernelError
 from prime_kernels.sandbox.bubblewrap import Bubblewrap
 from prime_kernels.sandbox.container import Container
 from prime_kernels.sandbox.landlock import Landlock
-from prime_kernels.sandbox.policy import Backend
+from prime_kernels.sandbox.policy import SandboxBackend
 from prime_kernels.sandbox.seatbelt import Seatbelt
 
 
-def find_backend(name: str, workspace: Path, *, without: Collection[str] = ()) -> Backend:
+def find_backend(name: str, workspace: Path, *, without: Collection[str] = ()) -> SandboxBackend:
     """Return the named back end, or for "auto" the first that works. Raises with a remedy."""
-    backends: list[Backend] = [Seatbelt(), Bubblewrap(workspace), Landlock(), Container(workspace)]
+    backends: list[SandboxBackend] = [
+        Seatbelt(),
+        Bubblewrap(workspace),
+        Landlock(),
+        Container(workspace),
+    ]
     if name != "auto":
         names = {name}
     elif platform.system() == "Darwin":

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 from prime_kernels.programs import find_program
-from prime_kernels.sandbox.policy import Cage, gpu_devices
+from prime_kernels.sandbox.policy import Confinement, gpu_devices
 from prime_kernels.sandbox.supervision import supervised
 from prime_kernels.supervisor.syscalls import IS_SUPPORTED
 
@@ -55,13 +55,18 @@ class Bubblewrap:
             return f"{cause}. {_APPARMOR_FIX.format(program=Path(self._program).resolve())}"
         return f"{cause}. Allow it to make user namespaces."
 
-    def wrap(self, cage: Cage) -> list[str]:
-        words = supervised(cage, {}) if self.logs_writes else []
-        words += [self._program, *_ISOLATION, *_SYSTEM, *["--share-net"] * cage.sandbox.network]
+    def wrap(self, confinement: Confinement) -> list[str]:
+        words = supervised(confinement, {}) if self.logs_writes else []
+        words += [
+            self._program,
+            *_ISOLATION,
+            *_SYSTEM,
+            *["--share-net"] * confinement.sandbox.network,
+        ]
         for device in gpu_devices():
             words += ["--dev-bind", str(device), str(device)]
         sealed = []  # a write there would seem to work, and then be lost
-        for path, access in cage.rules.items():
+        for path, access in confinement.rules.items():
             if access == "link":
                 words += ["--symlink", str(path.readlink())]
             elif access != "hide":

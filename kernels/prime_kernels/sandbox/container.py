@@ -10,7 +10,7 @@ from pathlib import Path
 
 from prime_kernels.errors import KernelError
 from prime_kernels.programs import find_program
-from prime_kernels.sandbox.policy import Cage, Rules, gpu_devices
+from prime_kernels.sandbox.policy import Confinement, Rules, gpu_devices
 
 _IMAGE = "localhost/prime-empty"
 _EMPTY_ARCHIVE = bytes(1024)
@@ -44,8 +44,8 @@ class Container:
             return f"{self._engine} does not answer."
         return None
 
-    def wrap(self, cage: Cage) -> list[str]:
-        sandbox = cage.sandbox
+    def wrap(self, confinement: Confinement) -> list[str]:
+        sandbox = confinement.sandbox
         tops = [path for path in Path("/").iterdir() if path.name not in _ENGINES_OWN]
         system: Rules = {top: "read" for top in tops if top.is_dir() and os.access(top, os.X_OK)}
         words = [self._engine, "run", "--rm", "--read-only", "--cap-drop=ALL", "--shm-size=2g"]
@@ -59,9 +59,9 @@ class Container:
         nodes = [node for each in gpu_devices() for node in (each, *each.glob("*"))]
         words += [f"--device={node}" for node in nodes if node.is_char_device()]
         # By name only, so that no value shows in the list of processes.
-        words += [f"--env={name}" for name in cage.variables if name != "TMPDIR"]
-        words += ["--env=TMPDIR=/tmp", f"--workdir={cage.workspace}"]
-        return [*words, *_mounts(system | cage.rules), _IMAGE]
+        words += [f"--env={name}" for name in confinement.variables if name != "TMPDIR"]
+        words += ["--env=TMPDIR=/tmp", f"--workdir={confinement.workspace}"]
+        return [*words, *_mounts(system | confinement.rules), _IMAGE]
 
     def _ask(self, *words: str, data: bytes = b"") -> str:
         command = [self._engine, *words]

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from prime_kernels.errors import KernelError
-from prime_kernels.sandbox.policy import Cage, Sandbox, access, gpu_devices, make_rules
+from prime_kernels.sandbox.policy import Confinement, Sandbox, access, gpu_devices, make_rules
 from prime_kernels.sandbox.supervision import supervised
 from prime_kernels.supervisor.landlock import SCOPES_VERSION, SOCKET_FILES_VERSION, version
 
@@ -29,10 +29,10 @@ class Landlock:
             return "Landlock needs Linux 6.12 or later, on x86-64 or 64-bit Arm."
         return _probe(version())
 
-    def wrap(self, cage: Cage) -> list[str]:
+    def wrap(self, confinement: Confinement) -> list[str]:
         rules: dict[str, str] = {}
-        for path, rule in cage.rules.items():
-            if rule == "hide" and access(cage.rules, path.parent) == "write":
+        for path, rule in confinement.rules.items():
+            if rule == "hide" and access(confinement.rules, path.parent) == "write":
                 raise KernelError(
                     f"Landlock cannot hide {path} in a folder that cells can write. "
                     "Work in another folder, or install bubblewrap."
@@ -42,17 +42,21 @@ class Landlock:
                 rules[str(path)] = rule
         rules |= {"/dev": "hide", "/dev/shm": "unlisted"}
         rules |= dict.fromkeys([*_DEVICES, *map(str, gpu_devices())], "write")
-        (temporary := cage.temporary / "tmp").mkdir()
-        words = supervised(cage, rules, checks_sockets=version() < SOCKET_FILES_VERSION)
-        return [*words, "/usr/bin/env", f"TMPDIR={temporary}", f"HOME={_make_home(cage)}"]
+        (temporary := confinement.temporary / "tmp").mkdir()
+        words = supervised(confinement, rules, checks_sockets=version() < SOCKET_FILES_VERSION)
+        return [*words, "/usr/bin/env", f"TMPDIR={temporary}", f"HOME={_make_home(confinement)}"]
 
 
-def _make_home(cage: Cage) -> Path:
+def _make_home(confinement: Confinement) -> Path:
     """Make a home with links to what cells may see, as tools fail on a file that is refused."""
     real = Path.home().resolve()
-    (home := cage.temporary / "home").mkdir()
-    for path, rule in cage.rules.items():
-        if rule != "hide" and real in path.parents and access(cage.rules, path.parent) == "hide":
+    (home := confinement.temporary / "home").mkdir()
+    for path, rule in confinement.rules.items():
+        if (
+            rule != "hide"
+            and real in path.parents
+            and access(confinement.rules, path.parent) == "hide"
+        ):
             link = home / path.relative_to(real)
             if link.parent.resolve() == link.parent:  # else a link above leads there already
                 link.parent.mkdir(parents=True, exist_ok=True)
@@ -65,8 +69,15 @@ def _probe(_version: int) -> str | None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         rules = make_rules([], [Path(sys.prefix), Path(sys.base_prefix)], [folder], [])
-        cage = Cage(Sandbox(Landlock(), network=False), rules, folder, folder, [])
-        command = [*Landlock().wrap(cage), sys.executable, "-I", "-S", "-c", _CONNECT_TO_ITSELF]
+        confinement = Confinement(Sandbox(Landlock(), network=False), rules, folder, folder, [])
+        command = [
+            *Landlock().wrap(confinement),
+            sys.executable,
+            "-I",
+            "-S",
+            "-c",
+            _CONNECT_TO_ITSELF,
+        ]
         probe = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )

@@ -19,7 +19,7 @@ _NAMING_CREDENTIALS = ["GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS
 _NAMING_CREDENTIALS += ["KUBECONFIG", "DOCKER_CONFIG", "GNUPGHOME", "SSH_AUTH_SOCK", "XAUTHORITY"]
 
 
-class Backend(Protocol):
+class SandboxBackend(Protocol):
     name: str
     caps: bool  # whether it limits memory and processes itself
     logs_writes: bool  # whether it runs under the supervisor
@@ -28,13 +28,13 @@ class Backend(Protocol):
     def problem(self) -> str | None:
         """Why it does not work here, with the remedy."""
 
-    def wrap(self, cage: "Cage") -> list[str]:
+    def wrap(self, confinement: "Confinement") -> list[str]:
         """The words to put before a command."""
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    backend: Backend
+    backend: SandboxBackend
     network: bool
     caches: Path | None = None  # for package managers. By default they are in the scratch folder
     hidden: tuple[Path, ...] = ()
@@ -49,7 +49,7 @@ class Sandbox:
 
 
 @dataclass(frozen=True)
-class Cage:
+class Confinement:
     """One start of a sandbox."""
 
     sandbox: Sandbox

@@ -15,7 +15,7 @@ _REDIRECTS = ("commondir", "config.worktree")
 
 
 @dataclass(frozen=True)
-class Repository:
+class SandboxedRepository:
     """What a sandbox needs to know of the repository around a folder."""
 
     folders: list[Path] = field(default_factory=list)  # git writes them, wherever they lie
@@ -25,7 +25,7 @@ class Repository:
     settings: list[Setting] = field(default_factory=list)  # the user's global ones
 
     @classmethod
-    def around(cls, top: Path, scratch: Path) -> "Repository":
+    def around(cls, top: Path, scratch: Path) -> "SandboxedRepository":
         settings = git_settings.read_settings(top)
         carried = git_settings.carried(settings)
         if not (common := common_folder(top)):

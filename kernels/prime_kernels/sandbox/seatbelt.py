@@ -3,7 +3,7 @@
 import platform
 import subprocess
 
-from prime_kernels.sandbox.policy import Cage
+from prime_kernels.sandbox.policy import Confinement
 
 _PROGRAM = "/usr/bin/sandbox-exec"
 # sysctls go by name, as kern.procargs2 and kern.proc would show other processes and their keys.
@@ -48,11 +48,11 @@ class Seatbelt:
         )
         return f"sandbox-exec fails: {probe.stderr.strip()}" if probe.returncode else None
 
-    def wrap(self, cage: Cage) -> list[str]:
+    def wrap(self, confinement: Confinement) -> list[str]:
         """Paths go in as parameters, so that none is read as part of the profile."""
-        lines, words = [_BASE, *[_NETWORK] * cage.sandbox.network], [_PROGRAM]
-        for number, (path, access) in enumerate(cage.rules.items()):
+        lines, words = [_BASE, *[_NETWORK] * confinement.sandbox.network], [_PROGRAM]
+        for number, (path, access) in enumerate(confinement.rules.items()):
             filters = (f'({kind} (param "P{number}"))' for kind in ("subpath", "literal"))
             lines.append(_SPELLING[access].format(*filters))
             words += ["-D", f"P{number}={path if access == 'link' else path.resolve()}"]
-        return [*words, "-p", "\n".join(lines), "/usr/bin/env", f"TMPDIR={cage.temporary}"]
+        return [*words, "-p", "\n".join(lines), "/usr/bin/env", f"TMPDIR={confinement.temporary}"]

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from prime_kernels.sandbox.policy import Cage
+from prime_kernels.sandbox.policy import Confinement
 
 _START = (
     "import sys; sys.path.append(sys.argv.pop(1)); "
@@ -12,13 +12,15 @@ _START = (
 )
 
 
-def supervised(cage: Cage, rules: dict[str, str], *, checks_sockets: bool = False) -> list[str]:
+def supervised(
+    confinement: Confinement, rules: dict[str, str], *, checks_sockets: bool = False
+) -> list[str]:
     """Return the words to put before a command. With `rules`, Landlock confines it."""
     plan = {
-        "log": str(cage.write_log),
-        "logged": [f"{folder}/" for folder in cage.logged],
-        "temporary": str(cage.temporary),
-        "network": cage.sandbox.network,
+        "log": str(confinement.write_log),
+        "logged": [f"{folder}/" for folder in confinement.logged],
+        "temporary": str(confinement.temporary),
+        "network": confinement.sandbox.network,
         "rules": rules,
         "checks_sockets": checks_sockets,
     }

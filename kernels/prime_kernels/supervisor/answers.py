@@ -8,7 +8,7 @@ import socket
 import sys
 
 from prime_kernels.supervisor import seccomp, syscalls
-from prime_kernels.supervisor.plan import Plan
+from prime_kernels.supervisor.plan import SupervisorPlan
 from prime_kernels.supervisor.seccomp import PausedCall
 
 _PATH_BYTES = 4096
@@ -22,7 +22,7 @@ _LINKING = {"link", "linkat", "symlink", "symlinkat"}
 _OF_NAMES = {*_RENAMING, *_LINKING, "unlink", "unlinkat"}
 
 
-def answer_write(paused: PausedCall, plan: Plan, log: int) -> None:
+def answer_write(paused: PausedCall, plan: SupervisorPlan, log: int) -> None:
     """Log the paths that a call changes, and refuse it where a mount would have."""
     paths = []
     for folder, name in seccomp.FILE_CALLS[paused.name]:
@@ -114,7 +114,7 @@ def _real(path: str) -> str:
     return "" if found.endswith(" (deleted)") else found
 
 
-def answer_connect(paused: PausedCall, plan: Plan) -> None:
+def answer_connect(paused: PausedCall, plan: SupervisorPlan) -> None:
     """Connect the caller's socket for it, as it could change the address after a mere look."""
     with contextlib.ExitStack() as cleanup:
 

@@ -14,12 +14,12 @@ from typing import NoReturn
 
 from prime_kernels.supervisor import landlock, seccomp, syscalls
 from prime_kernels.supervisor.answers import answer_connect, answer_write, append, status_field
-from prime_kernels.supervisor.plan import UNLOGGED, Plan
+from prime_kernels.supervisor.plan import UNLOGGED, SupervisorPlan
 from prime_kernels.supervisor.seccomp import PausedCall
 
 
 def main() -> NoReturn:
-    plan = Plan(sys.argv[1])
+    plan = SupervisorPlan(sys.argv[1])
     log = os.open(plan.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     syscalls.call("prctl", syscalls.SET_CHILD_SUBREAPER, 1)
     ours, theirs = socket.socketpair()
@@ -35,7 +35,7 @@ def main() -> NoReturn:
     _end(plan, int(os.waitpid(child, 0)[1] != 0))
 
 
-def _become(command: list[str], plan: Plan, supervisor: socket.socket) -> NoReturn:
+def _become(command: list[str], plan: SupervisorPlan, supervisor: socket.socket) -> NoReturn:
     try:
         syscalls.call("prctl", syscalls.SET_NO_NEW_PRIVILEGES, 1)
         if plan.rules:
@@ -57,7 +57,7 @@ def _become(command: list[str], plan: Plan, supervisor: socket.socket) -> NoRetu
         os._exit(1)
 
 
-def _serve(listener: int, child: int, plan: Plan, log: int) -> None:
+def _serve(listener: int, child: int, plan: SupervisorPlan, log: int) -> None:
     """Answer calls until the child has ended."""
     seccomp.speed_up(listener)
     ended = syscalls.call("pidfd_open", child)
@@ -77,7 +77,7 @@ def _serve(listener: int, child: int, plan: Plan, log: int) -> None:
             answer_write(paused, plan, log)
 
 
-def _end(plan: Plan, status: int) -> NoReturn:
+def _end(plan: SupervisorPlan, status: int) -> NoReturn:
     """Kill all that is left of the sandbox. Each orphan becomes a child of this process."""
     import shutil
 

@@ -5,7 +5,7 @@ import json
 UNLOGGED = b"?"  # in the log, it says that this sandbox's writes are missing from it
 
 
-class Plan:
+class SupervisorPlan:
     """What the supervisor is to do, as the host has written it."""
 
     log: str  # the file that gets each written path, with a zero byte after it

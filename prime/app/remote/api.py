@@ -11,8 +11,8 @@ import httpx2
 import msgspec
 
 from prime.core import events as e
+from prime.core.api_keys import key_in
 from prime.core.errors import PrimeError, UsageError
-from prime.core.keys import key_in
 from prime.models.http import LOOPBACK
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class _Unreachable(PrimeError):
     pass
 
 
-class Api:
+class ServerApi:
     def __init__(self, url: str) -> None:
         if not (token := key_in("PRIME_TOKEN")):
             raise UsageError("A server needs your token. Set PRIME_TOKEN.")

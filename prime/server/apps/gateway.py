@@ -16,10 +16,10 @@ from websockets.asyncio.client import unix_connect
 from websockets.exceptions import WebSocketException
 
 from prime.core.errors import Forbidden, PrimeError, StoreError
-from prime.server.apps.login import COOKIE, ENTER, TICKET_SECONDS, Passes
-from prime.server.apps.pool import Pool
-from prime.server.failures import LOG_IS_DOWN, status_of
-from prime.server.guard import host_in, token_in
+from prime.server.apps.login import COOKIE, ENTER, TICKET_SECONDS, LoginPasses
+from prime.server.apps.pool import AppPool
+from prime.server.errors import LOG_IS_DOWN, status_of
+from prime.server.request_guard import host_in, token_in
 from prime.server.service import Service
 from prime.store.apps import App
 from prime_kernels.errors import KernelError
@@ -34,8 +34,8 @@ _APART = [
 _RECHECK_SECONDS = 5  # of a socket that stays open
 
 
-class Gateway:
-    def __init__(self, api: ASGIApp, service: Service, passes: Passes, pool: Pool) -> None:
+class AppGateway:
+    def __init__(self, api: ASGIApp, service: Service, passes: LoginPasses, pool: AppPool) -> None:
         self._api, self._service, self._passes, self._pool = api, service, passes, pool
         domain = re.escape(service.settings.apps_domain)
         self._host = re.compile(rf"([a-z0-9-]+-[0-9a-f]{{8}})\.{domain}")
@@ -70,7 +70,7 @@ class Gateway:
             person := next(filter(None, map(self._service.identify, filter(None, given))), None)
         ):
             return None
-        return person, self._service.store.apps.get(key, self._service.sight(person))
+        return person, self._service.store.apps.get(key, self._service.visible_audiences(person))
 
     async def _respond(self, request: Request, key: str) -> Response:
         if request.url.path == ENTER:

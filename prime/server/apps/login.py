@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from prime.server.service import Service
-from prime.store.secrets import cipher
+from prime.store.team_secrets import cipher
 
 COOKIE, ENTER = "prime-pass", "/.prime/enter"
 TICKET_SECONDS, COOKIE_SECONDS = 60, 12 * 3600
@@ -25,7 +25,7 @@ input,button{{font:inherit;padding:.5rem;margin-top:.5rem;width:100%;box-sizing:
 <button>Open the app</button></form>"""
 
 
-class Passes:
+class LoginPasses:
     """A pass is a token, sealed for one place. It ends when that token is revoked."""
 
     def __init__(self, service: Service) -> None:
@@ -56,13 +56,13 @@ class Passes:
         )
 
 
-def routes(service: Service, passes: Passes) -> APIRouter:
+def routes(service: Service, passes: LoginPasses) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
     def admit(token: str, app: str, path: str, remark: str) -> Response:
         if not (person := service.identify(token) if token else None):
             return _form(remark, 401)
-        if not (found := service.store.apps.all(service.sight(person), id=app)):
+        if not (found := service.store.apps.all(service.visible_audiences(person), id=app)):
             return _form("There is no such app, or it is not shared with you.", 404)
         service.did(person, "open app", app)
         query = urlencode({"ticket": passes.seal(token, f"{app} ticket"), "path": path})

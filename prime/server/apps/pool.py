@@ -15,7 +15,7 @@ from prime.core.errors import PrimeError
 from prime.server.service import Service
 from prime.sessions.approvals import NO_GRANTS
 from prime.sessions.profiles import for_team, profiled
-from prime.sessions.workplace import Workplace
+from prime.sessions.sandboxing import Sandboxing
 from prime.store.apps import App
 from prime_kernels.web_app import WebApp
 
@@ -24,20 +24,20 @@ _IDLE_SECONDS, _SWEEP_SECONDS = 900, 5
 
 
 @dataclass
-class Running:
+class RunningApp:
     app: App
     process: WebApp
     transport: httpx2.AsyncHTTPTransport
     visited: float
 
 
-class Pool:
+class AppPool:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._running: dict[str, Running] = {}
+        self._running: dict[str, RunningApp] = {}
         self._changing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def visit(self, app: App) -> Running:
+    async def visit(self, app: App) -> RunningApp:
         async with self._changing[app.id]:
             known = self._running.get(app.id)
             if known and (known.process.has_ended or known.app.updated != app.updated):
@@ -62,14 +62,14 @@ class Pool:
             for key in list(self._running):
                 await self._stop(key)
 
-    async def _start(self, app: App) -> Running:
+    async def _start(self, app: App) -> RunningApp:
         info = self._service.info(app.session)
         settings = self._service.settings_in(info)
         settings = profiled(
             for_team(settings, info.id, Path(info.workspace)) if info.audience else settings
         )
         settings = replace(settings, sandbox="strict", **NO_GRANTS)
-        place = Workplace.find(settings, self._service.home, Path(info.workspace))
+        place = Sandboxing.find(settings, self._service.home, Path(info.workspace))
         if not place.confined:
             raise PrimeError(f"An app runs only in a sandbox. {place.problem}")
         process = WebApp(await place.start(info.id, place.terms("auto"), lambda _: None))
@@ -80,7 +80,7 @@ class Pool:
             raise
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=0)
         transport = httpx2.AsyncHTTPTransport(uds=str(process.socket), verify=False, limits=limits)
-        return Running(app, process, transport, time.monotonic())
+        return RunningApp(app, process, transport, time.monotonic())
 
     async def _stop(self, key: str) -> None:
         if running := self._running.pop(key, None):

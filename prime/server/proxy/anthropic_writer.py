@@ -7,7 +7,7 @@ from prime.core.errors import UsageError
 from prime.core.events import Json
 from prime.core.pictures import text_part
 from prime.models.chunks import Completion, ToolCall
-from prime.server.proxy.dialect import Pieces, arguments_of
+from prime.server.proxy.dialect import ReplyPieces, arguments_of
 
 FINISHES = {"end_turn": "stop", "max_tokens": "length", "refusal": "content_filter"}
 _STOP_REASONS = {ours: theirs for theirs, ours in FINISHES.items()}
@@ -23,7 +23,7 @@ _DELTAS = {
 
 class AnthropicWriter:
     def __init__(self, body: Json, completion: Completion) -> None:
-        self._completion, self._pieces = completion, Pieces(completion)
+        self._completion, self._pieces = completion, ReplyPieces(completion)
         thinking = body["thinking"] if isinstance(body.get("thinking"), dict) else {}
         self._thinks = thinking.get("type") in ("enabled", "adaptive")
         for kind in (str(tool.get("type")) for tool in body.get("tools") or []):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from prime.agent.cells import split_thought
+from prime.agent.cell_parsing import split_thought
 from prime.core.events import Json
 from prime.core.pictures import pictures_in
 from prime.server.proxy.dialect import Dialect, text_of
@@ -48,7 +48,7 @@ _YES = {"1", "true", "yes", "on"}
 
 
 @dataclass(frozen=True)
-class Conversation:
+class ProxiedConversation:
     name: str  # that the client gave it, if any
     is_side: bool
     is_done: bool
@@ -61,7 +61,7 @@ class Conversation:
     @classmethod
     def read(
         cls, dialect: Dialect, body: Json, headers: Mapping[str, str], person: str
-    ) -> "Conversation":
+    ) -> "ProxiedConversation":
         everything = list(dialect.messages(body))
         opening = "\n\n".join(text_of(each) for _, each in everything if each["role"] == "system")
         said = [(at, each) for at, each in everything if each["role"] != "system"]

@@ -10,7 +10,7 @@ from prime.models.chunks import Completion, ToolCall
 Piece = tuple[Literal["reasoning", "text", "arguments"], str] | tuple[Literal["call"], ToolCall]
 
 
-class Writer(Protocol):
+class ReplyWriter(Protocol):
     """A reply in the client's protocol, from a model that speaks another."""
 
     def events(self, chunk: Json | None) -> Iterator[Json]:
@@ -39,7 +39,7 @@ class Dialect(Protocol):
     def chunk(self, event: Json, usage: Json) -> Json:
         """An event of a stream in this protocol, or a whole reply. `usage` is that so far."""
 
-    def writer(self, body: Json, completion: Completion) -> Writer: ...
+    def writer(self, body: Json, completion: Completion) -> ReplyWriter: ...
     def frame(self, event: Json) -> bytes: ...
     def error(self, status: int, message: str, overflow: bool = False) -> Json: ...
 
@@ -79,7 +79,7 @@ def arguments_of(call: ToolCall) -> Json | None:
     return found if isinstance(found, dict) else None
 
 
-class Pieces:
+class ReplyPieces:
     """What is new in a completion. Each call is whole before the next begins."""
 
     def __init__(self, completion: Completion) -> None:

@@ -12,16 +12,16 @@ from starlette.types import Receive, Scope, Send
 
 from prime.core.errors import PrimeError
 from prime.core.events import Json
-from prime.models.base import ModelError, Overflow, Request
+from prime.models.base import ModelError, ModelRequest, Overflow
 from prime.models.model import MOST_MENDED
 from prime.server import metrics
-from prime.server.failures import status_of
+from prime.server.errors import status_of
 from prime.server.proxy import responses
-from prime.server.proxy.conversation import Conversation, with_note
+from prime.server.proxy.conversation import ProxiedConversation, with_note
 from prime.server.proxy.dialect import Dialect, own_headers
 from prime.server.proxy.proxy import VIA, Proxy
-from prime.server.proxy.replies import Reply, passed_on
-from prime.server.proxy.scribe import Place
+from prime.server.proxy.recorder import LogPosition
+from prime.server.proxy.replies import ProxyReply, passed_on
 from prime.server.proxy.upstream import Upstream
 
 _MISSHAPEN = TypeError, AttributeError, LookupError, ValueError
@@ -62,7 +62,9 @@ class Exchange(Response):
     async def _serve(self) -> None:
         reply = conversation = None
         with contextlib.suppress(*_MISSHAPEN):  # the model may yet make sense of it
-            conversation = Conversation.read(self._dialect, self._body, self._given, self._person)
+            conversation = ProxiedConversation.read(
+                self._dialect, self._body, self._given, self._person
+            )
         try:
             async with contextlib.AsyncExitStack() as stack:
                 admission = self._proxy.admit(self._person, self._body, conversation)
@@ -75,7 +77,7 @@ class Exchange(Response):
                     limits = self._dialect.REPLY_LIMITS
                     names = [name for name in limits if body.get(name)] or limits[:1]
                     body |= dict.fromkeys(names, request.sampling["max_tokens"])
-                reply = Reply(self._dialect, body, upstream, request)
+                reply = ProxyReply(self._dialect, body, upstream, request)
                 try:
                     last = await self._pass_on_mending(reply)
                 finally:
@@ -86,8 +88,8 @@ class Exchange(Response):
         await self._send({"type": "http.response.body", "body": last})
 
     def _prepare(
-        self, upstream: Upstream, conversation: Conversation | None, place: Place
-    ) -> tuple[Json, Request]:
+        self, upstream: Upstream, conversation: ProxiedConversation | None, place: LogPosition
+    ) -> tuple[Json, ModelRequest]:
         dialect, messages = self._dialect, list(self._body[self._dialect.MESSAGES])
         for note in place.all_notes if conversation else ():
             assert conversation
@@ -103,7 +105,7 @@ class Exchange(Response):
         headers = own_headers(dialect, self._given)
         via = self._given.get(VIA, "").encode("ascii", "ignore").decode()
         headers[VIA] = f"{via} {self._proxy.name}".strip()
-        return body, Request(
+        return body, ModelRequest(
             *parts,
             place.session,
             "main" if is_main else "side",
@@ -112,7 +114,7 @@ class Exchange(Response):
             more_headers=headers,
         )
 
-    async def _pass_on_mending(self, reply: Reply) -> bytes:
+    async def _pass_on_mending(self, reply: ProxyReply) -> bytes:
         for _ in range(MOST_MENDED):
             try:
                 return await self._pass_on(reply)
@@ -121,7 +123,7 @@ class Exchange(Response):
                     raise
         return await self._pass_on(reply)
 
-    async def _pass_on(self, reply: Reply) -> bytes:
+    async def _pass_on(self, reply: ProxyReply) -> bytes:
         """Returns the end of the response, which is yet to be sent."""
         request, streams, last = reply.request, self._body.get("stream"), self._dialect.END
         own = {"content-type": "text/event-stream" if streams else "application/json"}

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Sequence
 
-from prime.agent.cells import split_thought
+from prime.agent.cell_parsing import split_thought
 from prime.core.events import Json
-from prime.models.base import Request
+from prime.models.base import ModelRequest
 from prime.models.chunks import new_call_id
 from prime.models.written_calls import OPENINGS, may_be_json_call, written_calls
 
@@ -13,7 +13,7 @@ from prime.models.written_calls import OPENINGS, may_be_json_call, written_calls
 class CallReader:
     """Rewrites chunks of chat completions, so that calls which come as text become calls."""
 
-    def __init__(self, request: Request | None, stops: Sequence[str] = ()) -> None:
+    def __init__(self, request: ModelRequest | None, stops: Sequence[str] = ()) -> None:
         offers = request and request.sampling.get("tool_choice") != "none"
         self._tools = request.tools if request and offers else []
         self._stops = [each for each in stops if each]

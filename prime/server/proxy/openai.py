@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from prime.core.events import Json
 from prime.models.chunks import Completion, ToolCall
-from prime.server.proxy.dialect import Pieces, call_of, plain_content
+from prime.server.proxy.dialect import ReplyPieces, call_of, plain_content
 
 NAME, PATH, END = "openai", "chat/completions", b"data: [DONE]\n\n"
 MESSAGES, REPLY_LIMITS = "messages", ["max_tokens", "max_completion_tokens"]
@@ -75,7 +75,7 @@ def wants_usage(body: Json) -> bool:
 
 class _Writer:
     def __init__(self, body: Json, completion: Completion) -> None:
-        self._body, self._completion, self._pieces = body, completion, Pieces(completion)
+        self._body, self._completion, self._pieces = body, completion, ReplyPieces(completion)
         self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
         self._head |= {"model": body.get("model", ""), "object": "chat.completion.chunk"}
         self._role, self._calls = {"role": "assistant"}, 0

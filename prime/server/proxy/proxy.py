@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from prime.agent.limits import Limit, Meter
+from prime.agent.spending_limits import SpendingLimit, SpendingMeter
 from prime.core.errors import InUse, PrimeError
 from prime.core.events import Json
 from prime.server import metrics
-from prime.server.failures import Exhausted
-from prime.server.proxy.conversation import Conversation
-from prime.server.proxy.replies import Reply
-from prime.server.proxy.scribe import Place, Scribe
+from prime.server.errors import BudgetExhausted
+from prime.server.proxy.conversation import ProxiedConversation
+from prime.server.proxy.recorder import LogPosition, ProxyRecorder
+from prime.server.proxy.replies import ProxyReply
 from prime.server.proxy.upstream import Upstream, Upstreams
 from prime.server.service import Service
 
@@ -32,15 +32,19 @@ _log = logging.getLogger(__name__)
 class Proxy:
     def __init__(self, service: Service) -> None:
         self.name, self.upstreams = secrets.token_hex(4), Upstreams(service)
-        self._service, self._store, self._scribe = service, service.store, Scribe(service.store)
+        self._service, self._store, self._recorder = (
+            service,
+            service.store,
+            ProxyRecorder(service.store),
+        )
         self._writer = ThreadPoolExecutor(1)
         self._writing: set[asyncio.Task[None]] = set()
-        self.studies = service.studies
+        self.learning_worker = service.learning_worker
 
     @contextlib.asynccontextmanager
     async def admit(
-        self, person: str, body: Json, conversation: Conversation | None
-    ) -> AsyncIterator[tuple[Upstream, Place]]:
+        self, person: str, body: Json, conversation: ProxiedConversation | None
+    ) -> AsyncIterator[tuple[Upstream, LogPosition]]:
         def look() -> tuple[Upstream | None, str | None, bool]:
             upstream = self.upstreams.current(person, body.get("model"))
             begins = conversation and not (conversation.answered or conversation.is_side)
@@ -51,27 +55,29 @@ class Proxy:
 
         upstream, exhausted, corrected = await asyncio.to_thread(look)
         if exhausted:
-            raise Exhausted(exhausted)
+            raise BudgetExhausted(exhausted)
         upstream = upstream or await self.upstreams.prepare(person, body.get("model"))
         if corrected and upstream.learns:
-            await self.studies.outwait(lambda: self._service.awaits_lessons(person))
-        place = Place()
+            await self.learning_worker.outwait(lambda: self._service.awaits_lessons(person))
+        place = LogPosition()
         try:
             if conversation and not await _spared(self._find, conversation, upstream, place):
-                self._scribe.leave(place)
-                place = Place()  # as its thread may still change the other
+                self._recorder.leave(place)
+                place = LogPosition()  # as its thread may still change the other
             with metrics.IN_FLIGHT.track_inprogress():
                 yield upstream, place
         finally:
-            self._scribe.leave(place)
+            self._recorder.leave(place)
 
-    def meter(self, person: str) -> Meter:
-        def limits() -> list[Limit]:
+    def meter(self, person: str) -> SpendingMeter:
+        def limits() -> list[SpendingLimit]:
             return self._service.limits(person)
 
-        return Meter(self._store.reservations, limits, self._service.settings.max_parallel)
+        return SpendingMeter(self._store.reservations, limits, self._service.settings.max_parallel)
 
-    async def record(self, conversation: Conversation | None, place: Place, reply: Reply) -> None:
+    async def record(
+        self, conversation: ProxiedConversation | None, place: LogPosition, reply: ProxyReply
+    ) -> None:
         """Neither a client that hangs up nor a slow log stops the writing."""
         if reply.completion.finish or reply.completion.size or reply.completion.usage:
             task = asyncio.create_task(self._write(conversation, place, reply))
@@ -83,18 +89,22 @@ class Proxy:
         await asyncio.gather(*self._writing)
         await self.upstreams.close()
 
-    def _find(self, conversation: Conversation, upstream: Upstream, place: Place) -> bool:
-        self._scribe.find(conversation, upstream, place)
+    def _find(
+        self, conversation: ProxiedConversation, upstream: Upstream, place: LogPosition
+    ) -> bool:
+        self._recorder.find(conversation, upstream, place)
         began = time.perf_counter()
         try:
-            self._scribe.recall(conversation, upstream, place)
+            self._recorder.recall(conversation, upstream, place)
         except Exception as error:  # noqa: BLE001 - the turn is still recorded
             _failed("Recall", error)
         if place.recalled:
             metrics.RECALL.observe(time.perf_counter() - began)
         return True
 
-    async def _write(self, conversation: Conversation | None, place: Place, reply: Reply) -> None:
+    async def _write(
+        self, conversation: ProxiedConversation | None, place: LogPosition, reply: ProxyReply
+    ) -> None:
         upstream, request, completion = reply.upstream, reply.request, reply.completion
         is_step = (
             request.turn_type == "main" and reply.is_read and (completion.finish or completion.size)
@@ -103,7 +113,7 @@ class Proxy:
         def write() -> bool:
             spent = upstream.model.spent(request, completion, "side")
             if conversation and is_step:
-                corrects = self._scribe.write(conversation, upstream, place, request, completion)
+                corrects = self._recorder.write(conversation, upstream, place, request, completion)
                 metrics.STEPS.inc()
             else:
                 corrects = False
@@ -125,7 +135,9 @@ class Proxy:
                     continue
             else:
                 if conversation and is_step and upstream.learns:
-                    self.studies.wake(0 if corrects or conversation.is_done else _GATHERING_SECONDS)
+                    self.learning_worker.wake(
+                        0 if corrects or conversation.is_done else _GATHERING_SECONDS
+                    )
             return
 
 

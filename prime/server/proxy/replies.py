@@ -9,7 +9,7 @@ import httpx2
 
 from prime.core.errors import UsageError
 from prime.core.events import Json
-from prime.models.base import FieldRefused, ModelError, Outage, Request
+from prime.models.base import FieldRefused, ModelError, ModelRequest, Outage
 from prime.models.chunks import MAX_CHARACTERS, Completion
 from prime.models.http import Relay
 from prime.models.model import parsed
@@ -31,8 +31,10 @@ def passed_on(headers: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-class Reply:
-    def __init__(self, dialect: Dialect, body: Json, upstream: Upstream, request: Request) -> None:
+class ProxyReply:
+    def __init__(
+        self, dialect: Dialect, body: Json, upstream: Upstream, request: ModelRequest
+    ) -> None:
         self._dialect, self._body, self.upstream, self.request = dialect, body, upstream, request
         self.completion = Completion()
         self.headers: dict[str, str] = {}

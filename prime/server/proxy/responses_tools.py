@@ -10,7 +10,7 @@ _TEXT_INPUT = {"type": "object", "properties": {"input": {"type": "string"}}, "r
 
 
 @dataclass(frozen=True)
-class Tool:
+class ResponsesTool:
     """A tool that the client runs."""
 
     given: Json  # as the client describes it, with its namespace if it has one
@@ -44,10 +44,10 @@ def all_tools(body: Json) -> list[Json]:
     return found
 
 
-def offered(body: Json) -> dict[str, Tool]:
+def offered(body: Json) -> dict[str, ResponsesTool]:
     """Return the tools by their flat names, less those that only OpenAI's servers can run."""
     own = [tool for tool in all_tools(body) if tool["type"] in ("function", "custom")]
-    return {flat_name(tool): Tool(tool) for tool in own}
+    return {flat_name(tool): ResponsesTool(tool) for tool in own}
 
 
 def flat_name(named: Json) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from prime.core.errors import UsageError
 from prime.core.events import Json
 from prime.models.chunks import Completion, ToolCall
-from prime.server.proxy.dialect import Pieces, arguments_of
+from prime.server.proxy.dialect import ReplyPieces, arguments_of
 from prime.server.proxy.responses_tools import all_tools, offered
 
 _STORED = "previous_response_id", "conversation", "prompt", "background"
@@ -26,7 +26,7 @@ class ResponsesWriter:
 
     def __init__(self, body: Json, completion: Completion) -> None:
         _check_translatable(body)
-        self._completion, self._pieces = completion, Pieces(completion)
+        self._completion, self._pieces = completion, ReplyPieces(completion)
         self._tools = offered(body)
         self._head = {"id": _new_id("resp"), "object": "response", "created_at": int(time.time())}
         self._head |= {"model": body.get("model", ""), "tools": [], "tool_choice": "auto"}

@@ -11,12 +11,12 @@ from prime.core.events import Json
 from prime.core.text import well_formed
 from prime.models import base
 from prime.models.model import estimate
-from prime.server.guard import Person
 from prime.server.proxy import anthropic, openai, responses
 from prime.server.proxy.conversation import says_done
 from prime.server.proxy.dialect import Dialect, own_headers
 from prime.server.proxy.exchange import Exchange
 from prime.server.proxy.proxy import VIA, Proxy
+from prime.server.request_guard import Person
 
 MAX_MESSAGES, MAX_NESTING = 100_000, 200
 _OPEN_BODY: Json = {
@@ -32,7 +32,7 @@ def routes(proxy: Proxy) -> APIRouter:
             raise UsageError("Prime's model is Prime itself. Unset *_BASE_URL where it runs.")
         body = _read(await request.body(), dialect, may_be_empty=says_done(request.headers))
         if not body:
-            proxy.studies.wake()
+            proxy.learning_worker.wake()
             return Response(status_code=204)
         return Exchange(proxy, dialect, body, request.headers, request.state.person)
 
@@ -58,13 +58,15 @@ def routes(proxy: Proxy) -> APIRouter:
         relay = await (await proxy.upstreams.prepare(person, body.get("model"))).model.relay()
         if relay and relay.endpoint.protocol == anthropic.NAME:
             given = own_headers(anthropic, request.headers)
-            side = base.Request([], [], {}, proxy.name, "side", more_headers=given)
+            side = base.ModelRequest([], [], {}, proxy.name, "side", more_headers=given)
             named = body | {"model": relay.name}
             async with relay.endpoint.post("messages/count_tokens", named, side) as response:
                 return relay.endpoint.parse((await response.aread()).decode())
         try:
             said = [message for _, message in anthropic.messages(body)]
-            return {"input_tokens": estimate(base.Request(said, anthropic.tools(body), {}, ""))}
+            return {
+                "input_tokens": estimate(base.ModelRequest(said, anthropic.tools(body), {}, ""))
+            }
         except (TypeError, AttributeError, LookupError) as error:
             raise UsageError(f"The messages are of the wrong shape, at {error}.") from error
 

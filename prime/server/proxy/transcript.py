@@ -5,19 +5,19 @@ from collections.abc import Iterator
 
 from prime.core import events as e
 from prime.core.pictures import pictures_in
-from prime.server.proxy.conversation import Conversation
+from prime.server.proxy.conversation import ProxiedConversation
 from prime.server.proxy.dialect import text_of
 
 _ALL = 2**31 - 1
 
 
-class Transcript:
+class ProxyTranscript:
     def __init__(self, last: e.Replied | None) -> None:
         """It goes on from the session's last reply."""
         self.step = last.step if last else 0
         self._pending = [cell.id for cell in last.cells] if last else []
 
-    def said(self, conversation: Conversation, start: int, end: int) -> Iterator[e.Event]:
+    def said(self, conversation: ProxiedConversation, start: int, end: int) -> Iterator[e.Event]:
         for at, message in enumerate(conversation.messages[start:end], start):
             text, call = text_of(message), message.get("tool_call_id")
             if message["role"] == "assistant":
@@ -44,7 +44,7 @@ class Transcript:
         reasoning = str(message.get("reasoning_content", ""))
         yield e.Replied(model, text_of(message), cells, reasoning, cut_off=cut_off, step=self.step)
 
-    def rewritten(self, conversation: Conversation) -> e.Compacted:
+    def rewritten(self, conversation: ProxiedConversation) -> e.Compacted:
         """The client has changed what came before its new messages."""
         earlier = conversation.messages[: conversation.answered]
         preface = "\n\n".join(

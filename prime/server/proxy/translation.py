@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator
 from prime.agent.prompts import Prompts
 from prime.core.events import Json
 from prime.core.pictures import pictures_in
-from prime.models.base import Request
+from prime.models.base import ModelRequest
 from prime.models.model import Model
 from prime.server.proxy.dialect import text_of
 from prime.server.proxy.held_text import CallReader
@@ -16,7 +16,7 @@ from prime.server.proxy.held_text import CallReader
 _ABOUT_TOOLS = "tool_choice", "parallel_tool_calls"
 
 
-def chunks(model: Model, request: Request, prompts: Prompts) -> AsyncGenerator[Json]:
+def chunks(model: Model, request: ModelRequest, prompts: Prompts) -> AsyncGenerator[Json]:
     messages = _alternating(_with_one_system(request.messages))
     if model.profile.vision is False:
         messages = [_without_pictures(message, prompts) for message in messages]
@@ -28,7 +28,7 @@ def chunks(model: Model, request: Request, prompts: Prompts) -> AsyncGenerator[J
     messages = _calls_as_text(messages)
     if offers:
         listing = "\n".join(json.dumps(tool.get("function", tool)) for tool in request.tools)
-        told = {"role": "system", "content": prompts.say("proxy_tools", listing=listing)}
+        told = {"role": "system", "content": prompts.render("proxy_tools", listing=listing)}
         at = int(messages[0]["role"] == "system")
         messages = _with_one_system([*messages[:at], told, *messages[at:]])
     plain = dataclasses.replace(request, messages=messages, tools=[], sampling=sampling)
@@ -52,7 +52,7 @@ def _with_one_system(messages: list[Json]) -> list[Json]:
 def _without_pictures(message: Json, prompts: Prompts) -> Json:
     if isinstance(message["content"], str):
         return message
-    lost = prompts.say("unseen") if pictures_in(message) else "[A file that you cannot read.]"
+    lost = prompts.render("unseen") if pictures_in(message) else "[A file that you cannot read.]"
     return message | {"content": f"{text_of(message)}\n\n{lost}"}
 
 

@@ -11,10 +11,10 @@ from prime.agent.prompts import Prompts
 from prime.core.errors import PrimeError, UsageError
 from prime.core.events import Live, Notice
 from prime.core.settings import Settings
-from prime.learning.recall import Recall
+from prime.library.recall import Recall
 from prime.models import catalogue
-from prime.models.choice import Address, choose
 from prime.models.model import Model
+from prime.models.selection import ModelAddress, choose
 from prime.server.service import Service
 from prime.sessions.session import options_for
 
@@ -41,8 +41,8 @@ class Upstreams:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._address: Address | None = None
-        self._models: dict[tuple[Address, str | None], Model] = {}  # by adapter too
+        self._address: ModelAddress | None = None
+        self._models: dict[tuple[ModelAddress, str | None], Model] = {}  # by adapter too
         self._ready: dict[tuple[str, str | None], tuple[object, Upstream]] = {}
         self._preparing = asyncio.Lock()
 

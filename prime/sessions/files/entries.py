@@ -11,7 +11,7 @@ from pathlib import Path
 from prime.core.events import Record, Saved
 from prime.core.home import Home
 from prime.sessions.files.inventory import Inventories
-from prime.store.contents import Contents
+from prime.store.file_contents import FileContents
 
 IGNORED = "ignored"
 UNKNOWN = "untracked someone else changed it before it could be saved"
@@ -70,7 +70,7 @@ def remove_copies(removed: Iterable[Record], others: Iterable[Record], home: Hom
     if lists or copies:
         other_lists, other_copies = _needs(others, inventories)
         inventories.contents.remove(lists - other_lists)
-        Contents(home.file_copies).remove(copies - other_copies)
+        FileContents(home.file_copies).remove(copies - other_copies)
 
 
 def _needs(records: Iterable[Record], inventories: Inventories) -> tuple[set[str], set[str]]:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from prime.core.home import Home
-from prime.store.contents import Contents
+from prime.store.file_contents import FileContents
 
 FORMAT = 1
 _PIECE_FILES = 128  # on average
@@ -22,7 +22,7 @@ class Inventories:
     """Stores lists in pieces by their hash, so one that differs in a few files adds a few."""
 
     def __init__(self, home: Home) -> None:
-        self.contents = Contents(home.inventories)
+        self.contents = FileContents(home.inventories)
 
     def keep(self, files: dict[str, str]) -> str:
         """Store a list, and return its key."""

@@ -28,7 +28,7 @@ def read_in(folder: int, name: str, most: int) -> bytes:
         os.close(descriptor)
 
 
-class Listing:
+class FolderListing:
     """Remembers a folder, and says which of its files have changed."""
 
     def __init__(self, path: str) -> None:

@@ -18,7 +18,7 @@ from prime.sessions.files.entries import (
 )
 from prime.sessions.files.scanner import CACHES
 from prime.sessions.files.writing import NO_LONGER_KEPT
-from prime.store.contents import Contents
+from prime.store.file_contents import FileContents
 from prime_kernels.git import GitError, git
 
 Edit = tuple[str | None, str | None]  # a path's entry, before and after
@@ -54,7 +54,9 @@ def extend_chain(chain: list[Edit], edit: Edit) -> None:
     chain.append((chain.pop()[0], edit[1]) if is_joined else edit)
 
 
-def revert(entry: str | None, edits: list[Edit], contents: Contents, workspace: Path) -> str | None:
+def revert(
+    entry: str | None, edits: list[Edit], contents: FileContents, workspace: Path
+) -> str | None:
     """Return a file's entry with the edits taken back, the last first."""
     entry = plain(entry)
     for before, after in reversed(edits):
@@ -72,7 +74,7 @@ def revert(entry: str | None, edits: list[Edit], contents: Contents, workspace: 
 
 
 def _merge(
-    ours: str | None, base: str | None, theirs: str | None, contents: Contents, workspace: Path
+    ours: str | None, base: str | None, theirs: str | None, contents: FileContents, workspace: Path
 ) -> str:
     keys = [key for entry in (ours, base, theirs) if (key := content_key(entry))]
     if not (ours and base and theirs and len(keys) == 3):

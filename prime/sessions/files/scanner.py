@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prime.sessions.files.entries import IGNORED
 from prime.sessions.files.ignore import IgnoreRules
-from prime.sessions.files.listing import Listing
+from prime.sessions.files.listing import FolderListing
 from prime_kernels import nofollow
 from prime_kernels.folders import holds_dependencies
 
@@ -21,7 +21,7 @@ _GITIGNORE_BYTES = 1024**2
 
 
 @dataclass
-class Changes:
+class ScanChanges:
     """What a walk has found."""
 
     files: dict[str, os.stat_result | None] = field(default_factory=dict)  # None if it has gone
@@ -29,23 +29,23 @@ class Changes:
     left_alone: dict[str, str] = field(default_factory=dict)  # all such folders, with their entries
 
 
-class Scanner:
+class WorkspaceScanner:
     """Keeps a listing of each folder. A folder's path is empty, or ends with a slash."""
 
     def __init__(self, workspace: Path, skipped: Collection[Path]) -> None:
         self._workspace = workspace
         self._skipped = {f"{path}/" for path in skipped}
         self._is_home = Path.home().is_relative_to(workspace)
-        self._listings: dict[str, Listing] = {}
+        self._listings: dict[str, FolderListing] = {}
         self._too_large: set[str] = set()
         self._of_project: set[str] = set()  # the folders that git did not ignore at the first scan
         self._has_scanned = False
         self._verdicts: dict[tuple[IgnoreRules, str], bool] = {}
 
-    def scan(self, written: Collection[str] | None = None) -> Changes:
+    def scan(self, written: Collection[str] | None = None) -> ScanChanges:
         """Given the full paths that were `written`, look only at the folders that hold them."""
         touched = {path.rpartition("/")[0] for path in written or ()}
-        changes, walked = Changes(), set()
+        changes, walked = ScanChanges(), set()
         queue = [("", IgnoreRules())]
         files = ignored = 0
         for folder, rules in queue:
@@ -84,9 +84,9 @@ class Scanner:
         self._has_scanned = True
         return changes
 
-    def _listing(self, folder: str) -> Listing:
+    def _listing(self, folder: str) -> FolderListing:
         if folder not in self._listings:
-            self._listings[folder] = Listing(f"{self._workspace}/{folder}".rstrip("/") or "/")
+            self._listings[folder] = FolderListing(f"{self._workspace}/{folder}".rstrip("/") or "/")
         self._listings[folder].read_names()
         return self._listings[folder]
 
@@ -136,5 +136,5 @@ class Scanner:
 
 def project_paths(workspace: Path, skipped: Collection[Path]) -> list[str]:
     """Return the paths of the files that git does not ignore."""
-    found = Scanner(workspace, skipped).scan()
+    found = WorkspaceScanner(workspace, skipped).scan()
     return [path for path in found.files if path not in found.ignored]

@@ -28,8 +28,8 @@ from prime.sessions.files.entries import (
 )
 from prime.sessions.files.inventory import Inventories
 from prime.sessions.files.listing import Stamp, is_settled, read_in, stamp_of
-from prime.sessions.files.scanner import Changes, Scanner
-from prime.store.contents import Contents
+from prime.sessions.files.scanner import ScanChanges, WorkspaceScanner
+from prime.store.file_contents import FileContents
 from prime_kernels import nofollow
 from prime_kernels.writes import Writes
 
@@ -50,18 +50,18 @@ class FileTracker:
     def __init__(self, workspace: Path, home: Home, files: Files) -> None:
         self.workspace = workspace
         self.files = files
-        self.contents = Contents(home.file_copies)
+        self.contents = FileContents(home.file_copies)
         self._home = home
-        self._scanner = Scanner(workspace, [home.data, home.cache])
+        self._scanner = WorkspaceScanner(workspace, [home.data, home.cache])
         self._hashes_file = home.scans / hashlib.sha256(bytes(workspace)).hexdigest()[:24]
         self._hashes: _Hashes = {}
         self._uncopied: dict[str, Stamp] = {}
         self._left_alone: Files | None = None  # None before the first scan
 
-    def changes(self, written: Collection[str] | None = None) -> Changes:
+    def changes(self, written: Collection[str] | None = None) -> ScanChanges:
         return self._scanner.scan(written)
 
-    def save(self, found: Changes, writes: Writes) -> list[Saved]:
+    def save(self, found: ScanChanges, writes: Writes) -> list[Saved]:
         """Copy what has changed, and return the events that say so."""
         is_first = self._left_alone is None
         gone = self.files if self._left_alone is None else self._left_alone
@@ -115,7 +115,7 @@ class FileTracker:
 
     def save_again(self, paths: list[str], writes: Writes) -> list[Saved]:
         """Save files that Prime itself has changed since the last scan."""
-        found = Changes({path: (self.workspace / path).lstat() for path in paths})
+        found = ScanChanges({path: (self.workspace / path).lstat() for path in paths})
         found.ignored = {path for path in paths if is_ignored(self.files.get(path))}
         found.left_alone = self._left_alone or {}
         return self.save(found, writes)
@@ -139,7 +139,7 @@ class FileTracker:
                 self.files[path] = entry
         self.contents.prune(keep=map(content_key, self.files.values()))
 
-    def _copy(self, found: Changes) -> Files:
+    def _copy(self, found: ScanChanges) -> Files:
         room = {"project": MAX_BYTES, "ignored": MAX_IGNORED_BYTES}
         by_folder: dict[str, list[tuple[str, os.stat_result, int]]] = defaultdict(list)
         present = [(path, status) for path, status in found.files.items() if status]
@@ -208,7 +208,7 @@ class FileTracker:
             return msgspec.msgpack.decode(self._hashes_file.read_bytes(), type=_Hashes)
         return {}
 
-    def _write_hashes(self, found: Changes) -> None:
+    def _write_hashes(self, found: ScanChanges) -> None:
         hashes = {path: known for path, known in self._hashes.items() if path in found.files}
         if len(hashes) >= MANY_FILES:
             self._hashes_file.parent.mkdir(exist_ok=True)

@@ -10,13 +10,13 @@ from pathlib import Path, PurePosixPath
 
 from prime.core.events import FileChanges
 from prime.sessions.files.entries import content_key, mode_of, why_no_copy
-from prime.store.contents import Contents
+from prime.store.file_contents import FileContents
 from prime_kernels import nofollow
 
 NO_LONGER_KEPT = "that version is no longer kept"
 
 
-def write_files(folder: Path, entries: FileChanges, contents: Contents) -> dict[str, str]:
+def write_files(folder: Path, entries: FileChanges, contents: FileContents) -> dict[str, str]:
     """Write or remove each file. Returns those that could not be, each with the reason."""
     failed = {}
     for path, entry in sorted(entries.items(), key=lambda item: bool(item[1])):

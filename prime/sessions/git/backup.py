@@ -34,7 +34,7 @@ _ROOT = Path("/")
 _SMALL_BYTES = 1024**2  # up to which finding a file again takes longer than copying it
 
 
-class Backup:
+class GitBackup:
     """Holds each file under the path that it has in git's folder."""
 
     def __init__(self, home: Home, git_folder: Path) -> None:

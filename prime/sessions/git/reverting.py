@@ -13,10 +13,10 @@ from prime.core.home import Home
 from prime.core.text import counted
 from prime.sessions.files.reverting import Edit, extend_chain
 from prime.sessions.files.writing import write_files
-from prime.sessions.git.backup import Backup
-from prime.sessions.git.follower import FILE, OBJECTS, UNDER_WAY
+from prime.sessions.git.backup import GitBackup
+from prime.sessions.git.folder_tracker import FILE, OBJECTS, UNDER_WAY
 from prime.sessions.git.repository import INDEX, STASH, GitFolder, State, commits_in
-from prime.store.contents import Contents
+from prime.store.file_contents import FileContents
 from prime_kernels import nofollow
 from prime_kernels.git import GitError
 
@@ -32,7 +32,7 @@ _DERIVED = [
 
 
 @dataclass
-class Outcome:
+class RevertOutcome:
     """What a rewind does to the repositories, or would do."""
 
     edits: dict[str, GitEdits] = field(default_factory=dict)  # by folder
@@ -54,20 +54,20 @@ def own_git_edits(records: Iterable[Record], after: int) -> dict[str, Chains]:
 
 def revert_repositories(
     edits: dict[str, Chains], workspace: Path, home: Home, *, move_head: bool, dry_run: bool
-) -> Outcome:
-    outcome = Outcome()
+) -> RevertOutcome:
+    outcome = RevertOutcome()
     for name, own in sorted(edits.items()):  # a repository comes before its worktrees
         folder = GitFolder(Path(name), workspace)
         if "HEAD" in own and not own["HEAD"][0][0]:
             if (folder.path / "HEAD").exists():  # it may hold the only copy of someone's commits
                 outcome.left[name] = "the session made it, and a rewind removes no repository"
             continue
-        reverter = _Reverter(folder, Backup(home, folder.path), own, outcome, dry_run)
+        reverter = _Reverter(folder, GitBackup(home, folder.path), own, outcome, dry_run)
         try:
             reverter.repair()
             reverter.restore_refs(move_head=move_head)
             reverter.restore_index()
-            reverter.restore_operations(Contents(home.file_copies))
+            reverter.restore_operations(FileContents(home.file_copies))
         except (GitError, OSError) as error:
             outcome.left[name] = f"its history could not be restored: {error}"
     return outcome
@@ -75,7 +75,12 @@ def revert_repositories(
 
 class _Reverter:
     def __init__(
-        self, folder: GitFolder, backup: Backup, edits: Chains, outcome: Outcome, dry_run: bool
+        self,
+        folder: GitFolder,
+        backup: GitBackup,
+        edits: Chains,
+        outcome: RevertOutcome,
+        dry_run: bool,
     ) -> None:
         self._folder = folder
         self._backup = backup
@@ -104,7 +109,7 @@ class _Reverter:
         ]
         if OBJECTS in self._names or not folder.is_whole(commits_in(then)):
             if lacking := [name for name in backup.objects() if backup.differs(name)]:
-                self._say(counted(len(lacking), "file") + " of objects")
+                self._render(counted(len(lacking), "file") + " of objects")
             names = lacking + names
         if self._dry_run or not self._edits:
             return
@@ -159,9 +164,9 @@ class _Reverter:
                 self._note(name, after, before)
         if lines:
             self._run("update-index", "--index-info", stdin="".join(lines))
-            self._say("the index")
+            self._render("the index")
 
-    def restore_operations(self, contents: Contents) -> None:
+    def restore_operations(self, contents: FileContents) -> None:
         """End a merge or a rebase that the session began, or take up one that it ended."""
         if not self._is_head_back:
             return
@@ -174,7 +179,7 @@ class _Reverter:
                 wanted[path] = before
                 self._note(name, after, before)
         if wanted:
-            self._say("the state of a merge or rebase")
+            self._render("the state of a merge or rebase")
             if failed := not self._dry_run and write_files(self._folder.path, wanted, contents):
                 raise GitError(", ".join(f"{path}: {why}" for path, why in failed.items()))
 
@@ -209,13 +214,13 @@ class _Reverter:
                     (self._folder.path / name).unlink()
             self._run("update-ref", "--no-deref", "-m", "prime: rewind", name, target)
         self._note(name, current, target)
-        self._say(f"{_short(name)} at {_short(target)}")
+        self._render(f"{_short(name)} at {_short(target)}")
 
     def _restore_stash(self, name: str, message: str) -> None:
         commit = name.removeprefix(STASH)
         self._run("update-ref", "--create-reflog", "-m", message, "refs/stash", commit)
         self._note(name, None, message)
-        self._say(f"the stash “{message}”")
+        self._render(f"the stash “{message}”")
 
     def _set_aside_if_unreadable(self, name: str, command: str) -> None:
         file = self._folder.path / name
@@ -231,7 +236,7 @@ class _Reverter:
         done[name] = done.get(name, (before,))[0], after
         self._now[name] = after or ""
 
-    def _say(self, what: str) -> None:
+    def _render(self, what: str) -> None:
         self._outcome.restored.append(what + self._where)
 
     def _stays(self, name: str, place: str, *, can_move: bool) -> None:

@@ -9,10 +9,10 @@ import msgspec
 from prime.core.events import GitEdits
 from prime.core.files import replace_file
 from prime.core.home import Home
-from prime.sessions.git.backup import Backup, expire_backups
-from prime.sessions.git.follower import Follower
+from prime.sessions.git.backup import GitBackup, expire_backups
+from prime.sessions.git.folder_tracker import GitFolderTracker
 from prime.sessions.git.repository import GitFolder, State, commits_in
-from prime.store.contents import Contents
+from prime.store.file_contents import FileContents
 from prime_kernels.git import GitFolders
 from prime_kernels.writes import Writes
 
@@ -26,11 +26,11 @@ class GitTracker:
     def __init__(self, workspace: Path, home: Home, state_file: Path) -> None:
         self._workspace = workspace
         self._home = home
-        self._contents = Contents(home.file_copies)
+        self._contents = FileContents(home.file_copies)
         self._state_file = state_file
         self._roots: list[Path] = []
         self._search = GitFolders([])
-        self._followed: dict[Path, Follower] = {}
+        self._followed: dict[Path, GitFolderTracker] = {}
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             states = msgspec.json.decode(state_file.read_bytes(), type=dict[str, State])
             for path, state in states.items():
@@ -85,10 +85,12 @@ class GitTracker:
     def close(self) -> None:
         self._state_file.unlink(missing_ok=True)
 
-    def _follow(self, path: Path) -> Follower:
+    def _follow(self, path: Path) -> GitFolderTracker:
         if path not in self._followed:
             folder = GitFolder(path, self._workspace)
-            self._followed[path] = Follower(folder, Backup(self._home, path), self._contents)
+            self._followed[path] = GitFolderTracker(
+                folder, GitBackup(self._home, path), self._contents
+            )
         return self._followed[path]
 
 

@@ -10,17 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from prime.agent.history import effective
-from prime.agent.prompts import Briefing, Prompts
+from prime.agent.prompts import AgentConfig, Prompts
 from prime.core import events as e
 from prime.learning.episode import Episode, read_episodes
-from prime.learning.library import Library
-from prime.learning.redaction import redact
-from prime.models.base import Profile
-from prime.store.lessons import Hint, Judged
+from prime.library.library import Library
+from prime.library.redaction import redact
+from prime.models.base import ModelProfile
+from prime.store.lessons import Hint, JudgedTurn
 from prime.store.store import PROXY
 from prime.training.buffer import threads
 from prime.training.buffer.admission import Admission, fair
-from prime.training.buffer.threads import Guidance, Stretch
+from prime.training.buffer.threads import Guidance, TokenStretch
 from prime_skills import words
 from prime_trainer import episodes as trainer
 
@@ -48,9 +48,9 @@ REASONS = {
 
 
 @dataclass(frozen=True)
-class Pupil:
+class TrainingTarget:
     model: str
-    profile: Profile
+    profile: ModelProfile
     adapters: Collection[str | None]  # whose samples are fresh. None is the model as it is
     prompts: Prompts
     teachers: Collection[str] = ()  # models whose successes it may learn
@@ -60,25 +60,27 @@ class Pupil:
 class _Session:
     records: list[e.Record]
     episodes: dict[int, Episode]
-    stretches: dict[int, list[Stretch]] = field(default_factory=dict)  # by episode
-    subagents: dict[int, list[Stretch]] = field(default_factory=dict)
+    stretches: dict[int, list[TokenStretch]] = field(default_factory=dict)  # by episode
+    subagents: dict[int, list[TokenStretch]] = field(default_factory=dict)
     tainted: int = 2**31  # the first episode that holds a secret
 
 
-class Buffer:
-    def __init__(self, library: Library, pupil: Pupil, sealed: Collection[str] = ()) -> None:
+class TrainingBuffer:
+    def __init__(
+        self, library: Library, target: TrainingTarget, sealed: Collection[str] = ()
+    ) -> None:
         """`sealed` are the digests of tasks that must stay unseen."""
-        self._library, self._store, self._pupil, self._sealed = (
+        self._library, self._store, self._target, self._sealed = (
             library,
             library.store,
-            pupil,
+            target,
             sealed,
         )
         self._admission = Admission(self._store, library.settings.audience)
         self._read = functools.lru_cache(4)(self._read_session)
-        self.episodes: list[trainer.Episode] = []
+        self.episodes: list[trainer.TrainingEpisode] = []
         self._uses: list[dict[str, bool]] = []  # of each episode
-        self.examples: list[trainer.Example] = []
+        self.examples: list[trainer.TrainingExample] = []
         self.counts: Counter[str] = Counter()
         self.times: list[float] = []  # of all that is used
         self.tasks: set[str] = set()
@@ -102,7 +104,9 @@ class Buffer:
         if admission.is_shared:
             self._keep_only(fair(givers))
 
-    def add_group(self, group: str, rollouts: Iterable[Judged], guidance: Guidance | None) -> None:
+    def add_group(
+        self, group: str, rollouts: Iterable[JudgedTurn], guidance: Guidance | None
+    ) -> None:
         for each in rollouts:
             self._add(each, group, [], guidance if each.outcome != 1 else None)
 
@@ -121,11 +125,11 @@ class Buffer:
     def first_turn(self, session: str) -> Episode | None:
         return next(iter(self._read(session).episodes.values()), None)
 
-    def _by_turns(self, latest: list[Judged]) -> list[Judged]:
+    def _by_turns(self, latest: list[JudgedTurn]) -> list[JudgedTurn]:
         """Each person's latest first, so that the busiest crowds nobody out."""
         if not self._admission.is_shared:
             return latest
-        queues: dict[str, list[Judged]] = {}
+        queues: dict[str, list[JudgedTurn]] = {}
         for each in latest:
             queues.setdefault(self._admission.giver(each.session), []).append(each)
         return [each for turn in itertools.zip_longest(*queues.values()) for each in turn if each]
@@ -139,7 +143,7 @@ class Buffer:
             self.counts[use] = sum(self._uses[at][use] for at in places)
 
     def _add(
-        self, judged: Judged, group: str | None, hints: list[Hint], guidance: Guidance | None
+        self, judged: JudgedTurn, group: str | None, hints: list[Hint], guidance: Guidance | None
     ) -> None:
         session = self._read(judged.session)
         if not (episode := session.episodes.get(judged.number)):
@@ -160,7 +164,7 @@ class Buffer:
         if not (rewarded or guidance):
             self.counts["unscored"] += not scored
             return
-        prompts = self._pupil.prompts
+        prompts = self._target.prompts
         found = [
             each.thread(
                 votes, each.hinted(guidance, prompts, opens_turn=not at) if guidance else None
@@ -168,29 +172,31 @@ class Buffer:
             for at, each in enumerate(own)
         ]
         found += [each.thread({}) for each in self._own(session.subagents.get(episode.number, []))]
-        self.episodes.append(trainer.Episode(found, outcome, group))
+        self.episodes.append(trainer.TrainingEpisode(found, outcome, group))
         self._uses.append({"rewards": rewarded, "hints": bool(guidance)})
         self.counts.update(self._uses[-1])
         self.times.append(judged.time)
         self.tasks.add(episode.digest)
         self.skills |= {hint.skill for hint in hints if hint.skill and guidance}
 
-    def _objection(self, session: _Session, episode: Episode, own: list[Stretch]) -> str | None:
-        pupil = self._pupil
+    def _objection(
+        self, session: _Session, episode: Episode, own: list[TokenStretch]
+    ) -> str | None:
+        target = self._target
         if episode.digest in self._sealed:
             return "sealed"
         if episode.number >= session.tainted:
             return "secret"
         if not own:
-            return "no_ids" if pupil.model in _models(session, episode) else "other_model"
-        revisions = {each.revision for each in own} | {pupil.profile.revision}
-        older = any(each.configured.adapter not in pupil.adapters for each in own)
+            return "no_ids" if target.model in _models(session, episode) else "other_model"
+        revisions = {each.revision for each in own} | {target.profile.revision}
+        older = any(each.configured.adapter not in target.adapters for each in own)
         return "stale" if older or len(revisions - {""}) > 1 else None
 
-    def _own(self, stretches: list[Stretch]) -> list[Stretch]:
-        return [each for each in stretches if each.configured.model == self._pupil.model]
+    def _own(self, stretches: list[TokenStretch]) -> list[TokenStretch]:
+        return [each for each in stretches if each.configured.model == self._target.model]
 
-    def _is_outdated(self, judged: Judged, episode: Episode, hints: list[Hint]) -> bool:
+    def _is_outdated(self, judged: JudgedTurn, episode: Episode, hints: list[Hint]) -> bool:
         """Whether a skill has changed that it used or gave rise to, or that is for its like."""
         related = {*episode.used, *(hint.skill for hint in hints)}
         return any(
@@ -229,16 +235,16 @@ class Buffer:
         wanted = episode.number == min(session.episodes)
         wanted = wanted and self._store.find(episode.session).purpose != PROXY  # it has no cells
         wanted = wanted and not self._admission.is_shared
-        wanted = wanted and _models(session, episode) <= {*self._pupil.teachers}
+        wanted = wanted and _models(session, episode) <= {*self._target.teachers}
         if taken := wanted and self._add_example(episode.session, asked, asked.time):
             self.tasks.add(episode.digest)
         return taken
 
     def _add_example(self, key: str, asked: e.Record, moment: float) -> bool:
-        session, pupil, task = self._read(key), self._pupil, asked.event
+        session, target, task = self._read(key), self._target, asked.event
         if not ((episode := self.first_turn(key)) and isinstance(task, e.UserMessage)):
             return False
-        if not _models(session, episode) <= {pupil.model, *pupil.teachers}:
+        if not _models(session, episode) <= {target.model, *target.teachers}:
             self.counts["other_model"] += 1
             return False
         asked_in = self._read(asked.session)
@@ -253,15 +259,15 @@ class Buffer:
 
     def _opening(self, session: _Session) -> e.Configured:
         """As the pupil has it, or would."""
-        pupil = self._pupil
+        target = self._target
         for record in session.records:
-            if isinstance(record.event, e.Configured) and record.event.model == pupil.model:
+            if isinstance(record.event, e.Configured) and record.event.model == target.model:
                 return record.event
         first = session.records[0]
         folder = Path(self._store.find(first.session).workspace)
         day = datetime.date.fromtimestamp(first.time)
-        briefing = Briefing(pupil.prompts, self._library.settings, folder, {}, day, confined=True)
-        return briefing.configure(pupil.model, pupil.profile, {})
+        config = AgentConfig(target.prompts, self._library.settings, folder, {}, day, confined=True)
+        return config.configure(target.model, target.profile, {})
 
     def _read_session(self, key: str) -> _Session:
         records = effective(self._store.read(key))
@@ -284,7 +290,7 @@ class Buffer:
         return redact(text, self._library.settings.api_key_env)
 
 
-def _session(judged: Judged) -> str:
+def _session(judged: JudgedTurn) -> str:
     return judged.session
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from prime.agent.history import Messages, context_text
+from prime.agent.history import MessageHistory, context_text
 from prime.agent.prompts import Prompts, fence
 from prime.core import events as e
 from prime.learning.episode import Episode
-from prime.learning.redaction import redact
-from prime_trainer.episodes import Chat, Example, Sample, Thread
+from prime.library.redaction import redact
+from prime_trainer.episodes import ChatContext, Sample, Thread, TrainingExample
 
 _EXAMPLE_STEPS = 50
 
@@ -23,7 +23,7 @@ class Guidance:
 
 
 @dataclass
-class Stretch:
+class TokenStretch:
     """Replies of one turn whose tokens follow on from each other."""
 
     configured: e.Configured
@@ -31,11 +31,11 @@ class Stretch:
     revision: str
     samples: dict[int, Sample] = field(default_factory=dict)  # by step
 
-    def thread(self, votes: dict[int, int], hinted: Chat | None = None) -> Thread:
+    def thread(self, votes: dict[int, int], hinted: ChatContext | None = None) -> Thread:
         samples = [replace(each, vote=votes.get(step)) for step, each in self.samples.items()]
         return Thread(samples, hinted)
 
-    def hinted(self, guidance: Guidance, prompts: Prompts, *, opens_turn: bool) -> Chat:
+    def hinted(self, guidance: Guidance, prompts: Prompts, *, opens_turn: bool) -> ChatContext:
         """A small model gets an example as an earlier turn, as it copies from a bare hint."""
         messages, example = list(self.request), guidance.example
         at = max(n for n, message in enumerate(messages) if message["role"] == "user")
@@ -44,15 +44,15 @@ class Stretch:
             messages[at:at] = [{"role": role, "content": text} for role, text in texts.items()]
         else:
             hint = f"{guidance.hint}\n{prompts.demonstrate([example]) if example else ''}"
-            text = prompts.say("retry", task=messages[at]["content"], hint=hint)
+            text = prompts.render("retry", task=messages[at]["content"], hint=hint)
             messages[at] = {"role": "user", "content": text}
-        return Chat(messages, self.configured.tools)
+        return ChatContext(messages, self.configured.tools)
 
 
-def stretches(records: Sequence[e.Record], turns: Sequence[float]) -> dict[int, list[Stretch]]:
+def stretches(records: Sequence[e.Record], turns: Sequence[float]) -> dict[int, list[TokenStretch]]:
     """By the place of their turn among `turns`, which are the times at which each began."""
-    found: dict[int, list[Stretch]] = {}
-    messages, step, last = Messages(), 0, None
+    found: dict[int, list[TokenStretch]] = {}
+    messages, step, last = MessageHistory(), 0, None
     tokens: list[int] = []
     for record in records:
         if isinstance(event := record.event, e.Replied):
@@ -65,7 +65,7 @@ def stretches(records: Sequence[e.Record], turns: Sequence[float]) -> dict[int, 
                 own and event.shared == len(tokens) and last == (step - 1, messages.configured)
             )
             if not follows:
-                own.append(Stretch(messages.configured, request, event.revision))
+                own.append(TokenStretch(messages.configured, request, event.revision))
                 observed = tokens[: event.shared] + observed
             tokens[event.shared :] = event.observed + event.ids
             heat = (event.tempered and event.temperature) or 1
@@ -84,7 +84,7 @@ def first_secret(records: Sequence[e.Record], key: str | None) -> float:
 
 def example(
     records: Sequence[e.Record], episode: Episode, task: e.UserMessage, configured: e.Configured
-) -> Example | None:
+) -> TrainingExample | None:
     """A session's first turn, as if it had been given `task` with no hint and no skill."""
     events = [record.event for record in records if episode.number < record.number <= episode.ended]
     unseen = (
@@ -93,7 +93,7 @@ def example(
     if len(episode.steps) > _EXAMPLE_STEPS or task.pictures or any(unseen):
         return None
     good = {step.number for step in episode.steps if not step.failed and step.verdict != -1}
-    messages, taught = Messages([configured, task]), []
+    messages, taught = MessageHistory([configured, task]), []
     for event in events:
         if isinstance(event, e.Replied):
             place, runs = len(messages.all()), all(not cell.problem for cell in event.cells)
@@ -103,4 +103,6 @@ def example(
                 taught += [place] * (len(messages.all()) > place)
         elif isinstance(event, e.CellFinished | e.Nudged | e.UserMessage):
             messages.apply(event)
-    return Example(Chat(messages.all(), configured.tools), taught) if taught else None
+    return (
+        TrainingExample(ChatContext(messages.all(), configured.tools), taught) if taught else None
+    )

@@ -9,17 +9,17 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from prime.app.frontend import Frontend
+from prime.app.local_controls import LocalControls
 from prime.core import events as e
 from prime.core.errors import UsageError
-from prime.learning.variants import archive_wording as wording
-from prime.learning.variants import evidence, variant_files
-from prime.learning.wording import headline
+from prime.library.wording import headline
 from prime.tui.blocks import diff_lines
 from prime.tui.editor import edit
 from prime.tui.formats import folded, safe
 from prime.tui.plot import plot
 from prime.tui.screens.picker import Choice, Picker, Question
+from prime.variants import evidence, variant_files
+from prime.variants import wording as wording
 from prime_archive.tasks import Outcome, Suite
 from prime_archive.variant import ROLES, Variant
 
@@ -38,10 +38,10 @@ class ArchiveScreen(Picker[str]):
     legend = " · ".join(f"^{key} {name}" for key, name in _KEYS.items())
     previews = True
 
-    def __init__(self, client: Frontend, words: str) -> None:
+    def __init__(self, client: LocalControls, words: str) -> None:
         super().__init__("Archive", words)
         self._client, self._archive = client, client.archive
-        self._rows: dict[str, evidence.Row] = {}
+        self._rows: dict[str, evidence.VariantRow] = {}
         self._measuring = False
 
     async def load(self, start: str | None = None) -> None:
@@ -133,7 +133,7 @@ class ArchiveScreen(Picker[str]):
         self, name: str, variant: Variant, how: Callable[[Suite, Variant], Awaitable[str]]
     ) -> None:
         """It stops when the screen closes, and its scores are kept."""
-        from prime.lab.suites import Suites
+        from prime.evaluation.suites import Suites
 
         if self._measuring:
             raise UsageError("Tasks are running already. Wait for them, or close the screen.")
@@ -146,7 +146,7 @@ class ArchiveScreen(Picker[str]):
             self._measuring = False
 
     async def _score(self, suite: Suite, variant: Variant) -> str:
-        from prime.lab.evaluation import OPEN, Evaluation
+        from prime.evaluation.evaluate import OPEN, Evaluation
 
         def show(_: Outcome) -> None:
             self.remark(f"{variant.name}: {len(outcomes)} of {len(suite.tasks)} tasks. Esc stops.")
@@ -163,9 +163,9 @@ class ArchiveScreen(Picker[str]):
         return f"{variant.name} passed {passed} of {len(suite.tasks)}.{problem}"
 
     async def _gate(self, suite: Suite, variant: Variant) -> str:
-        from prime.lab.evolution import Evolution, Plan
+        from prime.evolution.evolve import Evolution, EvolutionPlan
 
-        plan = Plan(jobs=_JOBS, challenger=variant.id)
+        plan = EvolutionPlan(jobs=_JOBS, challenger=variant.id)
         with Evolution(suite, plan, self._tell, **self._client.model_flags()) as evolution:
             report = await evolution.evolve()
         return f"{report.verdict} It is {'' if report.promoted else 'not '}promoted."
@@ -181,7 +181,7 @@ class ArchiveScreen(Picker[str]):
         await self.load(start)
         self.remark(remark)
 
-    def _plot(self, shown: evidence.Row) -> Content:
+    def _plot(self, shown: evidence.VariantRow) -> Content:
         rows = sorted(self._rows.values(), key=lambda row: (row == shown, row.active))
         return plot(
             [
@@ -199,7 +199,7 @@ class ComparisonScreen(Picker[int]):
 
     def __init__(
         self,
-        client: Frontend,
+        client: LocalControls,
         variants: tuple[Variant, Variant],
         pairs: list[tuple[Outcome, Outcome]],
         tally: str,
@@ -228,7 +228,7 @@ class ComparisonScreen(Picker[int]):
         """The preview shows all there is."""
 
 
-def _choice(row: evidence.Row, lead: str) -> Choice[str]:
+def _choice(row: evidence.VariantRow, lead: str) -> Choice[str]:
     known = [(wording.score(each), wording.price(each.figures)) for each in row.evidence[:1]]
     detail = " · ".join(filter(None, [wording.status(row), *(known[0] if known else ())]))
     return Choice(row.id, row.name, detail, lead, f"{row.id} {row.reason}".casefold())

@@ -2,8 +2,8 @@
 
 from textual.content import Content
 
-from prime.app.frontend import Frontend
-from prime.app.reader import Edit
+from prime.app.local_controls import LocalControls
+from prime.app.log_reader import Edit
 from prime.tui.blocks import diff_heading, diff_lines
 from prime.tui.formats import folded
 from prime.tui.screens.picker import Choice, Picker
@@ -14,7 +14,7 @@ class DiffScreen(Picker[str]):
     placeholder = "Search files"
     previews = True
 
-    def __init__(self, client: Frontend, title: str, edits: dict[str, Edit]) -> None:
+    def __init__(self, client: LocalControls, title: str, edits: dict[str, Edit]) -> None:
         super().__init__(title)
         self._client, self._edits = client, edits
 

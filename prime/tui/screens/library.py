@@ -7,8 +7,8 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from prime.learning import wording
-from prime.learning.editor import Editor
+from prime.library import wording
+from prime.library.editor import LibraryEditor
 from prime.store.changes import Change
 from prime.tui import formats
 from prime.tui.blocks import diff_lines
@@ -16,13 +16,13 @@ from prime.tui.editor import edit
 from prime.tui.formats import folded, safe
 from prime.tui.screens.picker import Choice, Picker
 from prime_skills.entry import Kind
-from prime_skills.shelf import Stored, slug
+from prime_skills.folder import StoredEntry, slug
 from prime_text import decode
 
 _TEMPLATE = "---\nname: {name}\ndescription:\n---\n\n"
 
 
-class LibraryScreen(Picker[Stored]):
+class LibraryScreen(Picker[StoredEntry]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+n", "create", priority=True),
         Binding("ctrl+x", "delete", priority=True),
@@ -31,7 +31,7 @@ class LibraryScreen(Picker[Stored]):
     nothing = "None. Ctrl+N makes one, named as you have typed."
     previews = True
 
-    def __init__(self, editor: Editor, kind: Kind, title: str, words: str) -> None:
+    def __init__(self, editor: LibraryEditor, kind: Kind, title: str, words: str) -> None:
         super().__init__(title, words)
         self._editor, self._kind = editor, kind
 
@@ -44,7 +44,7 @@ class LibraryScreen(Picker[Stored]):
             ]
         )
 
-    def preview(self, value: Stored) -> Content:
+    def preview(self, value: StoredEntry) -> Content:
         entry, record = value.entry, self._editor.library.record(value.place)
         facts = f"{value.shelf.scope} scope · from {entry.origin} · {record}"
         about = [
@@ -55,7 +55,7 @@ class LibraryScreen(Picker[Stored]):
         ]
         return Content("\n").join(about)
 
-    async def pick(self, value: Stored | None) -> None:
+    async def pick(self, value: StoredEntry | None) -> None:
         if value:
             self._editor.check_own(value)
             await self._write(
@@ -95,7 +95,7 @@ class ChangeScreen(Picker[str]):
     nothing = "No change matches. Correct the agent, and its lessons appear here."
     previews = True
 
-    def __init__(self, editor: Editor, words: str) -> None:
+    def __init__(self, editor: LibraryEditor, words: str) -> None:
         super().__init__("Changes", words)
         self._editor, self._changes = editor, editor.library.store.changes
 

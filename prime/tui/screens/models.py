@@ -1,8 +1,8 @@
 """The models that were found on this machine, or any that the user types."""
 
-from prime.app.frontend import Frontend
+from prime.app.local_controls import LocalControls
 from prime.engine.process import INSTALL_HINT
-from prime.models.choice import Address
+from prime.models.selection import ModelAddress
 from prime.tui.screens.picker import Choice, Picker
 
 _NONE_FOUND = (
@@ -11,12 +11,12 @@ _NONE_FOUND = (
 )
 
 
-class ModelScreen(Picker[Address]):
+class ModelScreen(Picker[ModelAddress]):
     keys = "enter picks and remembers it"
     placeholder = "Search, or type provider/name, name@URL or a server's URL"
     nothing = "None that was found matches. Enter uses what you typed."
 
-    def __init__(self, client: Frontend, session: str | None) -> None:
+    def __init__(self, client: LocalControls, session: str | None) -> None:
         current = client.in_use(session).model
         super().__init__(f"Pick a model in place of {current}" if current else "Pick a model")
         self._client, self._session = client, session
@@ -27,7 +27,7 @@ class ModelScreen(Picker[Address]):
         if not found:
             self.remark(_NONE_FOUND, "$text-warning")
 
-    async def pick(self, value: Address | None) -> None:
+    async def pick(self, value: ModelAddress | None) -> None:
         if not value and (typed := self.search.value.strip()):
             value = await self._client.address(self._session, typed)
         await super().pick(value)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from textual.content import Content
 
-from prime.app.frontend import Frontend
+from prime.app.local_controls import LocalControls
 from prime.core.events import TurnEnded, UserMessage
 from prime.store.store import SessionInfo
 from prime.tui import formats
@@ -19,7 +19,7 @@ class SessionScreen(Picker[str]):
     nothing = "No session matches."
     previews = True
 
-    def __init__(self, client: Frontend, current: str | None, words: str) -> None:
+    def __init__(self, client: LocalControls, current: str | None, words: str) -> None:
         super().__init__("Sessions", words)
         self._client, self._current = client, current
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from textual.content import Content
 
-from prime.app.frontend import Frontend
+from prime.app.local_controls import LocalControls
 from prime.core.errors import UsageError
 from prime.core.events import Replied, TurnEnded, UserMessage
 from prime.core.text import counted
@@ -20,7 +20,7 @@ class StepScreen(Picker[int]):
     previews = True
 
     def __init__(
-        self, client: Frontend, session: str, step: int | None, scope: dict[str, Any] | None
+        self, client: LocalControls, session: str, step: int | None, scope: dict[str, Any] | None
     ) -> None:
         """`scope` has a rewind's options, and is None for a fork."""
         forking = scope is None

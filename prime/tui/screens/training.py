@@ -6,10 +6,10 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from prime.app.frontend import Frontend
+from prime.app.local_controls import LocalControls
 from prime.training import wording
-from prime.training.status import Inspector, Status
-from prime.training.switches import Switches
+from prime.training.process_state import TrainingState
+from prime.training.status import TrainingInspector, TrainingStatus
 from prime.tui.formats import safe
 from prime.tui.screens.picker import Choice, Picker
 
@@ -23,13 +23,13 @@ class TrainingScreen(Picker[str]):
     placeholder = "Search runs"
     previews = True
 
-    def __init__(self, client: Frontend) -> None:
+    def __init__(self, client: LocalControls) -> None:
         super().__init__("Training")
-        self._flags, self._switches = client.model_flags(), Switches(client.archive.home)
+        self._flags, self._switches = client.model_flags(), TrainingState(client.archive.home)
         self._sections: dict[str, wording.Sections] = {}
 
     async def load(self) -> None:
-        with Inspector.of(**self._flags) as inspector:
+        with TrainingInspector.of(**self._flags) as inspector:
             status = await inspector.status()
             while True:  # the buffer takes long to read, and changes slowly
                 self._show(status)
@@ -50,7 +50,7 @@ class TrainingScreen(Picker[str]):
         switches.resume() if switches.paused else switches.pause()
         self.remark(f"Training is {'paused' if switches.paused else 'allowed again'}.")
 
-    def _show(self, status: Status) -> None:
+    def _show(self, status: TrainingStatus) -> None:
         sections, choices = {_NOW: wording.overview(status)}, [Choice(_NOW, "Now")]
         for at, run in enumerate(status.runs):
             standing = wording.standing(run, status.training and not at)

@@ -11,12 +11,12 @@ from prime_trainer.away.hours import is_within, read_hours
 PRESENT_SECONDS = 300  # after any input, whatever the clock and the calendar say
 
 
-class Window(NamedTuple):
+class TrainingWindow(NamedTuple):
     open: bool
     why: str
 
 
-class Schedule:
+class TrainingSchedule:
     def __init__(
         self, hours: str, idle: float, calendar: str | None, quiet: Callable[[], float]
     ) -> None:
@@ -27,7 +27,7 @@ class Schedule:
         self._signs += [f"{idle / 60:g} idle minutes"] * bool(idle)
         self._signs += ["a busy calendar"] * bool(calendar)
 
-    def window(self, now: datetime.datetime | None = None) -> Window:
+    def window(self, now: datetime.datetime | None = None) -> TrainingWindow:
         now = now or datetime.datetime.now().astimezone()
         typed, quiet = keyboard.idle_seconds(), self._quiet()
         idle = quiet if typed is None else min(typed, quiet)
@@ -36,13 +36,15 @@ class Schedule:
         if self._idle and typed is None:
             notes += " This desktop does not say when it is idle: on X11, install xprintidle."
         if idle < min(PRESENT_SECONDS, self._idle or PRESENT_SECONDS):
-            return Window(False, f"You are at work.{notes}")
+            return TrainingWindow(False, f"You are at work.{notes}")
         if job := gpu.rival():
-            return Window(False, f"{job} is using the GPU.{notes}")
+            return TrainingWindow(False, f"{job} is using the GPU.{notes}")
         if is_within(self._hours, now):
-            return Window(True, f"It is within the sleep hours.{notes}")
+            return TrainingWindow(True, f"It is within the sleep hours.{notes}")
         if busy:
-            return Window(True, f"Your calendar is busy.{notes}")
+            return TrainingWindow(True, f"Your calendar is busy.{notes}")
         if self._idle and typed is not None and idle >= self._idle:
-            return Window(True, f"The keyboard is idle.{notes}")
-        return Window(False, f"It waits for {', or '.join(self._signs) or '`prime train`'}.{notes}")
+            return TrainingWindow(True, f"The keyboard is idle.{notes}")
+        return TrainingWindow(
+            False, f"It waits for {', or '.join(self._signs) or '`prime train`'}.{notes}"
+        )

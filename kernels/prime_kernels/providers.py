@@ -1,0 +1,69 @@
+"""Where an agent's kernels and checks run: on this machine, or behind a gateway."""
+
+import base64
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from prime_kernels import nofollow
+from prime_kernels.kernel import CellResult, HostCall, Kernel
+from prime_kernels.launcher import CommandResult, Launcher
+
+_PIECE_BYTES = 4 * 1024**2
+
+
+class AnyKernel(Protocol):
+    """As `Kernel` describes it."""
+
+    @property
+    def started(self) -> bool: ...
+    @property
+    def outdated(self) -> bool: ...
+    @property
+    def dismissed(self) -> bool: ...
+    async def call(
+        self, name: str, *arguments: Any, beside_cells: bool = ..., timeout: float = ...
+    ) -> Any: ...
+    async def execute(
+        self, code: str, timeout: float, limit: int, watch: Callable[[str], None]
+    ) -> CellResult: ...
+    def interrupt(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class KernelProvider(Protocol):
+    async def scratch(self) -> Path: ...
+    def kernel(
+        self, host_calls: Mapping[str, HostCall], name: str, cwd: Path, helpers: Sequence[str]
+    ) -> AnyKernel: ...
+    async def run(self, command: str, timeout: float, limit: int) -> CommandResult: ...
+    async def piece(self, path: str, offset: int) -> str | None:
+        """Of an input or an exported value, in base64. None if it is not at this site."""
+
+
+class LocalProvider:
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+
+    async def scratch(self) -> Path:
+        return self._launcher.scratch
+
+    async def run(self, command: str, timeout: float, limit: int) -> CommandResult:
+        return await self._launcher.run(command, timeout, limit)
+
+    def kernel(
+        self, host_calls: Mapping[str, HostCall], name: str, cwd: Path, helpers: Sequence[str]
+    ) -> Kernel:
+        return Kernel(self._launcher, host_calls, name, cwd, helpers)
+
+    async def piece(self, path: str, offset: int) -> str | None:
+        folder, file = self._launcher.scratch.parent, Path(path)
+        if file.parent in (folder / "inputs", self._launcher.scratch / "values"):
+            with (
+                contextlib.suppress(FileNotFoundError),
+                nofollow.reader(folder, file.relative_to(folder)) as opened,
+            ):
+                opened.seek(offset)
+                return base64.b64encode(opened.read(_PIECE_BYTES)).decode()
+        return None

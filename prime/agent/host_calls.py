@@ -1,0 +1,86 @@
+"""The host's side of `ask`, `compact`, `history` and `budget`."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from prime.agent import history_search
+from prime.agent.budget import Budget
+from prime.agent.compaction import ASSUMED_WINDOW
+from prime.agent.model_requests import ModelRequests
+from prime.agent.recorder import Recorder
+from prime.agent.spending_limits import OverBudget
+from prime.core.errors import PrimeError, StoreError, UsageError
+from prime.core.events import CompactionAsked, Json
+from prime.models.base import Outage, Overflow
+from prime.models.model import Model
+from prime_kernels.kernel import HostCall
+
+MAX_PROMPTS = 100_000  # in one `ask_many`
+_CHARACTERS_PER_TOKEN = 2.5  # on the safe side, and with room for the reply
+_FATAL = Outage, StoreError, OverBudget, UsageError  # they would fail the rest as well
+
+
+@dataclass(frozen=True)
+class ContextCalls:
+    recorder: Recorder
+    replies: ModelRequests
+    spending: Budget
+    model_named: Callable[[str], Model]
+    parallel: int
+
+    def by_name(self) -> dict[str, HostCall]:
+        host_calls: list[HostCall] = [self.ask, self.compact, self.search, self.step, self.budget]
+        return {host_call.__name__: host_call for host_call in host_calls}
+
+    async def ask(self, prompts: list[str], model: str | None) -> list[Json]:
+        if len(prompts) > MAX_PROMPTS:
+            raise PrimeError(f"ask_many takes at most {MAX_PROMPTS:,} prompts at a time.")
+        chosen = self.model_named(model) if model else None
+        batch = hashlib.sha256(msgspec.json.encode([model, prompts])).hexdigest()[:16]
+        earlier = self.recorder.state.unfinished_asks.get(batch, {})
+        answers: list[Json] = [{"text": earlier.get(index)} for index in range(len(prompts))]
+        queue = iter([index for index in range(len(prompts)) if index not in earlier])
+        fatal: Json = {}
+
+        async def work() -> None:
+            nonlocal fatal
+            for index in queue:
+                if reason := self.spending.exhausted(steps=False):
+                    fatal = {"error": reason}
+                if fatal:
+                    answers[index] = fatal
+                    continue
+                try:
+                    place = batch, index, len(prompts)
+                    answers[index]["text"] = await self.replies.aside(
+                        prompts[index], "ask", chosen, place
+                    )
+                except Overflow:
+                    answers[index] = {"error": "It is too long: see budget.prompt_characters."}
+                except PrimeError as error:
+                    answers[index] = {"error": str(error)}
+                    fatal = answers[index] if isinstance(error, _FATAL) else fatal
+
+        await asyncio.gather(*(work() for _ in range(self.parallel)))
+        return answers
+
+    async def compact(self, focus: str) -> None:
+        self.recorder.record(CompactionAsked(str(focus)))
+
+    async def search(self, text: str, limit: int) -> list[str]:
+        return await asyncio.to_thread(
+            lambda: history_search.search(self.recorder.log.read(), text, limit)
+        )
+
+    async def step(self, number: int) -> list[str]:
+        return await asyncio.to_thread(
+            lambda: history_search.step(self.recorder.log.read(), number)
+        )
+
+    async def budget(self) -> Json:
+        window = self.replies.model.profile.window or ASSUMED_WINDOW
+        return self.spending.left() | {"prompt_characters": int(window * _CHARACTERS_PER_TOKEN)}

@@ -1,0 +1,28 @@
+"""A reply that is still streaming, in the parts that it will have."""
+
+import json
+import re
+
+from prime.agent.cell_parsing import split_thought
+from prime.core.events import Delta
+from prime.core.text import well_formed
+
+# The latest call's argument, up to the last escape that has come whole.
+_CODE = re.compile(r'\{\s*"\w+"\s*:\s*"((?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)')
+
+
+class StreamingReply:
+    def __init__(self) -> None:
+        self._pieces: dict[str, list[str]] = {"reasoning": [], "text": [], "code": []}
+
+    def feed(self, delta: Delta) -> None:
+        self._pieces[delta.part].append(delta.text)
+
+    def parts(self) -> tuple[str, str, list[str]]:
+        """Its reasoning, its text, and the code of its calls."""
+        for pieces in self._pieces.values():
+            pieces[:] = ["".join(pieces)]
+        [reasoning], [text], [arguments] = self._pieces.values()
+        thought, text = split_thought("" if "<thinking>".startswith(text.strip()) else text)
+        codes = [json.loads(f'"{code}"', strict=False) for code in _CODE.findall(arguments)]
+        return well_formed(reasoning or thought), well_formed(text), list(map(well_formed, codes))

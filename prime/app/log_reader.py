@@ -1,0 +1,154 @@
+"""The parts of a log that a screen shows. What a page takes does not grow with the session."""
+
+import sys
+from dataclasses import dataclass
+from typing import TypeVar
+
+from prime.agent.history import kept_spans
+from prime.core import events as e
+from prime.core.home import Home
+from prime.store.store import AgentInfo, Store
+from prime_kernels.snapshot_files import Variable, variables_in
+
+T = TypeVar("T", bound=e.Event)
+Edit = tuple[str | None, str | None]  # a file's entry, before and after
+
+OPENERS = "user_message", "user_cell", "replied"  # each begins an entry, and a page has whole ones
+_SHOWN = (
+    *OPENERS,
+    *("cell_finished", "user_cell_finished", "checked", "nudged", "notice", "turn_ended", "shown"),
+    *("compacted", "saved", "spawned", "rated", "requested", "decided", "recalled", "learned"),
+    "crashed",
+)
+_LOOK_BACK = 50  # events of one kind, among which the latest with some property is sought
+_REMEMBERED = 200
+
+
+@dataclass(frozen=True)
+class LogPage:
+    records: list[e.Record]
+    after: int  # it covers the events after this one, so 0 at the start of the session
+    until: int
+
+
+@dataclass(frozen=True)
+class Overview:
+    agents: list[AgentInfo]  # the root first
+    context: int  # of the agent that is looked at, in tokens
+    window: int | None
+    variables: list[Variable]
+    unread: list[tuple[str, str]]
+    turn_began: float | None
+
+
+@dataclass(frozen=True)
+class SessionView:
+    """All that a screen asks a server for, beside the log."""
+
+    overview: Overview
+    requests: list[e.Requested]
+    settings: e.Json
+    variant: str
+
+
+class LogReader:
+    def __init__(self, store: Store, home: Home) -> None:
+        self._store, self._home = store, home
+
+    def last_number(self, session: str) -> int:
+        return next((record.number for record in self._store.read(session, limit=-1)), 0)
+
+    def last_step(self, session: str) -> int:
+        return next((reply.step for reply in self._latest(session, e.Replied, 1)), 0)
+
+    def last_answer(self, session: str) -> str | None:
+        return next(filter(None, (end.answer for end in self._latest(session, e.TurnEnded))), None)
+
+    def page_before(self, session: str, until: int, entries: int) -> LogPage:
+        openers = self.kept(session, *OPENERS, until=until, limit=-entries - 1)
+        after = openers[1].number - 1 if len(openers) > entries else 0
+        return LogPage(self.kept(session, *_SHOWN, after=after, until=until), after, until)
+
+    def page_after(self, session: str, after: int, entries: int) -> LogPage:
+        until = self.last_number(session)
+        openers = self.kept(session, *OPENERS, after=after, until=until, limit=entries + 1)
+        until = openers[-1].number - 1 if len(openers) > entries else until
+        return LogPage(self.kept(session, *_SHOWN, after=after, until=until), after, until)
+
+    def rewound_since(self, session: str, number: int) -> bool:
+        return bool(self._store.read(session, "rewound", after=number))
+
+    def overview(self, root: str, agent: str) -> Overview:
+        context = 0
+        for record in self.kept(agent, "spent", "compacted", limit=-_LOOK_BACK):
+            match record.event:
+                case e.Spent(purpose="step") as spent:
+                    context = spent.input_tokens + spent.output_tokens
+                case e.Compacted(tokens=tokens):
+                    context = tokens
+        window = next((each.window for each in self._latest(agent, e.Configured, 1)), None)
+        snapshot = next(filter(None, (s.variables for s in self._latest(agent, e.Saved))), None)
+        scratch = self._home.session_folder(root) / "scratch"
+        ended = next((r.number for r in self._store.read(root, "turn_ended", limit=-1)), 0)
+        first = self.kept(root, "user_message", after=ended, limit=1)
+        return Overview(
+            self._store.family(root),
+            context,
+            window,
+            variables_in(scratch, agent, snapshot) if snapshot else [],
+            self._store.unread(agent),
+            first[0].time if first else None,
+        )
+
+    def edits(self, session: str, step: int | None = None) -> dict[str, Edit]:
+        """Each file that cells have changed, as it was before that and as they left it."""
+        edits: dict[str, Edit] = {}
+        at = 0
+        for event in (record.event for record in self.kept(session, "replied", "saved")):
+            at += isinstance(event, e.Replied)
+            if isinstance(event, e.Saved) and step in (None, at):
+                for path, before in event.replaced.items():
+                    edits[path] = edits.get(path, (before,))[0], event.files[path]
+        return {path: edit for path, edit in sorted(edits.items()) if edit[0] != edit[1]}
+
+    def conversation(self, session: str) -> list[str]:
+        """The user's messages and the answers, for a search."""
+        records = self._store.read(session, "user_message", "turn_ended")
+        return [
+            getattr(record.event, "text", None) or getattr(record.event, "answer", None) or ""
+            for record in records
+        ]
+
+    def typed(self, sessions: list[str]) -> list[e.UserMessage | e.UserCell]:
+        """The latest that the user sent to these sessions, oldest first."""
+        records: list[e.Record] = []
+        for session in sessions:
+            if wanted := _REMEMBERED - len(records):
+                records += self._store.read(session, "user_message", "user_cell", limit=-wanted)
+        events = [record.event for record in sorted(records, key=lambda record: record.time)]
+        return [event for event in events if isinstance(event, e.UserMessage | e.UserCell)]
+
+    def kept(
+        self,
+        session: str,
+        *kinds: str,
+        after: int = 0,
+        until: int = 2**31 - 1,
+        limit: int | None = None,
+    ) -> list[e.Record]:
+        """Events that no rewind has taken back. A negative limit counts from the end."""
+        sign, most = -1 if limit and limit < 0 else 1, abs(limit or sys.maxsize)
+        found: list[e.Record] = []
+        for start, end in kept_spans(self._store.read(session, "rewound"), 2**31 - 1)[::sign]:
+            start, end = max(start, after), min(end, until)
+            if start < end and len(found) < most:
+                more = limit and sign * (most - len(found))
+                found += self._store.read(session, *kinds, after=start, until=end, limit=more)[
+                    ::sign
+                ]
+        return found[::sign]
+
+    def _latest(self, session: str, kind: type[T], most: int = _LOOK_BACK) -> list[T]:
+        """The newest first."""
+        records = self.kept(session, str(kind.__struct_config__.tag), limit=-most)
+        return [record.event for record in reversed(records) if isinstance(record.event, kind)]

@@ -1,0 +1,106 @@
+"""One variant does one day's tasks, in a fresh folder. It is the same here and on a cluster."""
+
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from prime.agent.budget import out_of_steps
+from prime.agent.prompts import Prompts
+from prime.agent.spending_limits import SpendingLimit
+from prime.core import events as e
+from prime.core.home import Home
+from prime.core.settings import Settings
+from prime.evaluation.energy import EnergyMeter
+from prime.evaluation.task_workspace import SetupFailed, TaskWorkspace
+from prime.runtime.trial_session import TrialClient, scratch
+from prime.sessions.session import Session
+from prime.sessions.trial import Trial
+from prime_archive.tasks import Outcome, Suite, Task
+from prime_archive.variant import Variant
+
+
+@dataclass(frozen=True)
+class Rollout:
+    suite: Suite  # with this day's tasks only
+    variant: Variant
+    settings: Settings
+    trial: Trial = field(default_factory=Trial)
+    purpose: str = "eval"
+    tells_feedback: bool = False  # on each task, with the next
+    teacher: str | None = None  # a model that the variant must do without
+
+
+async def run_rollout(
+    rollout: Rollout,
+    home: Home,
+    on_event: e.Listener,
+    meter: EnergyMeter,
+    limits: Sequence[SpendingLimit] = (),
+) -> AsyncGenerator[Outcome]:
+    prompts, faults, feedback = Prompts(rollout.variant), [], ""
+
+    def listen(news: e.Record | e.Live) -> None:
+        match news.event if isinstance(news, e.Record) else None:
+            case e.Crashed(hook, error):
+                faults.append(f"The variant's code crashed in {hook}:\n{error}")
+            case e.Spent(model) if model == rollout.teacher != rollout.settings.model:
+                faults.append(f"The variant called {model}, which it must do without.")
+        on_event(news)
+
+    async with contextlib.AsyncExitStack() as stack:
+        room = TaskWorkspace(stack.enter_context(scratch()), rollout.settings, home)
+        session: Session | None = None
+        for task in rollout.suite.tasks:
+            try:
+                await room.furnish(task)  # first, as it may bring an AGENTS.md
+            except SetupFailed as error:
+                yield Outcome(task.id, task.family, feedback=str(error), cost=0)
+                continue
+            if not session:
+                client = TrialClient(room.folder, rollout.trial, room.settings, home)
+                start = stack.enter_context(client).start(rollout.purpose, listen, limits)
+                session = await stack.enter_async_context(start)
+            prompt = rollout.trial.prompt(prompts, task.prompt)
+            if feedback:
+                prompt = prompts.render("last_feedback", feedback=feedback, task=prompt)
+            outcome = await _attempt(rollout, room, session, task, prompt, meter)
+            if faults:
+                outcome = replace(outcome, score=0, feedback=faults[0], crashed=True)
+            if outcome.score is not None:
+                is_output = outcome.feedback not in ("", task.feedback)
+                session.record(e.Scored(task.id, outcome.score, outcome.feedback, is_output))
+                feedback = outcome.feedback if rollout.tells_feedback else ""
+            yield outcome
+
+
+async def _attempt(
+    rollout: Rollout,
+    room: TaskWorkspace,
+    session: Session,
+    task: Task,
+    prompt: str,
+    meter: EnergyMeter,
+) -> Outcome:
+    started, steps = time.monotonic(), rollout.trial.max_steps or rollout.settings.max_steps
+    with meter.share() as share:
+        result = await session.run(prompt)
+    unscored = Outcome(
+        task.id,
+        task.family,
+        session.id,
+        feedback=result.reason or "",
+        steps=result.steps,
+        tokens=result.tokens,
+        cost=result.cost,
+        seconds=round(time.monotonic() - started, 3),
+        joules=share.joules,
+        model=rollout.settings.model or "",
+        cut_short=result.status == "limit" and result.reason != out_of_steps(steps or 0),
+    )
+    if unscored.cut_short or result.status in ("error", "interrupted"):
+        return unscored
+    score = await room.score(rollout.suite, task, result.answer)
+    return replace(unscored, score=score.value, answer=result.answer, feedback=score.feedback)

@@ -1,0 +1,112 @@
+"""What a task's set-up command installs. Tasks with the same lists of dependencies share it."""
+
+import contextlib
+import csv
+import json
+import os
+import shlex
+import shutil
+import sys
+import tomllib
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+from prime_archive.variant import digest_of
+from prime_kernels import nofollow
+
+_LISTS = "pyproject.toml", "setup.*", "*requirements*.txt", "requirements/*.txt", "package*.json"
+_FOR_TESTS = "test", "tests", "testing"
+# Each task has the project as its own files have it, and not as it was once installed.
+_OWN_CODE = (
+    "import os, sys; _w = os.environ.get('PRIME_WORKSPACE'); "
+    "_w and sys.path.extend([_w + '/src', _w])\n"
+)
+
+
+@dataclass(frozen=True)
+class SetupCache:
+    folder: Path
+
+    @classmethod
+    def of(cls, command: str, workspace: Path, cache: Path) -> "SetupCache":
+        files = sorted(path for pattern in _LISTS for path in workspace.glob(pattern))
+        lists = [path.read_text("latin-1") for path in files if path.is_file()]
+        (cache / "setups").mkdir(exist_ok=True)
+        return cls(cache / "setups" / digest_of([command, lists, sys.version]))
+
+    @property
+    def lock(self) -> Path:
+        return self.folder.with_suffix(".lock")
+
+    @property
+    def venv(self) -> Path:
+        return self.folder / "venv"
+
+    @property
+    def is_done(self) -> bool:
+        return (self.folder / "made").exists()
+
+    def begin(self, workspace: Path, copy: Path) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        venv.create(self.venv, symlinks=True)
+        nofollow.copy_tree(workspace, copy)
+
+    def finish(self, workspace: Path, copy: Path) -> None:
+        """Keep the files that it made, and no copy of the project, which may hold a solution."""
+        for site in self.venv.glob("lib/python3*/site-packages"):
+            for origin in site.glob("*.dist-info/direct_url.json"):
+                source = json.loads(origin.read_bytes())
+                if "dir_info" in source and source["url"].startswith(copy.as_uri()):
+                    _uninstall(origin.parent)
+            nofollow.write(self.venv, site.relative_to(self.venv) / "prime.pth", _OWN_CODE.encode())
+        (draft := self.folder / "draft").mkdir()
+        nofollow.copy_tree(copy, draft)
+        for above, folders, files in os.walk(draft):
+            folders[:] = [name for name in folders if not _drop_if_built(Path(above, name), draft)]
+            for file in (Path(above, name) for name in files):
+                if os.path.lexists(workspace / file.relative_to(draft)):
+                    file.unlink()
+        draft.rename(self.folder / "made")
+
+    def lend(self, workspace: Path) -> None:
+        with contextlib.suppress(FileExistsError):  # an earlier task of the day has had it
+            (workspace / ".venv").symlink_to(self.venv)
+            for above, _, files in os.walk(made := self.folder / "made"):
+                for file in (Path(above, name) for name in files):
+                    if not os.path.lexists(target := workspace / file.relative_to(made)):
+                        target.parent.mkdir(parents=True, exist_ok=True)
+                        shutil.copy(file, target, follow_symlinks=False)
+
+
+def guess(workspace: Path) -> str:
+    """The usual command for a project of Python or Node. Empty if it needs none."""
+    lists = [p.name for p in sorted(workspace.glob("*requirements*.txt")) if "doc" not in p.name]
+    wanted = [word for name in lists for word in ("-r", name)]
+    if any((workspace / name).exists() for name in ("pyproject.toml", "setup.py")):
+        wanted.append(f".[{','.join(_FOR_TESTS)}]")
+        with contextlib.suppress(OSError, ValueError):  # pip then says what is wrong with it
+            project = tomllib.loads((workspace / "pyproject.toml").read_text("utf-8-sig"))
+            groups = [name for name in _FOR_TESTS if name in project.get("dependency-groups", {})]
+            wanted += [word for name in groups for word in ("--group", name)]
+    # There is no history for a build to take its version from.
+    pip = f"SETUPTOOLS_SCM_PRETEND_VERSION=999 pip install -q pytest {shlex.join(wanted)}"
+    commands = [pip] * bool(wanted) + ["npm install"] * (workspace / "package.json").exists()
+    return " && ".join(commands)
+
+
+def _uninstall(metadata: Path) -> None:
+    """Its commands and its metadata stay."""
+    site = metadata.parent
+    for path, *_ in csv.reader((metadata / "RECORD").read_text("utf-8").splitlines()):
+        file = site / path
+        if file.parent.resolve().is_relative_to(site) and not file.is_relative_to(metadata):
+            file.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                os.removedirs(file.parent)
+
+
+def _drop_if_built(folder: Path, top: Path) -> bool:
+    if built := folder in (top / "build", top / "dist") or folder.name == "__pycache__":
+        shutil.rmtree(folder, ignore_errors=True)
+    return built

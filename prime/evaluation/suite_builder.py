@@ -1,0 +1,89 @@
+"""A suite that Prime builds: its file, its starting files, and the proof that each task is fair."""
+
+import dataclasses
+import gzip
+import hashlib
+import json
+import tarfile
+from collections.abc import Callable
+from pathlib import Path
+
+from prime.core.files import replace_file
+from prime.core.home import Home
+from prime.core.settings import Settings
+from prime.evaluation.task_workspace import TaskWorkspace
+from prime.runtime.trial_session import scratch
+from prime_archive.tasks import Score, Suite, SuiteError, Task, read_suite
+from prime_text import decode
+
+_TIME = 946_684_800  # in 2000: a wheel cannot be built from files that are older than 1980
+_BLANK = dataclasses.asdict(Task("", ""))
+
+
+class UnfitTask(Exception):
+    """It makes no task. The message says why."""
+
+
+class SuiteBuilder:
+    def __init__(self, file: Path, settings: Settings, home: Home) -> None:
+        self.file, self._settings, self._home = file, settings, home
+        self._folder = file.with_name(f"{file.stem}.files")
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        has_tasks = file.exists() and file.stat().st_size
+        self.tasks = {task.id: task for task in (read_suite(file).tasks if has_tasks else [])}
+        text = decode(file.read_bytes()) if has_tasks else ""
+        written = list(filter(str.strip, text.split("\n")))
+        if len(written) != len(self.tasks) or any(x.lstrip()[0] != "{" for x in written):
+            raise SuiteError(
+                f"Prime adds only to JSON Lines, which {file} is not. Name a new file."
+            )
+        self._lines = dict(zip(self.tasks, written, strict=True))  # kept as the user wrote them
+        self._passed_over = self._folder / "left-out.json"
+        known = self._passed_over.read_bytes() if self._passed_over.exists() else b"{}"
+        self.left_out: dict[str, float] = json.loads(known)  # sessions, as they were at that time
+
+    def pack(self, folder: Path) -> str:
+        """Returns what a task's `start` is to be."""
+        draft = self._folder / "draft"
+        with gzip.GzipFile(draft, "wb", mtime=0) as zipped, tarfile.open(None, "w", zipped) as tar:
+            for path in sorted(folder.iterdir()):
+                tar.add(path, path.name, filter=_portable)
+        with draft.open("rb") as file:
+            name = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return str(draft.rename(self._folder / f"{name}.tar.gz"))
+
+    async def check(self, task: Task, solution: Callable[[Path], None] | None = None) -> Score:
+        """At the start, or with the files that `solution` lays out."""
+        with scratch() as folder:
+            room = TaskWorkspace(folder, self._settings, self._home)
+            await room.furnish(task)
+            if solution:
+                solution(folder)
+            return await room.score(Suite([task], ()), task, None)
+
+    def save(self) -> None:
+        lines = []
+        for task in self.tasks.values():
+            fields = dataclasses.asdict(task)
+            if task.start and Path(task.start).is_relative_to(self._folder):
+                fields["start"] = str(Path(task.start).relative_to(self.file.parent))
+            line = json.dumps(
+                {name: value for name, value in fields.items() if value != _BLANK[name]}
+            )
+            lines.append(self._lines.get(task.id, line) + "\n")
+        replace_file(self._passed_over, json.dumps(self.left_out).encode())
+        replace_file(self.file, "".join(lines).encode())
+        used = {Path(task.start) for task in self.tasks.values()}
+        for start in {*self._folder.glob("*.tar.gz")} - used:
+            start.unlink()
+
+
+def _portable(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    """None for a link that leads out of the folder."""
+    try:
+        tarfile.data_filter(member, "/workspace")
+    except tarfile.FilterError:
+        return None
+    # The same files make the same bytes, and so the same task, which keeps its split.
+    mode = 0o755 if member.mode & 0o100 else 0o644
+    return member.replace(mtime=_TIME, mode=mode, uid=0, gid=0, uname="", gname="", deep=False)

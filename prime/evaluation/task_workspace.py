@@ -1,0 +1,151 @@
+"""A task's scratch folder: lay it out, set it up, and check what the agent has left there."""
+
+import asyncio
+import dataclasses
+import re
+import shutil
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from msgspec.structs import replace
+
+from prime.core.errors import PrimeError
+from prime.core.home import Home
+from prime.core.locks import alone
+from prime.core.settings import Settings
+from prime.core.text import clip
+from prime.evaluation import setup_cache
+from prime.runtime.trial_session import scratch
+from prime.sessions.sandboxing import Sandboxing
+from prime_archive.tasks import Score, Suite, Task
+from prime_kernels import nofollow
+from prime_kernels.launcher import CommandResult
+
+_OUTPUT_CHARACTERS = 2000
+_SETUP_SECONDS = 1800
+_TESTS = re.compile(
+    r"(^|/)(_*tests?_*|specs?)/|(^|/)tests?([_.][^/]*)?$|[_.]test\.\w+$|\.spec\.\w+$"
+)
+_CHECKER = re.compile(r"(^|[/_-])(check(s|er)?|tests?|verify|grader?)($|[/_.-])")
+MAX_FILES = 50_000  # in a task's start
+MAX_BYTES = 512 * 1024**2
+_OVERRIDES = {"conftest.py", "pytest.ini", "sitecustomize.py", "usercustomize.py"}
+
+
+class SetupFailed(PrimeError):
+    """The task cannot be tried."""
+
+
+def is_test(path: str) -> bool:
+    return bool(_TESTS.search(path.lower())) or PurePosixPath(path).name in _OVERRIDES
+
+
+def is_checker(path: str, check: str) -> bool:
+    """A name like checker.py may be the project's own, unless the check names it."""
+    return is_test(path) or bool(path in check and _CHECKER.search(path.lower()))
+
+
+@dataclass
+class TaskWorkspace:
+    folder: Path
+    settings: Settings  # their `venv` is the set-up's, once that is done
+    home: Home
+
+    async def furnish(self, task: Task) -> None:
+        try:
+            await asyncio.to_thread(self._lay, task)
+        except (OSError, tarfile.TarError, EOFError) as error:
+            raise SetupFailed(f"Its files cannot be laid out: {error}") from error
+        if task.setup:
+            await self._set_up(task.setup)
+
+    async def score(self, suite: Suite, task: Task, answer: str | None) -> Score:
+        if not task.check:
+            value = 0 if answer is None else await asyncio.to_thread(suite.grade, task, answer)
+            return Score(value, "" if value == 1 else task.feedback)
+        # In a copy and a sandbox of its own, so that no job or later task meets the checker.
+        with scratch() as copy:
+            try:
+                await asyncio.to_thread(self._copy_for_check, task, copy)
+            except (NotADirectoryError, PermissionError) as error:
+                return Score(0, f"The workspace could not be checked: {error.strerror}.")
+            ran = await self._run(task.check, copy, self.settings)
+        if ran.exit_code == 0:
+            return Score(1)
+        output = clip(ran.output.strip(), _OUTPUT_CHARACTERS)
+        return Score(
+            0, task.feedback or (output if ran.exit_code else "The check ran out of time.")
+        )
+
+    def _lay(self, task: Task) -> None:
+        if task.start:
+            if any(self.folder.iterdir()):  # links that cells have made could lead anywhere
+                raise SetupFailed("Only the first task of a day can have a start.")
+            with tarfile.open(task.start) as tar:
+                tar.extractall(self.folder, _within_limits(tar), filter="data")
+        for path, text in task.files.items():
+            nofollow.write(self.folder, path, text.encode())
+
+    def _copy_for_check(self, task: Task, copy: Path) -> None:
+        """What checks the work is put back as it was given, so that editing it gains nothing."""
+        nofollow.copy_tree(self.folder, copy)
+        check = task.check or ""
+        given = {
+            path: text.encode() for path, text in task.files.items() if is_checker(path, check)
+        }
+        if task.start:
+            with tarfile.open(task.start) as tar:
+                files = (m for m in tar if m.isfile() and is_checker(m.name, check))
+                given = {m.name: f.read() for m in files if (f := tar.extractfile(m))} | given
+        for file in [file for name in _OVERRIDES for file in copy.rglob(name)]:
+            if str(file.relative_to(copy)) not in task.editable and not file.is_dir():
+                with nofollow.folder(copy, file.parent.relative_to(copy)):
+                    file.unlink()
+        for path, content in given.items():
+            if path not in task.editable:
+                nofollow.write(copy, path, content, 0o777 if content.startswith(b"#!") else 0o666)
+        for path, text in task.check_files.items():
+            nofollow.write(copy, path, text.encode())
+
+    async def _set_up(self, command: str) -> None:
+        setup = setup_cache.SetupCache.of(command, self.folder, self.home.cache)
+        async with alone(setup.lock):
+            if not setup.is_done:
+                with scratch() as copy:
+                    await asyncio.to_thread(setup.begin, self.folder, copy)
+                    online = {"sandbox": "workspace", "cell_timeout": _SETUP_SECONDS}
+                    settings = replace(self.settings, venv=str(setup.venv), **online)
+                    ran = await self._run(command, copy, settings, setup.venv)
+                    if ran.exit_code != 0:
+                        raise SetupFailed(f"Its set-up `{command}` failed: {ran.output.strip()}")
+                    await asyncio.to_thread(setup.finish, self.folder, copy)
+        await asyncio.to_thread(setup.lend, self.folder)
+        self.settings = replace(self.settings, venv=str(setup.venv))
+
+    async def _run(
+        self, command: str, folder: Path, settings: Settings, *writable: Path
+    ) -> CommandResult:
+        place, name = (
+            await asyncio.to_thread(Sandboxing.find, settings, self.home, folder),
+            folder.parent.name,
+        )
+        terms = place.terms("auto")
+        if terms.sandbox:
+            sandbox = dataclasses.replace(terms.sandbox, writable=writable, caches=None)
+            terms = dataclasses.replace(terms, sandbox=sandbox)
+        launcher = await place.start(name, terms, lambda _: None)
+        try:
+            return await launcher.run(command, settings.cell_timeout, _OUTPUT_CHARACTERS)
+        finally:
+            await launcher.close()
+            shutil.rmtree(self.home.session_folder(name), ignore_errors=True)
+
+
+def _within_limits(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    size = 0
+    for count, member in enumerate(tar):
+        if (size := size + member.size) > MAX_BYTES or count > MAX_FILES:
+            raise SetupFailed(f"Its start has over {MAX_FILES:,} files or {MAX_BYTES >> 20} MiB.")
+        yield member

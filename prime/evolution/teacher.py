@@ -1,0 +1,144 @@
+"""The model that proposes changes in a search: the teacher, or else the agent's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from prime.agent.compaction import ASSUMED_WINDOW
+from prime.agent.prompts import Prompts, is_short
+from prime.agent.spending_limits import OverBudget, SpendingLimit, SpendingMeter, daily_limits
+from prime.core import events as e
+from prime.core.home import Home
+from prime.core.settings import Settings
+from prime.core.text import clip
+from prime.learning.episode import read_episodes
+from prime.learning.models import LearningModels
+from prime.library.redaction import redact
+from prime.models.base import Declined, Overflow
+from prime.models.model import Model
+from prime.runtime.trial_session import TrialClient, scratch
+from prime.sessions.trial import Trial
+from prime.store.store import Store
+from prime.variants import variant_files
+from prime.variants.evidence import transcript
+from prime_archive.backend import NoProposal, OutOfBudget
+from prime_archive.tasks import Outcome, Task
+from prime_archive.variant import ROLES, SETTINGS, Variant
+from prime_kernels import nofollow
+
+_TRACE_CHARACTERS = 12_000
+_FILES_SHOWN, _FILE_CHARACTERS = 10, 300
+_REWRITE_STEPS, _SMALL_REWRITE_STEPS = 30, 3
+
+
+@dataclass(frozen=True)
+class SessionTeacher:
+    name: str
+    model: Model
+    settings: Settings  # for a session of that model
+    agent: Model
+    agent_settings: Callable[[Variant], Settings]
+    models: LearningModels
+    store: Store
+    home: Home
+    search: str
+    pay: Callable[[float], None]
+    limits: list[SpendingLimit]  # of the search
+
+    def text(self, variant: Variant, file: str) -> str:
+        return variant_files.whole(variant)[file]
+
+    def system_prompt(self, variant: Variant) -> str:
+        prompt = self.agent_settings(variant).prompt
+        short = is_short(prompt, self.agent.profile)
+        return "system-short.md" if short else "system.md"
+
+    def describe_agent(self) -> str:
+        small = ", a small one that follows examples better than rules" * self.agent.profile.small
+        return f"{self.agent.name}{small}"
+
+    def trace(self, task: Task, outcome: Outcome) -> str:
+        """Three of them take about a third of the model's window."""
+        room = min((self.model.profile.window or ASSUMED_WINDOW) // 3, _TRACE_CHARACTERS)
+        files = [
+            f"File {path}: {clip(text, _FILE_CHARACTERS)!r}"
+            for path, text in list(task.files.items())[:_FILES_SHOWN]
+        ]
+        steps = [clip(text, room // 3) for text in transcript(self.store, outcome)]
+        verdict = [f"Score: {outcome.score:g}, for {outcome.tokens:,} tokens."]
+        verdict += [f"Expected answer: {task.answer}"] * bool(task.answer and outcome.score != 1)
+        verdict += [f"Feedback: {outcome.feedback}"] * bool(outcome.feedback)
+        texts = (
+            redact("\n".join(part), self.settings.api_key_env) for part in (files, steps, verdict)
+        )
+        shown = (clip(text, room // share) for text, share in zip(texts, (6, 2, 3), strict=True))
+        return "\n".join(["<trace>", *filter(None, shown), "</trace>"])
+
+    def redact(self, text: str) -> str:
+        return redact(text, self.settings.api_key_env)
+
+    def solution(self, outcome: Outcome) -> str:
+        episodes = read_episodes(self.store.read(outcome.session), self.redact)
+        return episodes[0].solution if episodes else ""
+
+    async def ask(self, program: str, instructions: str, inputs: dict[str, str]) -> dict[str, str]:
+        try:
+            limits = self.limits + daily_limits(self.store, self.settings)
+            meter = SpendingMeter(self.store.reservations, lambda: limits)
+            said = await self.models.predict(
+                self.model,
+                program,
+                instructions,
+                inputs,
+                self.search,
+                "evolve",
+                self._on_event,
+                meter=meter,
+            )
+        except OverBudget:
+            raise OutOfBudget from None
+        except (Overflow, Declined) as error:
+            raise NoProposal(f"{self.model.name}: {error}.") from error
+        if said is None:
+            raise NoProposal(f"The reply of {self.model.name} could not be read.")
+        return dict(said.items())
+
+    async def rewrite(self, variant: Variant, traces: list[str]) -> dict[str, Any]:
+        """It is the root variant that works, in a sandbox that holds nothing but these files."""
+        files = variant_files.whole(variant)
+        del files[SETTINGS]  # other operators choose those, among what the user allows
+        steps = _SMALL_REWRITE_STEPS if self.model.profile.small else _REWRITE_STEPS
+        settings = replace(self.settings, max_steps=steps, skills=False)
+        about = {"model": self.describe_agent(), "system": self.system_prompt(variant)}
+        with scratch() as folder, TrialClient(folder, Trial(), settings, self.home) as client:
+            shown = {f"traces/{n:02}.txt": f"{trace}\n" for n, trace in enumerate(traces, 1)}
+            for path, text in (files | shown).items():
+                nofollow.write(folder, path, text.encode())
+            async with client.start("evolve", self._listen, self.limits) as session:
+                result = await session.run(Prompts(variant).render("rewrite", **about))
+            if result.status != "done":
+                raise NoProposal(f"Session {result.session} did not finish. {result.reason}")
+            paths = {*files, *(f"{ROLES}{each.name}" for each in folder.glob(f"{ROLES}*.md"))}
+            now = {path: _read(folder, path) for path in sorted(paths)}
+        changes = {path: text for path, text in now.items() if text != files.get(path)}
+        return {"changes": changes, "reason": result.answer or ""}
+
+    def _listen(self, news: e.Record | e.Live) -> None:
+        if isinstance(news, e.Record) and isinstance(news.event, e.Spent):
+            self._on_event(news.event)
+
+    def _on_event(self, spent: e.Spent) -> None:
+        self.pay(spent.cost or 0)
+
+
+def _read(folder: Path, path: str) -> str:
+    try:
+        with nofollow.reader(folder, path) as file:
+            return (file.read(variant_files.MAX_BYTES + 1) or b"").decode()
+    except FileNotFoundError:
+        return ""
+    except (OSError, UnicodeError) as error:
+        raise NoProposal(f"It left {path} unreadable: {error}.") from error

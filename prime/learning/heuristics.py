@@ -1,0 +1,63 @@
+"""Tell from its words alone that a message teaches something. A capable judge does better."""
+
+import re
+
+from prime_skills.folder import Scope
+
+_LEAD = r"(?:(?:no|and|also|but|please|actually)\W{1,3}){0,3}"
+_STANDING = re.compile(
+    _LEAD + r"(?:always|never(?! mind)|from now on|in (?:the )?future|going forward|next time"
+    r"|remember\b|i prefer|we (?:always|never|use))\b|.*\b(?:from now on|in future|next time)\W*$",
+    re.I,
+)
+_OBJECTION = re.compile(
+    r"\s*(?:no(?:pe)?\s*[,.:!-]|wrong\b|actually\b|don't\b|do not\b|stop \w+ing"
+    r"|you should(?:n't)? have|th(?:at|is)(?:'s| is| was) (?:wrong|not\b|incorrect))"
+    r"|.{0,200}\b(?:instead|, not)\b",
+    re.I,
+)
+_EVERYWHERE = re.compile(
+    r"\b(?:(?:all|every|any)(?: of)?(?: my)? (?:projects?|repos?\w*)|everywhere|globally)\b", re.I
+)
+_OUTAGE = re.compile(
+    r"command not found|Connection ?(?:Error|reset|timed out)|Network is unreachable"
+    r"|name resolution|Could not resolve host|Service Unavailable"
+    r"|Bad Gateway|Too Many Requests|No space left",
+    re.I,
+)
+_QUOTED = re.compile(r"```.*?(?:```|\Z)|^\s*>.*?$", re.S | re.M)
+_SPOKEN_CHARACTERS = 1500  # a longer message is mostly pasted, and not the user's own words
+
+
+def own_words(message: str) -> str:
+    if re.match(r"\s*<\w", message):  # a document, or another harness's frame
+        return ""
+    if len(message) > _SPOKEN_CHARACTERS:
+        message = message[:_SPOKEN_CHARACTERS].partition("\n")[0]
+    lead, _, _ = message.partition(":\n")  # what follows a lead-in is pasted
+    return message.strip() if _STANDING.match(lead) else _QUOTED.sub("", lead).strip()
+
+
+def standing_wish(message: str) -> str:
+    """Its sentences that say how things are to be done from now on."""
+    words = own_words(message)
+    if ":\n" in words:
+        return words
+    return " ".join(each for each in sentences(words) if _STANDING.match(each) and each[-1] != "?")
+
+
+def sentences(text: str) -> list[str]:
+    return re.split(r"(?<=[.!?])\s+|\n+", text)
+
+
+def is_outage(output: str) -> bool:
+    """Whether a check failed for a cause that is no fault of the work."""
+    return bool(_OUTAGE.search(output))
+
+
+def objects(message: str) -> bool:
+    return bool(_OBJECTION.match(own_words(message)))
+
+
+def scope_of(wish: str) -> Scope:
+    return "user" if _EVERYWHERE.search(wish) else "project"

@@ -1,0 +1,194 @@
+"""Which models a session uses, and where they are, with or without settings."""
+
+import asyncio
+import contextlib
+import os
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from prime.core.settings import Settings
+from prime.engine.hardware import suitable_models
+from prime.engine.process import INSTALL_HINT, has_extra
+from prime.models.base import ModelError
+from prime.models.http import Endpoint
+from prime.models.openai_compatible import list_models
+
+PROVIDERS = {
+    "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-5-5",
+    "OPENAI_API_KEY": "openai/gpt-6.2-sol",
+    "GEMINI_API_KEY": "gemini/gemini-pro-latest",
+    "OPENROUTER_API_KEY": "openrouter/openai/gpt-6.2-sol",
+    "DEEPSEEK_API_KEY": "deepseek/deepseek-v4-pro",
+    "XAI_API_KEY": "xai/grok-4.7-latest",
+    "MISTRAL_API_KEY": "mistral/mistral-large-latest",
+    "GROQ_API_KEY": "groq/openai/gpt-oss-120b",
+}
+SERVERS = {  # by the prefix of their models' names
+    "ollama": "http://127.0.0.1:11434/v1",
+    "lm_studio": "http://127.0.0.1:1234/v1",
+    "hosted_vllm": "http://127.0.0.1:8000/v1",
+    "sglang": "http://127.0.0.1:30000/v1",
+    "llama_cpp": "http://127.0.0.1:8080/v1",
+}
+_GATEWAYS = ("openai", "openrouter")  # whose prefix is no part of a model's name at a URL
+_OWN_DOMAINS = {
+    "openai": ("api.openai.com",),
+    "openrouter": ("openrouter.ai",),
+    "anthropic": ("api.anthropic.com",),
+    "gemini": ("generativelanguage.googleapis.com",),
+    "vertex_ai": ("aiplatform.googleapis.com",),
+    "cohere": ("api.cohere.com", "api.cohere.ai"),
+}
+# These log in by other means than a key, and would do so at any URL. Each has a variable for one.
+SIGNING = {"bedrock": "AWS_BEDROCK_RUNTIME_ENDPOINT", "vertex_ai": "VERTEXAI_API_BASE"}
+# Providers whose API is not OpenAI's, so that even at a given URL they need litellm.
+_OWN_PROTOCOL = {"anthropic", "azure", "azure_ai", "bedrock", "cohere", "gemini", "vertex_ai"}
+_PROBE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class ModelAddress:
+    name: str
+    url: str | None = None
+    key: str | None = None  # the variable that holds it, where it is not litellm's to find
+
+    @classmethod
+    def of(cls, name: str, url: str | None, key: str | None = None) -> "ModelAddress":
+        name = re.sub("^ollama_chat/", "ollama/", name)
+        provider = cls(name).provider
+        if provider in SERVERS:
+            return cls(name, url or _server_url(provider), key)
+        if not key and url and provider in _GATEWAYS and is_providers_own(provider, url):
+            key = f"{provider.upper()}_API_KEY"
+        return cls(name, url or None, key or None)
+
+    @classmethod
+    def parse(cls, text: str) -> "ModelAddress":
+        """From `name` or `name@url`."""
+        name, *url = re.split(r"@(?=https?://)", text, maxsplit=1)
+        return cls.of(name, url[0] if url else None)
+
+    def beside(self, name: str) -> "ModelAddress":
+        """Another model: on this one's server, unless its name says that it is elsewhere."""
+        here = self.url and ModelAddress(name).provider in (self.provider, "")
+        return ModelAddress(name, self.url, self.key) if here else ModelAddress.of(name, None)
+
+    @property
+    def provider(self) -> str:
+        provider, slash, _ = self.name.partition("/")
+        return provider if slash else ""
+
+    @property
+    def served_at(self) -> str | None:
+        """Its URL, if it is called over plain HTTP."""
+        return None if self.provider in _OWN_PROTOCOL else self.url
+
+    @property
+    def served_name(self) -> str:
+        """The name that its server knows it by."""
+        prefixed = self.provider in (*SERVERS, *_GATEWAYS)
+        return self.name.partition("/")[2] if prefixed else self.name
+
+
+def is_providers_own(provider: str, url: str) -> bool:
+    """Say whether a URL is the provider's, or the one that the provider's own variable names."""
+    prefix, given = provider.upper(), urlsplit(url)
+    variables = [f"{prefix}_API_BASE", f"{prefix}_BASE_URL", SIGNING.get(provider, "")]
+    if any(urlsplit(os.environ.get(each, ""))[:2] == given[:2] for each in variables):
+        return True
+    host = given.hostname or ""
+    if provider == "vertex_ai":  # a region comes before a hyphen
+        host = host.rpartition("-")[2]
+    domains = _OWN_DOMAINS.get(provider, ())
+    return given.scheme == "https" and any(f".{host}".endswith(f".{each}") for each in domains)
+
+
+def fallbacks(settings: Settings) -> list[ModelAddress]:
+    return [ModelAddress.parse(text) for text in settings.fallback_models]
+
+
+async def choose(settings: Settings) -> tuple[ModelAddress, str]:
+    """The model to use, and why that one."""
+    url, key = settings.base_url, settings.api_key_env
+    if settings.model:
+        return ModelAddress.of(settings.model, url, key), "as set"
+    if url:
+        if not (names := await chat_models(url, key)):
+            raise ModelError("--base-url lists no model. Check the URL, or name one with --model.")
+        return ModelAddress(names[0], url, key), "the first that the server lists"
+    for variable, name in PROVIDERS.items():
+        if os.environ.get(variable):
+            return ModelAddress(name), f"as {variable} is set"
+    if served := await running_servers():
+        return served[0], f"as a server runs at {served[0].url}"
+    if not has_extra():
+        raise ModelError(
+            "No model was found. Set a provider's key, such as ANTHROPIC_API_KEY or "
+            f"OPENAI_API_KEY; start a server, such as Ollama; or {INSTALL_HINT}."
+        )
+    from prime.engine.weights import is_available
+
+    for name in suitable_models():
+        if await asyncio.to_thread(is_available, name):
+            return ModelAddress(
+                f"local/{name}"
+            ), "as no provider's key and no local server was found"
+    raise ModelError(
+        "No model could be downloaded from huggingface.co. Check the network, set a provider's "
+        "key, or name a folder of weights with --model local/<folder>."
+    )
+
+
+async def offers(settings: Settings) -> list[tuple[ModelAddress, str]]:
+    """All the models that the user could pick, each with where it was found."""
+    keyed = [(name, variable) for variable, name in PROVIDERS.items() if os.environ.get(variable)]
+    found = [(ModelAddress(name), f"{variable} is set") for name, variable in keyed]
+    served = await running_servers()
+    if (url := settings.base_url) and not any(address.url == url for address in served):
+        served[:0] = [ModelAddress(name, url) for name in await _probe(url, settings.api_key_env)]
+    found += [(address, f"served at {address.url}") for address in served]
+    found += [(address, "a fallback") for address in fallbacks(settings)]
+    return found + (await asyncio.to_thread(_embedded_offers) if has_extra() else [])
+
+
+def _embedded_offers() -> list[tuple[ModelAddress, str]]:
+    from prime.engine.weights import on_disk
+
+    return [
+        (
+            ModelAddress(f"local/{name}"),
+            "runs here" + ("" if on_disk(name) else ", after a download"),
+        )
+        for name in suitable_models()
+    ]
+
+
+async def running_servers() -> list[ModelAddress]:
+    """The chat models of each server that answers on its usual port."""
+    urls = {prefix: _server_url(prefix) for prefix in SERVERS}
+    names = await asyncio.gather(*map(_probe, urls.values()))
+    found = zip(urls.items(), names, strict=True)
+    return [ModelAddress(f"{prefix}/{name}", url) for (prefix, url), each in found for name in each]
+
+
+async def _probe(url: str, key: str | None = None) -> list[str]:
+    with contextlib.suppress(ModelError, TimeoutError):  # nothing there, or not for us
+        async with asyncio.timeout(_PROBE_SECONDS):
+            return await chat_models(url, key)
+    return []
+
+
+async def chat_models(url: str, key: str | None) -> list[str]:
+    async with contextlib.aclosing(Endpoint(url, key)) as endpoint:
+        names = [str(entry["id"]) for entry in await list_models(endpoint, strict=True)]
+    return [name for name in names if not re.search("embed|rerank", name, re.I)]
+
+
+def _server_url(prefix: str) -> str:
+    """The server's usual place, unless the variable that litellm or Ollama reads moves it."""
+    if moved := os.environ.get(f"{prefix.upper()}_API_BASE"):
+        return moved
+    if prefix == "ollama" and (host := os.environ.get("OLLAMA_HOST")):
+        return host if "://" in host else f"http://{host}{'' if ':' in host else ':11434'}"
+    return SERVERS[prefix]

@@ -1,0 +1,1 @@
+"""The runtime holds the settings, the store and the archive, and opens sessions."""

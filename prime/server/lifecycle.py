@@ -1,0 +1,148 @@
+"""The server's life: its token, its socket, and an end that lets work finish."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import secrets
+import signal
+import socket
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import uvicorn
+from fastapi import APIRouter
+
+from prime.agent.spending_limits import daily_limits, require_price
+from prime.core.api_keys import key_in
+from prime.core.errors import PrimeError, UsageError
+from prime.core.home import Home
+from prime.models.http import LOOPBACK
+from prime.server import service_routes, session_routes
+from prime.server.app import application
+from prime.server.apps import login
+from prime.server.apps.gateway import AppGateway
+from prime.server.apps.pool import AppPool
+from prime.server.proxy import routes
+from prime.server.proxy.proxy import Proxy
+from prime.server.request_guard import RequestGuard
+from prime.server.scheduler import keep_time
+from prime.server.service import Service
+
+_OPEN_FILES = 65_536
+_log = logging.getLogger(__name__)
+
+
+def find_token(home: Home) -> str:
+    """A generated one is kept, so that clients' settings outlast a restart."""
+    if token := key_in("PRIME_TOKEN"):
+        return token
+    home.create()
+    home.token_file.touch(0o600)
+    if not (token := home.token_file.read_text("utf-8-sig").strip()):
+        home.token_file.write_text(token := f"prime-{secrets.token_urlsafe(32)}")
+    _log.info("The token is in %s", home.token_file)
+    return token
+
+
+def listen(host: str, port: int) -> socket.socket:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each stream takes two
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise UsageError(
+            f"Prime cannot listen: {error}. Choose another --port or --host."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def on_signals(stop: asyncio.Event) -> None:
+    """The first lets work finish, and a second does not wait."""
+
+    def on_event(number: int) -> None:
+        if stop.is_set():
+            os._exit(128 + number)
+        _log.info("Finishing what is in flight. Ctrl+C again ends it at once.")
+        stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, on_event, number)
+
+
+async def ended(*tasks: asyncio.Task[Any]) -> None:
+    for task in tasks:
+        task.cancel()
+    for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+        if isinstance(outcome, Exception):
+            _log.error("A bug in Prime had stopped one of its chores.", exc_info=outcome)
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+async def serve(
+    service: Service,
+    listener: socket.socket,
+    host: str,
+    more_routes: Iterable[APIRouter] = (),
+    more_chores: Iterable[Callable[[], Coroutine[Any, Any, object]]] = (),
+) -> None:
+    place, port = f"[{host}]" if ":" in host else host, listener.getsockname()[1]
+    service.announce_at(
+        f"http://{'localhost' if host in (*LOOPBACK, '0.0.0.0', '::') else place}:{port}"
+    )
+    settings, proxy = service.settings, Proxy(service)
+    passes, pool = login.LoginPasses(service), AppPool(service)
+    routers = [routes.routes(proxy), session_routes.routes(service), service_routes.routes(service)]
+    app = application(service, [*routers, login.routes(service, passes), *more_routes])
+    hosts = [host, urlsplit(settings.public_url or "").hostname or host, *settings.serve_hosts]
+    config = uvicorn.Config(
+        AppGateway(RequestGuard(app, service, hosts, settings.serve_rate), service, passes, pool),
+        lifespan="off",
+        log_config=None,
+        access_log=False,  # a careless client may put its token in a URL
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=round(settings.serve_grace),
+    )
+    async with contextlib.AsyncExitStack() as cleanup:
+        cleanup.push_async_callback(service.learning_worker.close)
+        cleanup.push_async_callback(proxy.close)
+        await _connect(proxy, service)
+        on_signals(stop := asyncio.Event())
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        serving.add_done_callback(lambda _: stop.set())
+        chores = [asyncio.create_task(x()) for x in (pool.sweep, *more_chores)]
+        clock = asyncio.create_task(keep_time(service))
+        cleanup.push_async_callback(ended, *chores)
+        _log.info("Serving at http://%s:%d", place, port)
+        if host not in LOOPBACK:
+            _log.warning("Other machines can reach it, unencrypted. Put a TLS proxy in front.")
+        if settings.learn != "off" and service.store.lessons.backlog():
+            service.learning_worker.wake()
+        await stop.wait()
+        server.should_exit = True
+        await ended(clock)
+        await asyncio.gather(serving, service.pool.close(settings.serve_grace))
+
+
+async def _connect(proxy: Proxy, service: Service) -> None:
+    try:
+        upstream = await proxy.upstreams.prepare(service.operator, None)
+    except UsageError:
+        raise
+    except PrimeError as error:
+        _log.warning("The model is not there yet. %s", error)
+    else:
+        require_price(upstream.model, daily_limits(service.store, service.settings))
+        _log.info("The model is %s.", upstream.model.name)

@@ -1,0 +1,161 @@
+"""One agent of a tree, the root or a subagent, for as long as this process has it awake."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from prime.agent.loop import Agent
+from prime.agent.persistent_kernel import ScanDepth
+from prime.agent.prompts import AgentConfig
+from prime.agent.recorder import Recorder
+from prime.core.errors import PrimeError
+from prime.core.events import Notice, TurnEnded
+from prime.sessions.agent_tree import AgentTree
+from prime.sessions.inputs import keep_text
+from prime.sessions.permissions import AgentPermissions
+from prime.sessions.subagents import Subagents
+from prime.store.log import SessionLog
+from prime_kernels.errors import KernelError
+
+EXPECTED_FAILURES = PrimeError, KernelError, OSError  # any other is a bug
+
+Job = Callable[[Agent], Awaitable[TurnEnded | None]]
+
+
+class AgentRunner:
+    def __init__(
+        self,
+        tree: AgentTree,
+        log: SessionLog,
+        config: AgentConfig,
+        *,
+        parent: "AgentRunner | None" = None,
+        name: str = "",
+        model: str | None = None,
+    ) -> None:
+        self.tree, self.config, self.parent, self.name = tree, config, parent, name
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.recorder = Recorder(log, tree.secrets, tree.on_event)
+        self.subagents = Subagents(self, AgentRunner)
+        self.running: asyncio.Task[TurnEnded] | None = None
+        self.failure: BaseException | None = None  # that ended the last turn
+        self._model = model
+        self._agent: Agent | None = None
+        self._work: asyncio.Task[TurnEnded] | None = None
+        self._stopped: TurnEnded | None = None
+
+    def start(self, *, user_requests: bool = False) -> asyncio.Task[TurnEnded]:
+        """Set it to work on its inbox. Nobody cancels this task; `stop` ends it.
+
+        With `errands`, it begins with the user's cells, and takes a turn only for a message.
+        """
+        if not self.running:
+            first = self._turn
+            if user_requests:
+                status = self.tree.store.find(self.recorder.session).status
+                first = functools.partial(self._user_requests, status)
+            self.tree.idle.pop(self.recorder.session, None)
+            self.recorder.log.update(status="running")
+            self._stopped = None
+            self.running = asyncio.create_task(self._turns(first))
+        return self.running
+
+    def stop(self, ending: TurnEnded) -> None:
+        if self.running and not self._stopped:  # once only, so that the cell's result is saved
+            self._stopped = ending
+            if self._work:
+                self._work.cancel()
+
+    async def close(self) -> None:
+        """Park it: all that it knows is in the log and in its snapshot."""
+        self.tree.idle.pop(self.recorder.session, None)
+        if self.parent:
+            self.recorder.log.release()
+            self.parent.subagents.awake.pop(self.name, None)
+        await self.subagents.close()
+        if self._agent:
+            await self._agent.persistent_kernel.close()
+
+    def announce(self, text: str) -> None:
+        self.recorder.record(Notice(text))
+
+    async def _turns(self, first: Callable[[], Awaitable[TurnEnded]]) -> TurnEnded:
+        try:
+            ending = await first()
+            # A message may have come after the answer, and before the turn was over.
+            while not self._stopped and ending.status == "done" and self.recorder.log.has_task():
+                self.recorder.log.update(status="running")
+                ending = await self._turn()
+        finally:
+            self.running = None
+        if self.parent:
+            self.parent.subagents.ended(self, ending)
+            self.tree.idle[self.recorder.session] = self
+            await self.tree.park_the_longest_idle()
+        return ending
+
+    async def _turn(self) -> TurnEnded:
+        ending = await self._attempt(Agent.run_turn)
+        if ending.status == "limit":
+            state = self.recorder.state
+            ending = msgspec.structs.replace(ending, answer=state.answer or state.sent_back)
+        await self.subagents.interrupt()
+        if self._agent and not self.parent:
+            self._agent.persistent_kernel.save(
+                ScanDepth.OBJECTS
+            )  # subagents, jobs and checks change files too
+        await self._wait_for_save()
+        self.recorder.record(ending)
+        return ending
+
+    async def _user_requests(self, status: str) -> TurnEnded:
+        """They are no turn, so the session's status is then as it was."""
+        ending = await self._attempt(Agent.run_user_requests)
+        if self.failure:
+            self.announce(ending.reason or "")
+        await self._wait_for_save()
+        self.recorder.log.update(status=status)
+        return ending
+
+    async def _attempt(self, job: Job) -> TurnEnded:
+        self._work = work = asyncio.create_task(self._think(job))
+        if self._stopped:
+            work.cancel()
+        await asyncio.wait([work])
+        self.failure = None if work.cancelled() else work.exception()
+        if self.failure:
+            expected = isinstance(self.failure, EXPECTED_FAILURES)
+            reason = str(self.failure) if expected else f"A bug in Prime: {self.failure!r}"
+            return TurnEnded("error", reason=reason)
+        return self._stopped if self._stopped and work.cancelled() else work.result()
+
+    async def _wait_for_save(self) -> None:
+        if self._agent:  # an idle agent may be parked at any time, so its save is waited out
+            patience = None if self._stopped else self.config.settings.cell_timeout
+            await self._agent.persistent_kernel.wait_for_save(patience)
+        if not self.parent:
+            await self.tree.end_turn()
+
+    async def _think(self, job: Job) -> TurnEnded:
+        tree = self.tree
+        async with tree.places[self.depth]:
+            if not self._agent:
+                await tree.start(self.announce)
+                gate = AgentPermissions(tree, self.name, self.config.remote)
+                self._agent = Agent(
+                    self.config,
+                    self.recorder,
+                    tree.providers.provider(self.config.remote),
+                    functools.partial(tree.models, self._model),
+                    tree.budget,
+                    tree.meter,
+                    self.subagents,
+                    gate,
+                    tree.lore,
+                    {"piece": tree.providers.piece, **tree.toolbox.host_calls(gate)},
+                    tree.checkpoints,
+                    functools.partial(keep_text, tree.home.session_folder(tree.root) / "inputs"),
+                )
+            return await job(self._agent) or TurnEnded("done")

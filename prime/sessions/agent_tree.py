@@ -1,0 +1,169 @@
+"""What a session's agents share: one sandbox, one budget, the models, and the limits on them."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from prime.agent.budget import Budget
+from prime.agent.extension import Lore
+from prime.agent.prompts import AgentConfig
+from prime.agent.spending_limits import SpendingLimit, SpendingMeter, daily_limits, require_price
+from prime.core.errors import PrimeError
+from prime.core.events import Listener, Live, Record
+from prime.core.masking import Secrets
+from prime.models.base import Outage
+from prime.models.model import Model
+from prime.models.selection import ModelAddress, choose, fallbacks
+from prime.sessions.approvals import Approvals
+from prime.sessions.checkpoints import Checkpoints
+from prime.sessions.kernel_providers import KernelProviders
+from prime.sessions.sandboxing import Sandboxing
+from prime.sessions.toolbox import Toolbox
+from prime.store.store import Store
+from prime_kernels.launcher import Launcher
+
+if TYPE_CHECKING:
+    from prime.sessions.agent_runner import AgentRunner
+
+AWAKE_AND_IDLE = 16  # subagents; those that have been idle for longer are parked
+
+
+class AgentTree:
+    launcher: Launcher
+    providers: KernelProviders
+    checkpoints: Checkpoints
+
+    def __init__(
+        self,
+        root: str,
+        config: AgentConfig,
+        sandboxing: Sandboxing,
+        approvals: Approvals,
+        store: Store,
+        lore: Lore,
+        toolbox: Toolbox,
+        secrets: Secrets,
+        listener: Listener,
+    ) -> None:
+        self.root, self.config, self.home, self.store = root, config, sandboxing.home, store
+        self.sandboxing, self.approvals, self.mode = sandboxing, approvals, config.settings.mode
+        self.settings, self.lore, self._listener = config.settings, lore, listener
+        self.shared_limits: Sequence[SpendingLimit] = ()  # those of a suite, or of learning
+        self.budget = Budget(self.settings, self._outer_limits)
+        self.meter = SpendingMeter(
+            store.reservations, self.budget.limits, self.settings.max_parallel
+        )
+        self.subagents = len(store.descendants(root))
+        self.address: ModelAddress | None = None
+        # By depth: an agent waits only on those below it, so it never holds a place they need.
+        self.places: dict[int, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(self.settings.max_parallel)
+        )
+        self.idle: dict[str, AgentRunner] = {}  # the longest idle first
+        self._first_address: ModelAddress | None = None  # that the settings speak of
+        self._models: dict[ModelAddress, Model] = {}
+        self._cleanup = contextlib.AsyncExitStack()
+        self.toolbox = toolbox
+        self.secrets = secrets
+        self._cleanup.push_async_callback(toolbox.close)
+
+    async def start(self, announce: Callable[[str], None]) -> None:
+        if not hasattr(self, "launcher"):  # first, so that it warms up while the model connects
+            await self._ask_to_waive_sandbox()
+            terms = self.sandboxing.terms(self.mode, self.approvals.held())
+            self.launcher = await self.sandboxing.start(self.root, terms, announce)
+            self.checkpoints.watch(self.launcher)
+            self._cleanup.push_async_callback(self.checkpoints.close)
+            self._cleanup.push_async_callback(self.launcher.close)
+            self.providers = KernelProviders(self.root, self.settings, self.launcher, announce)
+            self._cleanup.push_async_callback(self.providers.close)
+            self.toolbox.attend(announce)
+            self._confine_remotes()
+        if not self.address:
+            self.address, why = await choose(self.settings)
+            self._first_address = self.address
+            if not self.settings.model:
+                announce(f"Using {self.address.name}, {why}.")
+
+    async def check(self, announce: Callable[[str], None]) -> None:
+        """Raise now what the first step would: that there is no sandbox, or no price."""
+        await self.start(announce)
+        if any(limit.option for limit in self.budget.limits()):
+            with contextlib.suppress(Outage):  # the step checks again, once it is over
+                await (model := self.models()[0]).connect(lambda _: None)
+                require_price(model, self.budget.limits())
+
+    def confine(self) -> None:
+        """Bring the sandbox into line with the mode and the grants."""
+        if hasattr(self, "launcher"):
+            self.launcher.confine(self.sandboxing.terms(self.mode, self.approvals.held()))
+            self._confine_remotes()
+
+    async def end_turn(self) -> None:
+        """What was granted once ends here, with every process that had it."""
+        self.approvals.end_turn()
+        self.confine()
+        await self.dismiss()
+
+    async def dismiss(self) -> None:
+        if hasattr(self, "launcher"):
+            await self.launcher.dismiss()
+            await self.providers.dismiss()
+
+    def models(self, name: str | None = None) -> list[Model]:
+        """The session's model or the one named, and then the fallbacks."""
+        assert self.address
+        first, spares = self.address, fallbacks(self.settings)
+        if name and name != first.name:
+            # Cells name models, but only the user says where requests and keys go.
+            first = next((spare for spare in spares if spare.name == name), first.beside(name))
+            if (
+                first.provider == "local" and first not in spares
+            ):  # the host would fetch and load it
+                raise PrimeError(f"{name} is not among the user's models.")
+        return [self._model(address) for address in dict.fromkeys([first, *spares])]
+
+    def on_event(self, news: Record | Live) -> None:
+        if isinstance(news, Record):
+            self.budget.apply(news.event)
+            self.lore.on_event(news)
+        self._listener(news)
+
+    async def park_the_longest_idle(self) -> None:
+        while len(self.idle) > AWAKE_AND_IDLE:
+            await next(iter(self.idle.values())).close()
+
+    async def close(self) -> None:
+        self._cleanup.push_async_callback(self.lore.close)
+        await self._cleanup.aclose()
+
+    async def _ask_to_waive_sandbox(self) -> None:
+        place, approvals = self.sandboxing, self.approvals
+        can_answer = self.settings.wait_for_approval or ("unconfined", "") in approvals.held()
+        if place.can_be_waived and can_answer and self.mode != "plan":
+            doubt = f"Cells could then do all that you can. {place.problem}"
+            decision = await approvals.ask(self.settings, "unconfined", "", doubt)
+            self.sandboxing = dataclasses.replace(place, is_waived=decision.granted)
+
+    def _outer_limits(self) -> list[SpendingLimit]:
+        payer = self.settings.audience and self.store.people.payer(self.root)
+        return [*daily_limits(self.store, self.settings, payer), *self.shared_limits]
+
+    def _confine_remotes(self) -> None:
+        if self.settings.remotes:
+            granted = ("network", "") in self.approvals.held()
+            self.providers.confine(self.mode, network_granted=granted)
+
+    def _model(self, address: ModelAddress) -> Model:
+        if address not in self._models:
+            settings = self.settings
+            if address != self._first_address and address not in fallbacks(settings):
+                settings = replace(settings, context_window=None)  # that was said of another
+            self._models[address] = Model(address, settings, self.home)
+            self._cleanup.push_async_callback(self._models[address].close)
+        return self._models[address]

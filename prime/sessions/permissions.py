@@ -1,0 +1,187 @@
+"""One agent's way to the user's consent: for its cells, and for `request` and `outside`."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shlex
+import signal
+from pathlib import Path
+
+import msgspec
+
+from prime.core.errors import PrimeError
+from prime.core.events import Decided, Json, Mode, Need
+from prime.core.text import clip
+from prime.sessions.agent_tree import AgentTree
+from prime.sessions.approvals import NOT_IN_A_TEAM
+from prime_kernels.environment import is_secret
+from prime_kernels.kernel import HostCall
+from prime_kernels.output import OutputCapture
+from prime_kernels.programs import search_path
+
+_SUBJECT_CHARACTERS, _WHY_CHARACTERS, _OUTPUT_CHARACTERS = 10_000, 500, 16_000
+_NEW_REPOSITORY = "This repository was made in the sandbox, so git would run what a cell set up."
+_SHELL_SYNTAX = {"|", "||", "&", "&&", ";", ">", ">>", "<", "2>&1"}
+
+
+class AgentPermissions:
+    def __init__(self, tree: AgentTree, name: str, remote: str | None) -> None:
+        self._tree, self._name, self._remote = tree, name, remote
+        self._render = tree.config.prompts.render
+
+    @property
+    def mode(self) -> Mode:
+        return self._tree.mode
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether cells are kept from the network, so that the host must not lend them its own."""
+        return not self._has("network", "")
+
+    async def require(self, need: Need, subject: str, why: str = "") -> None:
+        """Asks, unless it is granted already. Raises if it is refused."""
+        if (need, subject) not in self._tree.approvals.held():
+            await self._require(need, subject, why)
+            self._tree.confine()
+
+    def working_outside(self) -> contextlib.AbstractContextManager[None]:
+        """Count the files that change meanwhile as the session's, as an MCP server may write."""
+        return self._tree.launcher.writes.running(outside=True)
+
+    def host_calls(self) -> dict[str, HostCall]:
+        return {"request": self.request, "outside": self.outside, "sandbox": self.sandbox}
+
+    async def objection(self, code: str) -> str | None:
+        if self.mode != "ask":
+            return None
+        decision = await self._decide("cell", code, "")
+        return (
+            None
+            if decision.granted
+            else self._render("cell_refused", comment=self._comment(decision))
+        )
+
+    async def request(self, need: Need, subject: str, why: str) -> str:
+        tree = self._tree
+        if need not in ("read", "write", "env", "network"):
+            raise PrimeError(f"{need!r} cannot be requested.")
+        if self._remote and need != "network":
+            raise PrimeError(f"On {self._remote}, only the network can be requested.")
+        if tree.settings.audience:  # before it is looked for, which would tell what exists
+            raise PrimeError(NOT_IN_A_TEAM)
+        subject = _checked(need, subject)
+        terms = tree.launcher.terms
+        if need in ("read", "write"):
+            tree.sandboxing.check_place(Path(subject))
+        if self._has(need, subject):
+            return self._render("had_already")
+        await self._require(need, subject, why)
+        tree.confine()
+        return self._render("granted" if tree.launcher.terms != terms else "had_already")
+
+    async def sandbox(self, name: str | None) -> Json | str:
+        """Lists the profiles, or moves this machine's kernels to one."""
+        tree, profiles = self._tree, self._tree.settings.profiles
+        if name is None:
+            return dict(msgspec.to_builtins(profiles))
+        sandboxing = tree.sandboxing.with_profile(name)
+        if remote := profiles[name].remote or self._remote:
+            raise PrimeError(self._render("profile_elsewhere", name=remote))
+        sandboxing.check(self.mode)
+        if sandboxing.settings.sandbox != "strict" and self.is_offline:
+            await self.require("sandbox", name)
+        tree.sandboxing = sandboxing
+        tree.confine()
+        return self._render("granted")
+
+    async def outside(self, command: str, why: str) -> Json:
+        """No shell takes part, so what was approved is all that runs."""
+        if self._remote:
+            raise PrimeError(f"On {self._remote}, no command can run outside the sandbox.")
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            raise PrimeError(f"The command cannot be split into words: {error}.") from error
+        if not words or "\0" in command or _SHELL_SYNTAX & set(words):
+            raise PrimeError("outside takes one program with its arguments, and no shell syntax.")
+        await self._require("command", _checked("command", shlex.join(words)), why)
+        with self._tree.launcher.host_at_work():
+            return await self._run_outside(words)
+
+    async def _run_outside(self, words: list[str]) -> Json:
+        launcher = self._tree.launcher
+        sandbox = launcher.terms.sandbox
+        path = search_path([launcher.workspace, *(sandbox.writable if sandbox else ())])
+        process = await asyncio.create_subprocess_exec(
+            *words,
+            cwd=launcher.workspace,
+            env={**os.environ, "PATH": path, "GIT_TERMINAL_PROMPT": "0"},
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+        capture = OutputCapture(launcher.outputs)
+        assert process.stdout
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._tree.settings.cell_timeout):
+                    while data := await process.stdout.read(2**16):
+                        capture.write(data)
+                    await process.wait()
+        finally:
+            if (status := process.returncode) is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+        return {"output": capture.finish(_OUTPUT_CHARACTERS), "status": status}
+
+    def _comment(self, decision: Decided) -> str:
+        said = decision.by == "user" and decision.comment
+        return self._render("user_said", comment=said) if said else decision.comment
+
+    def _has(self, need: Need, subject: str) -> bool:
+        terms = self._tree.launcher.terms
+        if need == "env":
+            hidden = is_secret(subject, os.environ[subject]) or subject in terms.secret
+            return subject in terms.passed or not hidden
+        if not (sandbox := terms.sandbox):
+            return True
+        if need == "network":
+            return sandbox.network
+        places = [self._tree.launcher.workspace, *sandbox.writable]
+        places += sandbox.readable if need == "read" else []
+        blocked = need == "write" and sandbox.read_only
+        if need == "write" and {".git", ".prime"} & set(Path(subject).parts):
+            raise PrimeError("Hooks and settings stay read-only. Change them with outside().")
+        return not blocked and any(Path(subject).is_relative_to(place) for place in places)
+
+    async def _require(self, need: Need, subject: str, why: str) -> None:
+        why = why if need == "trust" else clip(str(why), _WHY_CHARACTERS)  # that is the whole file
+        decision = await self._decide(need, subject, why)
+        if not decision.granted:
+            raise PrimeError(self._render("refused", comment=self._comment(decision)))
+
+    async def _decide(self, need: Need, subject: str, why: str) -> Decided:
+        tree = self._tree
+        if self.mode == "plan" and need in ("write", "command"):
+            return tree.approvals.refuse(
+                need, subject, why, self._name, "Plan mode changes nothing."
+            )
+        doubt = _NEW_REPOSITORY if need == "command" and tree.launcher.has_new_repository else ""
+        return await tree.approvals.ask(tree.settings, need, subject, why, self._name, doubt)
+
+
+def _checked(need: Need, subject: str) -> str:
+    """As it is shown to the user. A cell can send anything."""
+    if not isinstance(subject, str) or len(subject) > _SUBJECT_CHARACTERS:
+        raise PrimeError(f"A request has at most {_SUBJECT_CHARACTERS:,} characters.")
+    if need in ("read", "write"):
+        subject = os.path.expanduser(subject)  # noqa: PTH111 - this never raises
+        if not os.path.exists(subject):
+            raise PrimeError(f"{subject} does not exist. Ask for the folder that is to hold it.")
+        return str(Path(subject).resolve())
+    if need == "env" and not (re.fullmatch(r"\w+", subject) and subject in os.environ):
+        raise PrimeError(f"The user has no variable {subject!r}.")
+    return "" if need == "network" else subject

@@ -1,0 +1,174 @@
+"""The MCP servers that a workspace has, from the files that people already keep."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from prime.core.errors import PrimeError, UsageError
+from prime.core.home import Home, claude_state
+from prime.core.project import MAX_BYTES, SERVERS, ProjectConfig
+from prime.core.text import well_formed
+from prime.tools import claude_code
+from prime_kernels.environment import repository_of
+from prime_text import TextError, decode, read_bytes, unfenced
+
+Scalar = str | int | float | bool
+_VARIABLE = re.compile(r"\$\{(?:env:)?([^{}]*?)(?::-([^{}]*))?\}")
+_TRANSPORTS = {"streamablehttp": "http", "local": "stdio", "remote": "http"}
+_SPELLINGS = {"serverurl": "url", "httpurl": "url", "transport": "type", "environment": "env"}
+
+
+class McpDefinition(msgspec.Struct, frozen=True):
+    type: Literal["stdio", "http", "sse"]
+    command: str = ""
+    args: list[Scalar] = []
+    env: dict[str, Scalar] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, Scalar] = {}
+
+
+@dataclass(frozen=True)
+class McpServer:
+    name: str
+    file: Path
+    definition: McpDefinition
+    folder: Path
+    project: ProjectConfig | None = None  # which must be trusted
+    is_general: bool = False  # set up for all folders, so none of them may supply its code
+
+    def expand(self, value: Scalar) -> str:
+        known = {**os.environ, "workspaceFolder": str(self.folder), "userHome": str(Path.home())}
+        known["CLAUDE_PROJECT_DIR"] = str(self.folder)
+
+        def fill(found: re.Match[str]) -> str:
+            if found[1] not in known and found[2] is None:
+                raise PrimeError(f"{found[0]} is not set. Name a variable that is, in {self.file}.")
+            return known.get(found[1]) or found[2] or ""
+
+        return _VARIABLE.sub(fill, value if isinstance(value, str) else json.dumps(value))
+
+
+@dataclass
+class McpCatalogue:
+    servers: dict[str, McpServer] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    disabled: list[str] = field(default_factory=list)
+
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[None]:
+        """What cannot be read takes nothing else with it."""
+        try:
+            yield
+        except (UsageError, OSError) as error:
+            self.problems.append(str(error))
+
+    def add(
+        self,
+        entries: Any,
+        file: Path,
+        folder: Path,
+        project: ProjectConfig | None = None,
+        *,
+        general: bool = False,
+    ) -> None:
+        if not isinstance(entries, dict):
+            raise UsageError(f"The servers in {file} are no object. Give each under its name.")
+        for name, entry in entries.items():
+            if name not in self.servers and name not in self.disabled:
+                with self.noting():
+                    if definition := _definition(name, entry, file):
+                        self.servers[name] = McpServer(
+                            name, file, definition, folder, project, general
+                        )
+                    else:
+                        self.disabled.append(name)
+
+
+def find_servers(home: Home, workspace: Path) -> McpCatalogue:
+    """Of two with one name, the user's own counts, so that a clone cannot stand in for it."""
+    found = McpCatalogue()
+    with found.noting():
+        if (file := home.config / "mcp.json").exists():
+            found.add(entries_in(file, _content(file)), file, workspace, general=True)
+    with found.noting():
+        *own, general = claude_code.servers_for([workspace, repository_of(workspace)])
+        for each in own:
+            found.disabled += (each.disabled_mcp_servers or []) + (
+                each.disabled_mcpjson_servers or []
+            )
+            found.add(each.mcp_servers or {}, claude_state(), workspace)
+        found.add(general.mcp_servers or {}, claude_state(), workspace, general=True)
+    with found.noting():
+        if project := ProjectConfig.find(home, workspace, SERVERS):
+            entries = entries_in(project.file, project.content)
+            found.add(entries, project.file, project.folder, project)
+    return found
+
+
+def _content(file: Path) -> bytes:
+    try:
+        return read_bytes(file, MAX_BYTES)
+    except TextError as error:
+        raise UsageError(f"{file} {error}.") from error
+
+
+def entries_in(file: Path, content: bytes) -> Any:
+    import json5
+
+    try:
+        parsed = json5.loads(unfenced(decode(content)).rstrip() or "{}", allow_duplicate_keys=False)
+        # json5 leaves the two halves of an escaped emoji apart.
+        whole = _lowered(json.loads(well_formed(json.dumps(parsed, ensure_ascii=False))))
+    except TextError as error:
+        raise UsageError(f"{file} {error}.") from error
+    except (ValueError, RecursionError) as error:
+        why = str(error).replace("<string>:", "line ")
+        raise UsageError(f"{file} cannot be read: {why}. Write it as JSON.") from error
+    named = [whole[key] for key in ("mcpservers", "servers") if key in whole]
+    if whole and len(named) != 1:
+        raise UsageError(f'{file} must have its servers under "mcpServers" or "servers". Use one.')
+    return named[0] if named else {}
+
+
+def _lowered(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError("an object in {} was expected")
+    return {_squashed(key): each for key, each in value.items()}
+
+
+def _is_on(value: object) -> bool:
+    return msgspec.convert(value, bool, strict=False)
+
+
+def _squashed(word: str) -> str:
+    return re.sub("[-_ ]", "", word.lower())
+
+
+def _definition(name: str, entry: Any, file: Path) -> McpDefinition | None:
+    """None if it is turned off."""
+    try:
+        own = {_SPELLINGS.get(k, k): v for k, v in _lowered(entry).items() if v is not None}
+        if _is_on(own.get("disabled", False)) or not _is_on(own.get("enabled", True)):
+            return None
+        if "envfile" in own:
+            raise ValueError('Prime reads no envFile. Put its variables in "env"')
+        if "headershelper" in own or "clientid" in _lowered(own.get("oauth") or {}):
+            raise ValueError('Prime takes no headersHelper or clientId. Put a token in "headers"')
+        if isinstance(words := own.get("command"), list) and words and "args" not in own:
+            own |= {"command": words[0], "args": words[1:]}
+        own |= {key: own[key].strip() for key in ("command", "url") if type(own.get(key)) is str}
+        kind = _squashed(str(own.get("type", "stdio" if "command" in own else "http")))
+        definition = msgspec.convert(own | {"type": _TRANSPORTS.get(kind, kind)}, McpDefinition)
+        if not (definition.command if definition.type == "stdio" else definition.url):
+            raise ValueError('it needs a "command" or a "url", to go with its type')
+    except ValueError as error:
+        raise UsageError(f"The MCP server {name} in {file} was left out: {error}.") from error
+    return definition

@@ -1,0 +1,79 @@
+"""How the processes of one home learn that training is paused or under way, and who sleeps."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx2
+import msgspec
+
+from prime.core.home import Home
+from prime.core.locks import claimed
+from prime.models.adapter_servers import Vllm
+from prime.models.base import Outage
+from prime.models.http import Endpoint
+from prime.models.selection import ModelAddress
+from prime.store import leases
+
+
+@dataclass(frozen=True)
+class ProcessRole:
+    """Something that only one process does at a time."""
+
+    file: Path
+    taken: str  # what to tell the second
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        with claimed(self.file.with_suffix(".lock"), self.taken):
+            self.file.write_text(leases.this_process())
+            try:
+                yield
+            finally:
+                self.file.unlink(missing_ok=True)
+
+    def is_held(self) -> bool:
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return leases.is_alive(self.file.read_text(), 0)
+        return False
+
+
+class TrainingState:
+    def __init__(self, home: Home) -> None:
+        (folder := home.data / "training").mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._pause = folder / "paused"
+        self._asleep = folder / "asleep.json"  # has the address of a vLLM that was put to sleep
+        self.trainer = ProcessRole(
+            folder / "trainer", "Prime is training already. See `prime train status`."
+        )
+        self.watcher = ProcessRole(folder / "watcher", "`prime train watch` is running already.")
+
+    @property
+    def paused(self) -> bool:
+        return self._pause.exists()
+
+    def pause(self) -> None:
+        self._pause.touch()
+
+    def resume(self) -> None:
+        self._pause.unlink(missing_ok=True)
+
+    def note_sleep(self, address: ModelAddress) -> None:
+        self._asleep.write_bytes(msgspec.json.encode(address))
+
+    @property
+    def left_asleep(self) -> bool:
+        """By a run that was killed."""
+        return self._asleep.exists() and not self.trainer.is_held()
+
+    async def wake(self) -> None:
+        if self._asleep.exists():
+            address = msgspec.json.decode(self._asleep.read_bytes(), type=ModelAddress)
+            try:
+                async with contextlib.aclosing(Endpoint(str(address.url), address.key)) as server:
+                    await Vllm(server, address.served_name).wake()
+            except Outage as error:
+                if not isinstance(error.__cause__, httpx2.ConnectError):  # else it has ended
+                    raise
+            self._asleep.unlink(missing_ok=True)

@@ -1,0 +1,135 @@
+"""All variants: find one, fork it, and move it between homes."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from prime.core.errors import UsageError
+from prime.core.home import Home
+from prime.core.text import clip, well_formed
+from prime.store.store import Store
+from prime.variants import variant_files
+from prime.variants.promotions import Promotions
+from prime_archive.variant import HOOKS, ROOT, Variant
+from prime_text import TextError, decode, read_bytes
+
+_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
+_REASON_CHARACTERS = 500
+_FORMAT = 1
+
+
+class VariantExport(msgspec.Struct, frozen=True):
+    prime_variant: int  # the format
+    name: str
+    files: dict[str, str]
+    reason: str = ""
+    hooks: int = HOOKS
+
+
+class Archive:
+    def __init__(self, home: Home, store: Store, audience: str | None = None) -> None:
+        self.home, self.store = home, store
+        self.promotions = Promotions(home, store, audience)
+
+    def all(self) -> list[Variant]:
+        """Each before its children, and those before its siblings."""
+        children: dict[str | None, list[Variant]] = {}
+        for variant in self.store.variants.all():
+            children.setdefault(variant.parent, []).append(variant)
+        ordered, waiting = [], [ROOT]
+        while waiting:
+            ordered.append(variant := waiting.pop())
+            waiting += reversed(children.get(variant.id, []))
+        return ordered
+
+    def find(self, word: str | None) -> Variant:
+        """By name or id. None is the active one."""
+        word = well_formed(self.promotions.active() if word is None else word).strip().lower()
+        found = [ROOT] if word == ROOT.name else self.store.variants.called(word) if word else []
+        if len(found) != 1:
+            raise UsageError(f"No one variant is called {word!r}. See `prime archive list`.")
+        return found[0]
+
+    def is_trusted(self, variant: Variant) -> bool:
+        """Whether its code may run outside a strict sandbox, as it is that of a promoted one."""
+        if variant.code and variant.hooks != HOOKS:
+            raise UsageError(
+                f"The code of {variant.name} has hooks of version {variant.hooks}, and this Prime "
+                f"has version {HOOKS}. Upgrade Prime, or use --variant root."
+            )
+        promoted = (self.find(each.variant).code for each in self.promotions.all())
+        return not variant.code or variant.code in promoted
+
+    def fork(
+        self, parent: Variant, name: str, changes: Mapping[str, str] = {}, reason: str = ""
+    ) -> Variant:
+        child = self._child(parent, changes, reason or f"A fork of {parent.name}.", "user")
+        return self.add(self._named(parent, child, name))
+
+    def edit(self, variant: Variant, changes: Mapping[str, str], reason: str = "") -> Variant:
+        """A child, which takes over the name."""
+        self.check_editable(variant)
+        reason = reason or f"An edit of {', '.join(changes)}."
+        child = self._child(variant, changes, reason, "user", variant.name)
+        if child.digest == variant.digest:
+            raise UsageError(f"That changes nothing in {variant.name}.")
+        return self.add(child)
+
+    def check_editable(self, variant: Variant) -> None:
+        if variant == ROOT:
+            raise UsageError("The root is never changed. Fork it, and edit the fork.")
+
+    def derive(
+        self, parent: Variant, changes: Mapping[str, str], reason: str, operator: str
+    ) -> Variant:
+        child = self._child(parent, changes, reason, operator)
+        return parent if child.digest == parent.digest else self.add(child)
+
+    def draft(self, parent: Variant, changes: Mapping[str, str]) -> Variant:
+        """A child that is not added."""
+        return self._child(parent, changes, "", "draft")
+
+    def add(self, variant: Variant) -> Variant:
+        self.store.variants.add(variant)
+        return variant
+
+    def export(self, variant: Variant) -> str:
+        """Its scores stay here, as another home could not check them."""
+        whole = VariantExport(_FORMAT, variant.name, variant.files, variant.reason, variant.hooks)
+        return msgspec.json.format(msgspec.json.encode(whole)).decode() + "\n"
+
+    def read(self, file: Path, name: str | None = None) -> Variant:
+        """An exported variant, which is not added yet."""
+        try:
+            text = decode(read_bytes(file, 8 * variant_files.MAX_BYTES))
+            found = msgspec.json.decode(text, type=VariantExport)
+        except TextError as error:
+            raise UsageError(f"{file} {error}.") from error
+        except (OSError, UnicodeError, RecursionError, msgspec.DecodeError) as error:
+            remedy = "Name a file that `prime archive export` wrote"
+            raise UsageError(f"{file} cannot be read: {error}. {remedy}.") from error
+        if found.prime_variant > _FORMAT or found.hooks > HOOKS:
+            raise UsageError(f"{file} was written by a newer Prime. Upgrade this one.")
+        child = self._child(ROOT, found.files, found.reason or f"From {file.name}.", "import")
+        return dataclasses.replace(self._named(ROOT, child, name or found.name), hooks=found.hooks)
+
+    def _named(self, parent: Variant, child: Variant, name: str) -> Variant:
+        if not _NAME.fullmatch(name := name.strip().lower()):
+            raise UsageError("A variant's name has up to 64 letters, digits, dots and hyphens.")
+        if name == ROOT.name or any(
+            name in (v.name, v.id) for v in self.store.variants.called(name)
+        ):
+            raise UsageError(f"The variant {name} exists. Choose another name.")
+        return parent.child(child.files, child.reason, child.operator, name)
+
+    def _child(
+        self, parent: Variant, changes: Mapping[str, str], reason: str, by: str, name: str = ""
+    ) -> Variant:
+        files = parent.files | dict(changes)
+        own = variant_files.differences({path: files.pop(path) for path in changes})
+        reason = clip(" ".join(well_formed(reason).split()), _REASON_CHARACTERS)
+        variant_files.check_size(files | own)
+        return parent.child(files | own, reason, by, name)
