@@ -14,7 +14,9 @@ from pathlib import Path
 from statistics import fmean
 
 from prime.agent.prompts import root_files
+from prime.evaluation.outcome_cache import OutcomeCache
 from prime.evaluation.runner import RolloutRunner
+from prime.runtime.runtime import Runtime
 from prime.variants.evidence import transcript
 from prime_archive.operators.teacher import Wait, in_thread
 from prime_archive.statistics import paired_gain
@@ -27,11 +29,18 @@ JOBS = 2
 PROMPT = "system-short.md"
 
 
-class Peer(RolloutRunner):
+class Peer:
+    """Runs Prime's own rollouts for another optimiser."""
+
+    def __init__(self, runner: RolloutRunner) -> None:
+        self.runner = runner
+        self._cache = OutcomeCache(runner)
+
     async def outcome(self, variant: Variant, task: Task) -> Outcome:
-        if not (outcomes := self.recall(variant, [task])):
-            outcomes = [each async for each in self.outcomes(self.rollout(variant, [task]))]
-            self.keep(variant, [task], outcomes[0])
+        if not (outcomes := self._cache.get(variant, [task])):
+            rollout = self.runner.rollout(variant, [task])
+            outcomes = [each async for each in self.runner.run(rollout)]
+            self._cache.put(variant, [task], outcomes[0])
         return outcomes[0]
 
     async def scores(self, variant: Variant, tasks: list[Task]) -> list[float]:
@@ -48,13 +57,13 @@ class Peer(RolloutRunner):
 
     def with_prompt(self, text: str) -> Variant:
         text += "" if "$how" in text else "\n$how"  # as Prime does for its own proposals
-        return self._archive.derive(ROOT, {PROMPT: text}, "From dspy.GEPA.", "gepa")
+        return self.runner.runtime.archive.derive(ROOT, {PROMPT: text}, "From dspy.GEPA.", "gepa")
 
     def plain_gepa(self, rollouts: int, wait: Wait) -> Variant:
         """It tunes the system prompt of the same agent, on the same tasks and feedback."""
         import dspy
 
-        by_prompt, peer = {task.prompt: task for task in self.suite.tasks}, self
+        by_prompt, peer = {task.prompt: task for task in self.runner.suite.tasks}, self
 
         class Agent(dspy.Module):
             def __init__(self) -> None:
@@ -64,7 +73,9 @@ class Peer(RolloutRunner):
             def forward(self, task: str) -> dspy.Prediction:
                 variant = peer.with_prompt(self.act.signature.instructions)
                 outcome = wait(peer.outcome(variant, by_prompt[task]))
-                work = dspy.Prediction(work="\n".join(transcript(peer._store, outcome)[1:]))
+                work = dspy.Prediction(
+                    work="\n".join(transcript(peer.runner.runtime.store, outcome)[1:])
+                )
                 if dspy.settings.trace is not None:
                     dspy.settings.trace.append((self.act, {"task": task}, work))
                 return dspy.Prediction(outcome=outcome)
@@ -75,12 +86,12 @@ class Peer(RolloutRunner):
             return dspy.Prediction(score=outcome.score or 0, feedback=feedback)
 
         def examples(split: str) -> list:
-            tasks = [task for task in self.suite.tasks if task.split == split]
+            tasks = [task for task in self.runner.suite.tasks if task.split == split]
             return [dspy.Example(task=task.prompt).with_inputs("task") for task in tasks]
 
         name, url = (
-            self.settings.model.partition("/")[2],
-            self.settings.base_url.removesuffix("/v1"),
+            self.runner.settings.model.partition("/")[2],
+            self.runner.settings.base_url.removesuffix("/v1"),
         )
         reflection = dspy.LM(
             f"openai/{name}", api_base=f"{url}/v1", api_key="none", max_tokens=400, cache=False
@@ -99,9 +110,10 @@ async def compare(report: dict) -> int:
     suite = load_suite("house")
     sealed = [task for task in suite.tasks if task.split == "test"]
     searched = report["rollouts"] - 2 * report["gate"]["tasks"]
-    with Peer(suite, lambda _: None, variant="root") as peer:
-        async with peer.connected():
-            found = {"prime evolve": peer._archive.find(report["finalist"])}
+    with Runtime(flags={"variant": "root"}) as runtime:
+        peer = Peer(RolloutRunner(runtime, suite, lambda _: None))
+        async with peer.runner.connected():
+            found = {"prime evolve": runtime.archive.find(report["finalist"])}
             found["dspy.GEPA"] = await in_thread(lambda wait: peer.plain_gepa(searched, wait))
             root = await peer.scores(ROOT, sealed)
             runs = {name: await peer.scores(variant, sealed) for name, variant in found.items()}

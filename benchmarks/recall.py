@@ -16,8 +16,8 @@ from targets import report
 
 from prime.agent.prompts import Prompts
 from prime.agent.state import AgentState
-from prime.app.local_controls import LocalControls
 from prime.library.recall import Recall
+from prime.runtime.runtime import Runtime
 from prime_skills.embedder import SMALL, Embedder
 
 SIZES, QUERIES, TOKENS, STARTS = (100, 1000, 10_000), 100, 2000, 7
@@ -71,8 +71,8 @@ def row(home: Path, size: int) -> tuple[float, int]:
     """Returns recall's time over the bare query's, and the most bytes that it showed."""
     shelve(home, skills := cases()[:size])
     tasks = [task for _, task in skills[:QUERIES]]
-    with LocalControls(str(home), None) as client:
-        recall = Recall(client.editor(None, print).library, Prompts())
+    with Runtime(home) as runtime:
+        recall = Recall(runtime.users_editor(None, print).library, Prompts())
 
         def ours(task: str):
             return recall(task, AgentState(), TOKENS, as_examples=False)

@@ -8,9 +8,9 @@ from hypothesis import settings
 from model_server import ModelServer
 from support import BUBBLEWRAP, SANDBOX, Harness
 
-from prime.app.local_controls import LocalControls
 from prime.learning import extension
 from prime.models.selection import PROVIDERS, SERVERS
+from prime.runtime.runtime import Runtime
 from prime_kernels.environment import find_project_environment, prepare_environment
 from prime_kernels.kernel import Kernel
 from prime_kernels.launcher import Launcher, LaunchOptions
@@ -86,14 +86,14 @@ def learning(monkeypatch, home):
 
 @pytest.fixture
 def library(workspace):
-    with LocalControls(str(workspace), None) as client:
-        yield client.editor(None, print).library
+    with Runtime(workspace) as runtime:
+        yield runtime.users_editor(None, print).library
 
 
 @pytest.fixture
 def archive(workspace):
-    with LocalControls(str(workspace), None) as client:
-        yield client.archive
+    with Runtime(workspace) as runtime:
+        yield runtime.archive
 
 
 @pytest.fixture

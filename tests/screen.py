@@ -58,15 +58,15 @@ class User:
         chat = self.app.chat
 
         def idle():
-            busy = chat.client.has_unread(self.session)
-            busy = busy or chat.client.info(self.session).status == "running"
+            busy = chat.controls.has_unread(self.session)
+            busy = busy or chat.controls.info(self.session).status == "running"
             return not (busy or self.app.prompt.agent_works or self.app.prompt.messages_wait)
 
         await self.until(lambda: self.session and idle())
         await self.pilot.pause()
 
     def seen(self, kind):
-        records = self.app.chat.client.events(self.session)
+        records = self.app.chat.controls.events(self.session)
         return [record.event for record in records if isinstance(record.event, kind)]
 
 

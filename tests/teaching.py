@@ -1,13 +1,14 @@
 """Scripted judges and writers, and a way to have learning do its work now."""
 
-from prime.learning.worker import LearningWorker
+from prime.learning.worker import study_backlog
+from prime.runtime.runtime import Runtime
 
 SMALL = "openai/tiny-0.5B"  # no capable judge
 
 
 async def study():
-    with LearningWorker() as student:
-        return [problem async for problem in student.work() if problem]
+    with Runtime() as runtime:
+        return [problem async for problem in study_backlog(runtime) if problem]
 
 
 def serve(server, main, **programs):

@@ -9,15 +9,18 @@ from lora_server import MODEL, LoraServer, text_of
 from model_server import Code, Refusal
 from support import json_lines, write_skill
 
-from prime.app.local_controls import LocalControls
 from prime.core import events as e
 from prime.core.adapters import Adapter
 from prime.core.home import Home
+from prime.evaluation.runner import RolloutRunner
+from prime.evaluation.suites import read_suite
 from prime.library.recall import version
 from prime.models.selection import ModelAddress
+from prime.runtime.runtime import Runtime
 from prime.store.lessons import Hint
+from prime.training.buffer.build import active_adapter, buffer_of_sessions
 from prime.training.process_state import TrainingState
-from prime.training.status import TrainingInspector
+from prime.training.status import inspect_model
 from prime_skills.folder import EntryFolder
 from prime_trainer.advantages import advantages
 
@@ -26,7 +29,9 @@ KEY = "0123456789ab"
 
 @pytest.fixture
 def lora(harness, server, monkeypatch, tmp_path):
-    monkeypatch.setattr("prime.learning.extension.Tutor.hear", lambda *_: None)  # the tests judge
+    monkeypatch.setattr(
+        "prime.learning.extension.LearningExtension.on_event", lambda *_: None
+    )  # the tests judge
     monkeypatch.chdir(tmp_path)
     harness.settings |= {"model": MODEL, "cell_format": "fenced", "learn": "auto"}
     return LoraServer(server, lambda _: "Done.")
@@ -53,9 +58,12 @@ def turn(harness, lora, archive):
 @pytest.fixture
 def buffer(harness):
     async def read(**settings):
-        with TrainingInspector.of(**harness.settings | settings) as inspector:
-            await inspector.status()
-            found = inspector._live_buffer(inspector._serving_adapter())
+        with Runtime(flags=harness.settings | settings) as runtime:
+            runner = RolloutRunner(
+                runtime, read_suite(runtime, runtime.settings().train_suite), print
+            )
+            await inspect_model(runner)
+            found = buffer_of_sessions(runner, active_adapter(runner))
             found.add_examples()
             return found
 
@@ -147,8 +155,10 @@ async def test_each_reason_for_leaving_out_is_counted(harness, turn, home, tmp_p
 async def test_a_changed_skill_drops_related_rewards_and_keeps_the_hint(harness, turn, buffer):
     await turn(task="Indent the shop's Makefile", outcome=0, hint={})
     await turn(task="Count the sheep", outcome=0)
-    with LocalControls(str(harness.workspace), None) as client:
-        client.editor(None, print).create("skill", "tabs", b"Indent a Makefile with tabs.", "user")
+    with Runtime(harness.workspace) as runtime:
+        runtime.users_editor(None, print).create(
+            "skill", "tabs", b"Indent a Makefile with tabs.", "user"
+        )
     await turn(task="Indent the shop's Makefile")
 
     found = await buffer()

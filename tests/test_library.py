@@ -9,8 +9,8 @@ import pytest
 from model_server import Code
 from support import PRIME, json_lines, write_skill
 
-from prime.app.local_controls import LocalControls
 from prime.core import events as e
+from prime.runtime.runtime import Runtime
 from prime.tools import claude_code
 from prime.tools.user_messages import compose
 from prime_skills.finder import FEW
@@ -155,8 +155,8 @@ async def test_recall_keeps_to_its_budget(harness, home, server):
 def test_the_index_is_never_stale_and_rebuilds_itself(harness, home, workspace):
     for number in range(FEW + 1):
         write_skill(home / "skills", f"filler-{number}", f"Filler number {number}.")
-    with LocalControls(str(workspace), None) as client:
-        library = client.editor(None, print).library
+    with Runtime(workspace) as runtime:
+        library = runtime.users_editor(None, print).library
 
         def found(cue):
             return [s.entry.name for s in library.find(cue, library.folders("skill"), 5)]

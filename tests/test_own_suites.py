@@ -10,7 +10,8 @@ from model_server import Code
 from support import fields, json_lines, make_wheel, needs_sandbox, wait_until
 
 from prime.evaluation.task_workspace import is_checker
-from prime.learning.worker import LearningWorker
+from prime.learning.worker import study_backlog
+from prime.runtime.runtime import Runtime
 from prime_archive.tasks import read_suite
 
 pytestmark = needs_sandbox
@@ -149,9 +150,9 @@ def test_a_start_cannot_write_outside_its_folder(harness, tmp_path):
 async def test_evolution_starts_by_itself_once_a_day_if_it_has_a_cap(harness, home, monkeypatch):
     async def work():
         result = await harness.run("Ok.")
-        with LearningWorker() as student:
-            student._store.lessons.want(result.session)
-            assert [problem async for problem in student.work()] == [""]
+        with Runtime() as runtime:
+            runtime.store.lessons.want(result.session)
+            assert [problem async for problem in study_backlog(runtime)] == [""]
 
     monkeypatch.setenv("PRIME_LEARN_TOKENS", "0")
     log = home / "evolve.log"

@@ -13,8 +13,12 @@ from support import json_lines, needs_sandbox, write_skill
 from prime.core.adapters import Adapter
 from prime.core.events import Configured
 from prime.core.home import Home
+from prime.evaluation.runner import RolloutRunner
+from prime.evaluation.suites import read_suite
+from prime.runtime.runtime import Runtime
 from prime.training.buffer.admission import fair
-from prime.training.status import TrainingInspector
+from prime.training.buffer.build import buffer_of_sessions
+from prime.training.status import inspect_model
 from prime.variants.archive import Archive
 
 pytestmark = needs_sandbox
@@ -22,7 +26,9 @@ pytestmark = needs_sandbox
 
 @pytest.fixture
 def store(harness, server, archive, monkeypatch, tmp_path):
-    monkeypatch.setattr("prime.learning.extension.Tutor.hear", lambda *_: None)  # the tests judge
+    monkeypatch.setattr(
+        "prime.learning.extension.LearningExtension.on_event", lambda *_: None
+    )  # the tests judge
     monkeypatch.chdir(tmp_path)
     harness.settings |= {"model": MODEL, "cell_format": "fenced", "learn": "auto"}
     LoraServer(server, lambda r: Code(r["messages"][-1]["content"].partition("\n")[0]))
@@ -43,9 +49,10 @@ def turn(harness, store):
 
 
 async def taught(harness, **settings):
-    with TrainingInspector.of(**harness.settings | settings) as inspector:
-        await inspector.status()
-        buffer = inspector._live_buffer(None)
+    with Runtime(flags=harness.settings | settings) as runtime:
+        runner = RolloutRunner(runtime, read_suite(runtime, runtime.settings().train_suite), print)
+        await inspect_model(runner)
+        buffer = buffer_of_sessions(runner, None)
     said = (text_of(each.threads[0].samples[0].sampled) for each in buffer.episodes)
     return sorted(each.split("'")[-2] for each in said)
 

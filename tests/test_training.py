@@ -96,7 +96,7 @@ def test_practice_survives_a_kill_and_its_adapter_takes_a_skills_place(
 async def test_the_watcher_stops_when_the_user_returns_and_then_goes_on(
     harness, lora, suite, archive, monkeypatch
 ):
-    monkeypatch.setattr("prime.learning.extension.Tutor.hear", lambda *_: None)
+    monkeypatch.setattr("prime.learning.extension.LearningExtension.on_event", lambda *_: None)
     monkeypatch.setenv("PRIME_LEARN", "ask")
     monkeypatch.setenv("PRIME_TRAIN_SUITE", suite)
     monkeypatch.setenv("PRIME_TRAIN_IDLE", "3")

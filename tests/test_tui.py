@@ -154,7 +154,7 @@ async def test_a_selected_step_is_diffed_copied_and_forked(harness, server, work
         await user.until(lambda: user.session != parent)
         await user.say("!echo forked >> log.txt")
         await user.sees("+forked")
-        fork = user.app.chat.client.workspace(user.session)
+        fork = user.app.chat.controls.workspace(user.session)
 
     assert (fork / "log.txt").read_text() == "one\nforked\n"
     assert (workspace / "log.txt").read_text() == "one\ntwo\n"
@@ -241,7 +241,7 @@ async def test_compact_and_feedback_between_turns(harness, server):
 
         assert user.app.clipboard == "Printed."
         assert user.seen(e.Rated) == [e.Rated(True, "well done", 4)]
-        assert user.app.chat.client.info(user.session).status == "done"
+        assert user.app.chat.controls.info(user.session).status == "done"
     assert "the numbers" in server.last_message()
 
 

@@ -11,8 +11,8 @@ from pytest_textual_snapshot import SVGImageExtension
 from screen import User, make_app
 
 from prime.agent.prompts import root_digest
-from prime.app.local_controls import LocalControls
 from prime.models import selection
+from prime.runtime.runtime import Runtime
 from prime.store import store
 from prime.training import wording
 from prime.training.runs import TrainingRun
@@ -83,12 +83,12 @@ def session(harness, server, workspace, monkeypatch):
     server.script_by_task(Why=[first, Code(FIX), ANSWER], Check=[Code("done(666 / 3)")])
     session = asyncio.run(harness.run(task="Why is the mean in @report.py too high?")).session
     monkeypatch.setattr("prime.store.changes.secrets", store.secrets)
-    with LocalControls(str(workspace), None) as client:
+    with Runtime(workspace) as runtime:
         text = b"Dates in reports are written as 2025-01-31.\n\nUse `date.isoformat()`."
-        client.editor(None, print).create("skill", "dates", text)
-        client.grants.add(Path("/code/shop"), "command", "git fetch")
-        variant = client.archive.fork(ROOT, "careful", {"system-short.md": "Check each mean."})
-        client.archive.fork(variant, "cooler", {"settings.toml": "temperature = 0"})
+        runtime.users_editor(None, print).create("skill", "dates", text)
+        runtime.store.grants.add(Path("/code/shop"), "command", "git fetch")
+        variant = runtime.archive.fork(ROOT, "careful", {"system-short.md": "Check each mean."})
+        runtime.archive.fork(variant, "cooler", {"settings.toml": "temperature = 0"})
         for each, wins, cost in ((ROOT, 3, 0.02), (variant, 7, 0.03)):
             for n in range(8):
                 outcome = Outcome(
@@ -100,7 +100,7 @@ def session(harness, server, workspace, monkeypatch):
                     "suite": "mine",
                     "root": root_digest(),
                 }
-                client.archive.store.variants.keep(outcome.id, outcome, **about)
+                runtime.archive.store.variants.keep(outcome.id, outcome, **about)
         points = [ProgressPoint(0, n, 24, 2 / n, None, n / 100, 900, 9) for n in range(1, 25)]
         spent = SearchState("root", 0, {}, {}, rollouts=466, seconds=1260)
         run = TrainingRun(
@@ -109,7 +109,7 @@ def session(harness, server, workspace, monkeypatch):
         run.variant, run.promoted, run.rewards = "train-1a2b", True, [0.12, 0.31, 0.62]
         run.verdict = "Better: +40 points on 105 sealed tasks (p = 0.001)."
         run.advice = "It was promoted for new sessions. To go back: prime archive rollback"
-        run.save(client.archive.store)
+        run.save(runtime.archive.store)
     monkeypatch.setattr(wording, "title", lambda _: "2025-01-31 02:10")
     server.pages.clear()  # its port would be in the list of models
     return session

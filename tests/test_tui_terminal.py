@@ -138,7 +138,7 @@ async def test_the_prompt_completes_recalls_and_takes_several_lines(harness, ser
         await user.say("textual-light")
         await user.until(lambda: user.app.theme == "textual-light")
 
-        assert user.app.chat.client.settings(None).theme == "textual-light"
+        assert user.app.chat.controls.settings(None).theme == "textual-light"
 
 
 def test_in_a_real_terminal_with_an_editor_and_no_colour(harness, server):

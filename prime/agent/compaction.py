@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from prime.agent.history import Said, as_text, size_of, size_of_picture
 from prime.agent.model_requests import ModelRequests
-from prime.agent.prompts import AgentConfig
-from prime.agent.recorder import Recorder
+from prime.agent.resources import AgentResources
 from prime.agent.variant_hooks import VariantHooks
 from prime.core.events import CellFinished, Compacted, Notice, Replied, Shown, Spent, UserMessage
 from prime.core.text import clip
@@ -36,18 +35,20 @@ _GROWTH = 0.1  # before what could not be brought under _FULL is compacted again
 class Compactor:
     def __init__(
         self,
-        config: AgentConfig,
-        recorder: Recorder,
-        replies: ModelRequests,
+        resources: AgentResources,
+        requests: ModelRequests,
         hooks: VariantHooks,
         inventory: Callable[[], Awaitable[list[list[str]]]],
-        keep_text: Callable[[str], str],
     ) -> None:
-        """`inventory` lists variables and subagents. `keep_text` returns a file with the text."""
-        self._keep_text = keep_text
-        self._render, self._ceiling = config.prompts.render, config.settings.context_ceiling
-        self._recorder, self._messages = recorder, recorder.messages
-        self._replies, self._hooks, self._inventory = replies, hooks, inventory
+        """`inventory` lists the variables and the subagents, which a summary must keep."""
+        self._keep_text = resources.keep_text
+        self._render = resources.config.prompts.render
+        self._ceiling = resources.config.settings.context_ceiling
+        self._recorder = resources.context.recorder
+        self._messages = self._recorder.messages
+        self._requests = requests
+        self._hooks = hooks
+        self._inventory = inventory
         self._bytes_per_token = 3.0
         self._settled = 0  # the size after the last compaction
 
@@ -147,7 +148,7 @@ class Compactor:
         texts = [as_text(said) for said in old]
         if own := await self._hooks.call("summarise", texts, self._messages.summary):
             return clip(own, most)
-        if self._replies.model.profile.small:  # it would copy the steps out, and then imitate that
+        if self._requests.model.profile.small:  # it would copy the steps out, and then imitate that
             return None
         each = int(_ROOMY * room)
         while each > 200 and size_of([clip(text, each) for text in texts]) > _ROOMY * room:
@@ -160,7 +161,7 @@ class Compactor:
             steps=clip("\n".join(clip(text, each) for text in texts), int(_ROOMY * room)),
         )
         try:
-            if summary := (await self._replies.aside(prompt, "summary")).strip():
+            if summary := (await self._requests.aside(prompt, "summary")).strip():
                 return clip(summary, most)
             problem = "It was empty"
         except ModelError as error:

@@ -2,21 +2,17 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import msgspec
 
 from prime.agent import history_search
-from prime.agent.budget import Budget
 from prime.agent.compaction import ASSUMED_WINDOW
 from prime.agent.model_requests import ModelRequests
-from prime.agent.recorder import Recorder
+from prime.agent.resources import AgentResources
 from prime.agent.spending_limits import OverBudget
 from prime.core.errors import PrimeError, StoreError, UsageError
 from prime.core.events import CompactionAsked, Json
 from prime.models.base import Outage, Overflow
-from prime.models.model import Model
 from prime_kernels.kernel import HostCall
 
 MAX_PROMPTS = 100_000  # in one `ask_many`
@@ -24,13 +20,15 @@ _CHARACTERS_PER_TOKEN = 2.5  # on the safe side, and with room for the reply
 _FATAL = Outage, StoreError, OverBudget, UsageError  # they would fail the rest as well
 
 
-@dataclass(frozen=True)
 class ContextCalls:
-    recorder: Recorder
-    replies: ModelRequests
-    spending: Budget
-    model_named: Callable[[str], Model]
-    parallel: int
+    """Answers the calls with which a cell works past its context window."""
+
+    def __init__(self, resources: AgentResources, requests: ModelRequests) -> None:
+        self._recorder = resources.context.recorder
+        self._requests = requests
+        self._budget = resources.budget
+        self._model_named = resources.model_named
+        self._parallel = resources.config.settings.max_parallel
 
     def by_name(self) -> dict[str, HostCall]:
         host_calls: list[HostCall] = [self.ask, self.compact, self.search, self.step, self.budget]
@@ -39,9 +37,9 @@ class ContextCalls:
     async def ask(self, prompts: list[str], model: str | None) -> list[Json]:
         if len(prompts) > MAX_PROMPTS:
             raise PrimeError(f"ask_many takes at most {MAX_PROMPTS:,} prompts at a time.")
-        chosen = self.model_named(model) if model else None
+        chosen = self._model_named(model) if model else None
         batch = hashlib.sha256(msgspec.json.encode([model, prompts])).hexdigest()[:16]
-        earlier = self.recorder.state.unfinished_asks.get(batch, {})
+        earlier = self._recorder.state.unfinished_asks.get(batch, {})
         answers: list[Json] = [{"text": earlier.get(index)} for index in range(len(prompts))]
         queue = iter([index for index in range(len(prompts)) if index not in earlier])
         fatal: Json = {}
@@ -49,14 +47,14 @@ class ContextCalls:
         async def work() -> None:
             nonlocal fatal
             for index in queue:
-                if reason := self.spending.exhausted(steps=False):
+                if reason := self._budget.exhausted(steps=False):
                     fatal = {"error": reason}
                 if fatal:
                     answers[index] = fatal
                     continue
                 try:
                     place = batch, index, len(prompts)
-                    answers[index]["text"] = await self.replies.aside(
+                    answers[index]["text"] = await self._requests.aside(
                         prompts[index], "ask", chosen, place
                     )
                 except Overflow:
@@ -65,22 +63,22 @@ class ContextCalls:
                     answers[index] = {"error": str(error)}
                     fatal = answers[index] if isinstance(error, _FATAL) else fatal
 
-        await asyncio.gather(*(work() for _ in range(self.parallel)))
+        await asyncio.gather(*(work() for _ in range(self._parallel)))
         return answers
 
     async def compact(self, focus: str) -> None:
-        self.recorder.record(CompactionAsked(str(focus)))
+        self._recorder.record(CompactionAsked(str(focus)))
 
     async def search(self, text: str, limit: int) -> list[str]:
         return await asyncio.to_thread(
-            lambda: history_search.search(self.recorder.log.read(), text, limit)
+            lambda: history_search.search(self._recorder.log.read(), text, limit)
         )
 
     async def step(self, number: int) -> list[str]:
         return await asyncio.to_thread(
-            lambda: history_search.step(self.recorder.log.read(), number)
+            lambda: history_search.step(self._recorder.log.read(), number)
         )
 
     async def budget(self) -> Json:
-        window = self.replies.model.profile.window or ASSUMED_WINDOW
-        return self.spending.left() | {"prompt_characters": int(window * _CHARACTERS_PER_TOKEN)}
+        window = self._requests.model.profile.window or ASSUMED_WINDOW
+        return self._budget.left() | {"prompt_characters": int(window * _CHARACTERS_PER_TOKEN)}

@@ -3,7 +3,7 @@
 import asyncio
 
 from prime.agent.budget import Budget
-from prime.agent.prompts import AgentConfig
+from prime.agent.config import AgentConfig
 from prime.agent.recorder import Recorder
 from prime.core.events import Notice, Nudged
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from prime.agent.cell_parsing import read_reply, split_thought
-from prime.agent.prompts import AgentConfig
+from prime.agent.config import AgentConfig
 from prime.agent.recorder import Recorder
 from prime.agent.spending_limits import SpendingMeter
 from prime.core.events import Asked, Live, Notice, Replied, Report, Sampled, Spent

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from prime.agent.prompts import AgentConfig
+from prime.agent.config import AgentConfig
 from prime.agent.recorder import Recorder
 from prime.agent.variant_hooks import VariantHooks
 from prime.core.events import Notice, Nudged, Printed, Saved
@@ -62,7 +62,7 @@ class PersistentKernel:
     ) -> CellResult:
         """`finish` gets the result and the seconds, also if this is cancelled: output is kept."""
         await self._hooks.load()
-        await self.look()
+        await self.scan_workspace()
         self._cells += 1
         started, timeout = time.monotonic(), self._settings.cell_timeout
         running = asyncio.create_task(self._kernel.execute(code, timeout, limit, self._show))
@@ -125,7 +125,7 @@ class PersistentKernel:
                 return bool(await self._kernel.call("has_children", beside_cells=True))
         return False
 
-    async def look(self) -> None:
+    async def scan_workspace(self) -> None:
         """Record what others have done to the workspace, before code of the agent's runs there."""
         self._scans.begin(ScanDepth.FILES)
         await self._scans.wait()

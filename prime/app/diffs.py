@@ -3,7 +3,7 @@
 import difflib
 from dataclasses import dataclass, field
 
-from prime.sessions.files.entries import content_key, is_ignored
+from prime.sessions.files.entries import content_key
 from prime.store.file_contents import FileContents
 
 MAX_BYTES = 1024**2
@@ -19,10 +19,6 @@ class Diff:
 
     def count(self, sign: str) -> int:
         return sum(line.startswith(sign) for line in self.lines)
-
-
-def is_shown(before: str | None, after: str | None) -> bool:
-    return any(entry and not is_ignored(entry) for entry in (before, after))
 
 
 def diff(contents: FileContents, path: str, before: str | None, after: str | None) -> Diff:

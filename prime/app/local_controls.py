@@ -1,230 +1,280 @@
-"""What an interactive front end needs beyond the public `Client`."""
+"""Act on the sessions of this home. `SessionControls` describes each method that it shares."""
 
-from collections.abc import Callable
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, get_args
 
-import msgspec
+from msgspec.structs import replace
 
+from prime.agent.extension import Extension
 from prime.app import diffs
-from prime.app.client import Client
-from prime.app.log_reader import LogReader
-from prime.core.adapters import read_adapter
+from prime.app.log_reader import LocalLogReader
+from prime.core import events as e
 from prime.core.errors import UsageError
-from prime.core.events import CompactionAsked, UserCell
+from prime.core.masking import Secrets
 from prime.core.picks import remember
-from prime.core.project import SERVERS, SETTINGS, ProjectConfig
-from prime.core.settings import Settings, checked, parse
+from prime.core.pictures import attached
+from prime.core.settings import Settings, checked
 from prime.core.text import well_formed
-from prime.library.editor import LibraryEditor
+from prime.learning.extension import LearningExtension
 from prime.library.library import Library
-from prime.models.selection import ModelAddress, chat_models, offers
+from prime.models.selection import ModelAddress
+from prime.runtime.open_session import open_session
+from prime.runtime.runtime import Runtime
+from prime.sessions.approvals import unanswered
+from prime.sessions.files.entries import remove_copies
 from prime.sessions.files.scanner import project_paths
-from prime.sessions.sandboxing import Sandboxing
-from prime.sessions.session import options_for
-from prime.store.changes import Change
+from prime.sessions.sandboxing import Sandboxing, remove_folder
+from prime.sessions.session import Session, options_for
+from prime.store import inbox
 from prime.store.file_contents import FileContents
-from prime.store.inbox import Resume, SetMode, Signal, Stop, Switch
-from prime.store.store import AgentInfo, SessionInfo
-from prime.tools.mcp_servers import McpCatalogue, entries_in, find_servers
-from prime.variants import evidence
-from prime.variants.promotions import promoted_files
-from prime_archive.variant import ROOT, Variant
+from prime.store.store import PROXY, AgentInfo, SessionInfo
+from prime_archive.variant import Variant
 
-_MODEL_FLAGS = "model", "base_url", "api_key_env", "context_window", "prices", "skills"
+_LATEST_REQUESTS = 5000  # events, among which the requests that wait are sought
 
 
-class LocalControls(Client):
-    def __init__(self, cwd: str | None, resumed: str | None, **settings: Any) -> None:
-        """`cwd` is for new sessions and the one named. All others keep their own folders."""
-        super().__init__(cwd, **{"wait_for_approval": True} | settings)
-        self.grants, self.archive = self._store.grants, self._archive
-        # It is for new sessions and the one named, so that another can be tried beside it.
-        named = self._flags.pop("variant", None)
-        self._chosen = None if named is None else self.archive.find(named)
-        if resumed:
-            self._pin(self._whole(resumed).id, self._chosen)
-        self._moved = self._whole(resumed).id if resumed and cwd else None
-        self.read = LogReader(self._store, self._home)
-        self._contents = FileContents(self._home.file_copies)
+class LocalControls:
+    """Reaches a session through its inbox, so it works whichever process has the session open."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.read = LocalLogReader(runtime.store, runtime.home)
+        self._store = runtime.store
+        self._open: dict[str, Session] = {}
+        self._moved: set[str] = set()  # sessions that go on in the runtime's folder
+        self._chosen_variant: Variant | None = None
+
+    @property
+    def local(self) -> Self:
+        return self
+
+    def close(self) -> None:
+        self.runtime.close()
+
+    def adopt(self, session: str) -> None:
+        """Have a stored session go on in the folder that the runtime was given, if it has one."""
+        if self.runtime.cwd:
+            self._moved.add(self._store.find_root(session).id)
+
+    def confine_variant_flag(self, session: str | None) -> None:
+        """Apply `--variant` to new sessions and this one only, so others can be tried beside it."""
+        if (name := self.runtime.flags.pop("variant", None)) is not None:
+            self._chosen_variant = self.runtime.archive.find(name)
+            if session:
+                self._pin(self._store.find_root(session).id, self._chosen_variant)
 
     def create(self, variant: Variant | None = None) -> str:
-        session = self._store.create(self.workspace(None), self.variant(None).id)
-        self._pin(session, variant or self._chosen)
+        session = self._store.create(self.runtime.folder, self._variant(None).id)
+        if pinned := variant or self._chosen_variant:
+            self._pin(session, pinned)
         return session
 
-    def variant(self, session: str | None) -> Variant:
-        if session and self._store.is_open(session):
-            return self.archive.find(self.info(session).variant)
-        return (not session and self._chosen) or self.archive.find(self.settings(session).variant)
+    @contextlib.asynccontextmanager
+    async def open(
+        self, session: str | None = None, *, on_event: e.Listener | None = None
+    ) -> AsyncIterator[Session]:
+        if session is not None:
+            session = check_own(self._store.find_root(session)).id
+        if not (workspace := self.workspace(session)).is_dir():
+            raise UsageError(f"{workspace} is gone. Name another workspace with --cwd.")
+        with contextlib.ExitStack() as cleanup:  # It counts as open here until it has closed.
+            async with open_session(
+                self.runtime,
+                workspace.resolve(),
+                session,
+                listener=on_event,
+                more_extensions=_learning,
+            ) as opened:
+                self._open[opened.id] = opened
+                cleanup.callback(self._open.pop, opened.id)
+                yield opened
 
-    def variant_name(self, session: str | None) -> str:
-        return self.variant(session).name
+    def remove(self, session: str) -> list[Path]:
+        session = self._store.find_root(session).id
+        saves = self._store.read(session, "saved")
+        self._store.remove(session)
+        others = (self._store.read(other.id, "saved") for other in self._store.latest(among="all"))
+        remove_copies(saves, itertools.chain.from_iterable(others), self.runtime.home)
+        return remove_folder(self.runtime.home.session_folder(session))
 
-    def survey(self, *variants: Variant) -> list[evidence.VariantRow]:
-        """Of these, or of the whole archive."""
-        folder = self.workspace(None)
-        # With none set, Prime picks the one that it picked last time, as a rule.
-        latest = (self._store.options(each.id).get("model") for each in self.sessions(limit=1))
-        usual = self._settings(folder, None, variant=ROOT).model or next(latest, None)
+    def sessions(
+        self, *, here: bool = False, limit: int | None = None, proxied: bool = False
+    ) -> list[SessionInfo]:
+        folder = self.runtime.folder if here else None
+        return self._store.latest(folder, limit, "proxied" if proxied else "own")
 
-        def model(variant: Variant) -> str | None:
-            own = (
-                "model" in variant.settings and self._settings(folder, None, variant=variant).model
-            )
-            return own or usual
+    def info(self, session: str) -> SessionInfo:
+        return self._store.find(session)
 
-        return [evidence.row(self.archive, v, model(v)) for v in variants or self.archive.all()]
-
-    def promote(self, variant: Variant) -> Change:
-        """On the user's word. If it has passed the gate and waits, that is approved."""
-        self.archive.is_trusted(variant)  # raises if it cannot run
-        if adapter := variant.settings.get("adapter"):
-            read_adapter(self._home.adapter_folder(adapter))  # likewise
-        promotions, changes = self.archive.promotions, self._store.changes
-        for change in changes.latest(1, origin=variant.id, status="proposed"):
-            if changes.files(change.id)[0] == promoted_files(changes):
-                self.editor(None, lambda _: None).approve(change)
-                return changes.find(change.id)
-        why = "It is unproven, as this promotion skipped the gate." * bool(variant.parent)
-        return promotions.promote(variant, why or "The harness is as shipped again.", "user")
-
-    def roll_back(self) -> Change:
-        if not (change := self.archive.promotions.roll_back("", "user")):
-            raise UsageError("The root variant is active, so there is nothing to roll back.")
-        return change
-
-    def model_flags(self) -> dict[str, Any]:
-        """Those that an evaluation is to share with this client's sessions."""
-        return {name: value for name, value in self._flags.items() if name in _MODEL_FLAGS}
-
-    def workspace(self, session: str | None) -> Path:
-        """It may no longer exist."""
-        if session and session != self._moved:
-            return Path(self.info(session).workspace)
-        return self._cwd or Path.cwd()
-
-    def settings(self, session: str | None) -> Settings:
-        """As they would be if this process opened the session."""
-        return self._settings(self.workspace(session), session)
-
-    def in_use(self, session: str | None) -> Settings:
-        """With the options of the process that has it open, if one does."""
-        theirs = self._store.options(session) if session and self._store.is_open(session) else {}
-        return msgspec.structs.replace(self.settings(session), **theirs)
-
-    def editor(self, session: str | None, tell: Callable[[str], None]) -> LibraryEditor:
-        """The user's own, of the library that the session sees."""
-        library = Library(
-            self._home, self._store, self.settings(session), self.workspace(session), tell
-        )
-        return LibraryEditor(library, "user")
-
-    def trust(self, name: str | None = None) -> Path:
-        """One of this folder's files, as it is now: by default its settings, if it has any."""
-        folder, readers = self.workspace(None), {SETTINGS: parse, SERVERS: entries_in}
-        names = [each for each in readers if not name or Path(name).name == each.name] or [*readers]
-        found = [
-            project for each in names if (project := ProjectConfig.find(self._home, folder, each))
-        ]
-        if not found or (name and len(names) > 1):
-            raise UsageError(f"There is no {name or SETTINGS} to trust at or above {folder}.")
-        readers[found[0].name](found[0].file, found[0].content)
-        self.grants.add(found[0].folder, "trust", found[0].identity)
-        return found[0].file
-
-    def mcp_servers(self) -> McpCatalogue:
-        return find_servers(self._home, self.workspace(None))
-
-    def is_trusted(self, project: ProjectConfig | None) -> bool:
-        granted = self.grants.held(self.workspace(None))
-        return not project or project.is_trusted(self.settings(None).trusted, granted)
-
-    def set_mode(self, session: str | None, mode: str) -> None:
-        chosen = checked({"mode": mode}, "the command")
-        Sandboxing.find(self.settings(session), self._home, self.workspace(session)).check(
-            chosen["mode"]
-        )
-        self._change(session, chosen, SetMode(chosen["mode"]))
+    def events(self, session: str, after: int = 0) -> list[e.Record]:
+        return self._store.read(self.info(session).id, after=after)
 
     def agents(self, session: str) -> list[AgentInfo]:
         return self._store.family(session)
 
-    def run_cell(self, session: str, code: str) -> None:
-        self._mail(self._whole(session).id, UserCell(code))
-
-    def compact(self, session: str, focus: str) -> None:
-        self._mail(session, CompactionAsked(well_formed(focus)))
-
-    def resume(self, session: str) -> None:
-        self._signal(session, Resume())
-
-    def interrupt(self, agent: str) -> None:
-        self._signal(agent, Stop(agent))
-
-    def withdraw(self, session: str) -> list[tuple[str, str]]:
-        return self._store.unread(session, withdraw=True)
-
-    def is_open(self, session: str) -> bool:
-        return self._store.is_open(session)
+    def requests(self, session: str) -> list[e.Requested]:
+        root = self._store.lineage(self.info(session).id)[0]
+        # Read a kind at a time, as the last few of two rare kinds are sought through the whole log.
+        asked = self._store.read(root, "requested", limit=-_LATEST_REQUESTS)
+        if not (asked and self._store.is_open(root)):
+            return []
+        decided = self._store.read(root, "decided", after=asked[0].number)
+        return unanswered(sorted(asked + decided, key=lambda record: record.number))
 
     def has_unread(self, session: str) -> bool:
         return bool(self._store.unread(session))
 
-    async def models(self, session: str | None) -> list[tuple[ModelAddress, str]]:
-        return await offers(self.settings(session))
-
-    async def address(self, session: str | None, text: str) -> ModelAddress:
-        """Of a model that was typed as `name`, `name@url` or a server's URL."""
-        settings = self.settings(session)
-        if text.startswith(("http://", "https://")):
-            checked({"base_url": text}, "what you typed")
-            if not (names := await chat_models(text, None)):
-                raise UsageError(f"{text} lists no model. Name one, as NAME@{text}.")
-            return ModelAddress(names[0], text)
-        address = ModelAddress.parse(text)
-        checked({"base_url": address.url}, "what you typed")
-        if address.url or not settings.model:
-            return address
-        address = ModelAddress.of(settings.model, settings.base_url, settings.api_key_env).beside(
-            text
-        )
-        listed = await chat_models(address.served_at, address.key) if address.served_at else []
-        if listed and address.served_name not in listed:
-            raise UsageError(f"The server lists no {text}. To use it anyway: {text}@{address.url}")
-        return address
-
-    def switch_model(self, session: str | None, address: ModelAddress) -> None:
-        """For this session from its next step, for the others here, and as the user's pick."""
-        place = options_for(address, self.settings(session))
-        remember(self._home, model=address.name, base_url=address.url)
-        self._change(session, place | {"context_window": None}, Switch(address.name, address.url))
-
-    def remember_theme(self, name: str) -> None:
-        remember(self._home, theme=name)
+    def is_open_here(self, session: str) -> bool:
+        """Say whether these controls have the session open."""
+        return session in self._open
 
     def diff(self, path: str, before: str | None, after: str | None) -> diffs.Diff:
-        return diffs.diff(self._contents, path, before, after)
+        return diffs.diff(FileContents(self.runtime.home.file_copies), path, before, after)
+
+    def workspace(self, session: str | None) -> Path:
+        if session and session not in self._moved:
+            return Path(self.info(session).workspace)
+        return self.runtime.folder
 
     def paths(self, session: str | None) -> list[str]:
-        return project_paths(self.workspace(session), [self._home.data, self._home.cache])
+        home = self.runtime.home
+        return project_paths(self.workspace(session), [home.data, home.cache])
 
-    def _pin(self, session: str, variant: Variant | None) -> None:
-        if variant:
-            with self._claimed(session) as log:
-                if log:
-                    log.update(options=self._store.options(session) | {"variant": variant.id})
+    def settings(self, session: str | None) -> Settings:
+        return self.runtime.settings(self.workspace(session), session)
 
-    def _change(self, session: str | None, options: dict[str, Any], signal: Signal) -> None:
-        self._flags |= options
-        if session:
-            with self._claimed(session) as log:
-                if log:
-                    log.update(options=self._store.options(session) | options)
-                else:
-                    self._signal(session, signal)
+    def settings_in_use(self, session: str | None) -> Settings:
+        theirs = self._store.options(session) if session and self._store.is_open(session) else {}
+        return replace(self.settings(session), **theirs)
 
-    def _workspace(self, info: SessionInfo | None) -> Path:
-        if not (folder := self.workspace(info.id if info else None)).is_dir():
-            raise UsageError(f"{folder} is gone. Name another: prime --resume ID --cwd DIR")
-        return folder
+    def variant_name(self, session: str | None) -> str:
+        return self._variant(session).name
+
+    def send(
+        self,
+        session: str,
+        message: str,
+        *,
+        queue: bool = False,
+        pictures: Sequence[bytes] = (),
+        typed: str | None = None,
+    ) -> None:
+        item = e.UserMessage(message, pictures=attached(pictures), typed=typed)
+        self._post(session, item, queued=queue)
+
+    def withdraw(self, session: str) -> list[tuple[str, str]]:
+        return self._store.unread(session, withdraw=True)
+
+    def run_cell(self, session: str, code: str) -> None:
+        self._post(self._store.find_root(session).id, e.UserCell(code))
+
+    def compact(self, session: str, focus: str) -> None:
+        self._post(self._store.find_root(session).id, e.CompactionAsked(well_formed(focus)))
+
+    def resume(self, session: str) -> None:
+        info = check_own(self._store.find_root(session))
+        if info.status in ("new", "done", "running") and not self.has_unread(info.id):
+            raise UsageError(f"Session {info.id} has no turn to resume: it is {info.status}.")
+        self.signal(info.id, inbox.Resume())
+
+    def stop(self, session: str) -> None:
+        info = self.info(session)
+        if info.status != "running":
+            raise UsageError(f"Session {info.id} is not running: its status is {info.status}.")
+        self.interrupt(info.id)
+
+    def interrupt(self, agent: str) -> None:
+        self.signal(agent, inbox.Stop(agent))
+
+    def set_mode(self, session: str | None, mode: str) -> None:
+        chosen = checked({"mode": mode}, "the command")
+        workspace = self.workspace(session)
+        Sandboxing.find(self.settings(session), self.runtime.home, workspace).check(chosen["mode"])
+        self._change(session, chosen, inbox.SetMode(chosen["mode"]))
+
+    def switch_model(self, session: str | None, address: ModelAddress) -> None:
+        """Use a model from the session's next step, for later ones here, and as the user's pick."""
+        options = options_for(address, self.settings(session)) | {"context_window": None}
+        remember(self.runtime.home, model=address.name, base_url=address.url)
+        self._change(session, options, inbox.Switch(address.name, address.url))
+
+    def decide(
+        self, session: str, request: str, granted: bool, scope: e.Scope = "once", comment: str = ""
+    ) -> None:
+        if not (found := [each for each in self.requests(session) if each.id == request]):
+            raise UsageError(f"Request {request!r} is not waiting. See `prime approvals list`.")
+        if scope not in get_args(e.Scope) or (found[0].need == "cell" and scope != "once"):
+            raise UsageError("A scope is once, session or always, and a cell is allowed once.")
+        if found[0].need == "unconfined" and scope == "once":  # Each turn would else ask again.
+            scope = "session"
+        decision = e.Decided(request, granted, "user", scope, well_formed(comment))
+        self._store.post(self._store.lineage(self.info(session).id)[0], decision)
+
+    def feedback(self, session: str, good: bool, comment: str = "") -> None:
+        info = self.info(session)
+        if comment.strip():
+            inbox.check_message(comment)
+        rated = e.Rated(good, well_formed(comment).strip(), self.read.last_step(info.id))
+        with self._store.claim_if_free(info.id) as log:
+            if not log:
+                self._post(info.id, rated)
+                return
+            log.append(self._secrets_of(info).masked(rated))
+            if self.runtime.settings(Path(info.workspace), info.id).learn != "off":
+                self._store.lessons.want(info.id, urgent=bool(rated.comment))
+
+    def signal(self, session: str, signal: inbox.Signal) -> None:
+        """Post a signal to whichever process runs the session, or next opens it."""
+        root = self._store.lineage(session)[0]
+        self._store.post(root, signal)
+        if opened := self._open.get(root):
+            opened.poke()
+
+    def _post(self, session: str, item: inbox.Mail, *, queued: bool = False) -> None:
+        info = check_own(self.info(session))
+        if not isinstance(item, e.UserCell):  # A cell must run as it was typed.
+            item = self._secrets_of(info).masked(item)
+        self._store.post(info.id, item, queued=queued)
+        self.signal(info.id, inbox.Wake(info.id))
+
+    def _secrets_of(self, info: SessionInfo) -> Secrets:
+        if opened := self._open.get(info.id):
+            return opened.secrets
+        workspace = Path(info.workspace)
+        return Secrets.of(workspace, self.runtime.settings(workspace, info.id))
+
+    def _variant(self, session: str | None) -> Variant:
+        if session and self._store.is_open(session):
+            return self.runtime.archive.find(self.info(session).variant)
+        if not session and self._chosen_variant:
+            return self._chosen_variant
+        return self.runtime.archive.find(self.settings(session).variant)
+
+    def _pin(self, session: str, variant: Variant) -> None:
+        with self._store.claim_if_free(session) as log:
+            if log:
+                log.update(options=self._store.options(session) | {"variant": variant.id})
+
+    def _change(self, session: str | None, options: dict[str, Any], signal: inbox.Signal) -> None:
+        self.runtime.flags |= options
+        if not session:
+            return
+        with self._store.claim_if_free(session) as log:
+            if log:
+                log.update(options=self._store.options(session) | options)
+            else:
+                self.signal(session, signal)
+
+
+def check_own(info: SessionInfo) -> SessionInfo:
+    """Return the session, or raise if it is another agent's that the proxy has recorded."""
+    if info.purpose == PROXY:
+        raise UsageError(f"{info.id} is another agent's conversation. Go on with it in that agent.")
+    return info
+
+
+def _learning(library: Library) -> list[Extension]:
+    return [] if library.settings.learn == "off" else [LearningExtension(library)]

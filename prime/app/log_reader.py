@@ -1,8 +1,9 @@
 """The parts of a log that a screen shows. What a page takes does not grow with the session."""
 
+import abc
 import sys
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from prime.agent.history import kept_spans
 from prime.core import events as e
@@ -51,12 +52,31 @@ class SessionView:
     variant: str
 
 
-class LogReader:
-    def __init__(self, store: Store, home: Home) -> None:
-        self._store, self._home = store, home
+class LogSource(Protocol):
+    """Has the logs of sessions: the store, or a cache of a server's."""
+
+    def read(
+        self,
+        session: str,
+        *kinds: str,
+        after: int = 0,
+        until: int | None = None,
+        limit: int | None = None,
+    ) -> list[e.Record]: ...
+
+
+class LogReader(abc.ABC):
+    """Reads a log a page at a time, and leaves out what was rewound."""
+
+    def __init__(self, logs: LogSource) -> None:
+        self._logs = logs
+
+    @abc.abstractmethod
+    def overview(self, root: str, agent: str) -> Overview:
+        """Return what the status line and the side panes show."""
 
     def last_number(self, session: str) -> int:
-        return next((record.number for record in self._store.read(session, limit=-1)), 0)
+        return next((record.number for record in self._logs.read(session, limit=-1)), 0)
 
     def last_step(self, session: str) -> int:
         return next((reply.step for reply in self._latest(session, e.Replied, 1)), 0)
@@ -76,7 +96,69 @@ class LogReader:
         return LogPage(self.kept(session, *_SHOWN, after=after, until=until), after, until)
 
     def rewound_since(self, session: str, number: int) -> bool:
-        return bool(self._store.read(session, "rewound", after=number))
+        return bool(self._logs.read(session, "rewound", after=number))
+
+    def edits(self, session: str, step: int | None = None) -> dict[str, Edit]:
+        """Each file that cells have changed, as it was before that and as they left it."""
+        edits: dict[str, Edit] = {}
+        at = 0
+        for event in (record.event for record in self.kept(session, "replied", "saved")):
+            at += isinstance(event, e.Replied)
+            if isinstance(event, e.Saved) and step in (None, at):
+                for path, before in event.replaced.items():
+                    edits[path] = edits.get(path, (before,))[0], event.files[path]
+        return {path: edit for path, edit in sorted(edits.items()) if edit[0] != edit[1]}
+
+    def conversation(self, session: str) -> list[str]:
+        """The user's messages and the answers, for a search."""
+        records = self._logs.read(session, "user_message", "turn_ended")
+        return [
+            getattr(record.event, "text", None) or getattr(record.event, "answer", None) or ""
+            for record in records
+        ]
+
+    def typed(self, sessions: list[str]) -> list[e.UserMessage | e.UserCell]:
+        """The latest that the user sent to these sessions, oldest first."""
+        records: list[e.Record] = []
+        for session in sessions:
+            if wanted := _REMEMBERED - len(records):
+                records += self._logs.read(session, "user_message", "user_cell", limit=-wanted)
+        events = [record.event for record in sorted(records, key=lambda record: record.time)]
+        return [event for event in events if isinstance(event, e.UserMessage | e.UserCell)]
+
+    def kept(
+        self,
+        session: str,
+        *kinds: str,
+        after: int = 0,
+        until: int = 2**31 - 1,
+        limit: int | None = None,
+    ) -> list[e.Record]:
+        """Events that no rewind has taken back. A negative limit counts from the end."""
+        sign, most = -1 if limit and limit < 0 else 1, abs(limit or sys.maxsize)
+        found: list[e.Record] = []
+        for start, end in kept_spans(self._logs.read(session, "rewound"), 2**31 - 1)[::sign]:
+            start, end = max(start, after), min(end, until)
+            if start < end and len(found) < most:
+                more = limit and sign * (most - len(found))
+                found += self._logs.read(session, *kinds, after=start, until=end, limit=more)[
+                    ::sign
+                ]
+        return found[::sign]
+
+    def _latest(self, session: str, kind: type[T], most: int = _LOOK_BACK) -> list[T]:
+        """The newest first."""
+        records = self.kept(session, str(kind.__struct_config__.tag), limit=-most)
+        return [record.event for record in reversed(records) if isinstance(record.event, kind)]
+
+
+class LocalLogReader(LogReader):
+    """Reads the logs of this home."""
+
+    def __init__(self, store: Store, home: Home) -> None:
+        super().__init__(store)
+        self._store = store
+        self._home = home
 
     def overview(self, root: str, agent: str) -> Overview:
         context = 0
@@ -99,56 +181,3 @@ class LogReader:
             self._store.unread(agent),
             first[0].time if first else None,
         )
-
-    def edits(self, session: str, step: int | None = None) -> dict[str, Edit]:
-        """Each file that cells have changed, as it was before that and as they left it."""
-        edits: dict[str, Edit] = {}
-        at = 0
-        for event in (record.event for record in self.kept(session, "replied", "saved")):
-            at += isinstance(event, e.Replied)
-            if isinstance(event, e.Saved) and step in (None, at):
-                for path, before in event.replaced.items():
-                    edits[path] = edits.get(path, (before,))[0], event.files[path]
-        return {path: edit for path, edit in sorted(edits.items()) if edit[0] != edit[1]}
-
-    def conversation(self, session: str) -> list[str]:
-        """The user's messages and the answers, for a search."""
-        records = self._store.read(session, "user_message", "turn_ended")
-        return [
-            getattr(record.event, "text", None) or getattr(record.event, "answer", None) or ""
-            for record in records
-        ]
-
-    def typed(self, sessions: list[str]) -> list[e.UserMessage | e.UserCell]:
-        """The latest that the user sent to these sessions, oldest first."""
-        records: list[e.Record] = []
-        for session in sessions:
-            if wanted := _REMEMBERED - len(records):
-                records += self._store.read(session, "user_message", "user_cell", limit=-wanted)
-        events = [record.event for record in sorted(records, key=lambda record: record.time)]
-        return [event for event in events if isinstance(event, e.UserMessage | e.UserCell)]
-
-    def kept(
-        self,
-        session: str,
-        *kinds: str,
-        after: int = 0,
-        until: int = 2**31 - 1,
-        limit: int | None = None,
-    ) -> list[e.Record]:
-        """Events that no rewind has taken back. A negative limit counts from the end."""
-        sign, most = -1 if limit and limit < 0 else 1, abs(limit or sys.maxsize)
-        found: list[e.Record] = []
-        for start, end in kept_spans(self._store.read(session, "rewound"), 2**31 - 1)[::sign]:
-            start, end = max(start, after), min(end, until)
-            if start < end and len(found) < most:
-                more = limit and sign * (most - len(found))
-                found += self._store.read(session, *kinds, after=start, until=end, limit=more)[
-                    ::sign
-                ]
-        return found[::sign]
-
-    def _latest(self, session: str, kind: type[T], most: int = _LOOK_BACK) -> list[T]:
-        """The newest first."""
-        records = self.kept(session, str(kind.__struct_config__.tag), limit=-most)
-        return [record.event for record in reversed(records) if isinstance(record.event, kind)]

@@ -7,13 +7,13 @@ import msgspec
 
 from prime.app import request_wording
 from prime.cli import options
-from prime.cli.clients import frontend
+from prime.cli.context import open_runtime
 from prime.cli.terminal import print_json, print_lines, remark
 from prime.core.errors import UsageError
 from prime.core.events import Requested
 
 if TYPE_CHECKING:
-    from prime.app.local_controls import LocalControls
+    from prime.runtime.runtime import Runtime
 
 
 @click.group()
@@ -25,8 +25,8 @@ def approvals() -> None:
 @options.as_json
 def list_(as_json: bool) -> None:
     """List the requests that wait, and then the standing grants."""
-    with frontend() as client:
-        waiting, grants = _waiting(client), client.grants.all()
+    with open_runtime() as runtime:
+        waiting, grants = _waiting(runtime), runtime.store.grants.all()
     if as_json:
         print_json({**msgspec.to_builtins(each), "session": session} for session, each in waiting)
         print_json({"kind": "grant", **msgspec.to_builtins(grant)} for grant in grants)
@@ -50,8 +50,10 @@ def list_(as_json: bool) -> None:
 @click.option("--for", "scope", type=click.Choice(["once", "session", "always"]), default="once")
 def allow(request: str, scope: Any) -> None:
     """Grant a request."""
-    with frontend() as client:
-        client.decide(*_find(client, request), True, scope)
+    from prime.app.local_controls import LocalControls
+
+    with open_runtime() as runtime:
+        LocalControls(runtime).decide(*_find(runtime, request), True, scope)
 
 
 @approvals.command()
@@ -59,16 +61,18 @@ def allow(request: str, scope: Any) -> None:
 @click.argument("comment", default="")
 def deny(request: str, comment: str) -> None:
     """Refuse a request. The agent sees the comment."""
-    with frontend() as client:
-        client.decide(*_find(client, request), False, comment=comment)
+    from prime.app.local_controls import LocalControls
+
+    with open_runtime() as runtime:
+        LocalControls(runtime).decide(*_find(runtime, request), False, comment=comment)
 
 
 @approvals.command()
 @click.argument("grant", metavar="ID")
 def revoke(grant: str) -> None:
     """End a standing grant. Open sessions lose it by their next turn."""
-    with frontend() as client:
-        client.grants.remove(grant)
+    with open_runtime() as runtime:
+        runtime.store.grants.remove(grant)
 
 
 @approvals.command()
@@ -76,16 +80,21 @@ def revoke(grant: str) -> None:
 @options.cwd
 def trust(file: str | None, cwd: str | None) -> None:
     """Let this project's .prime/config.toml or .mcp.json count, until it changes."""
-    with frontend(cwd) as client:
-        remark(f"Trusted {client.trust(file)}.")
+    from prime.app.trust import trust as trust_file
+
+    with open_runtime(cwd) as runtime:
+        remark(f"Trusted {trust_file(runtime, file)}.")
 
 
-def _waiting(client: "LocalControls") -> list[tuple[str, Requested]]:
-    return [(info.id, each) for info in client.sessions() for each in client.requests(info.id)]
+def _waiting(runtime: "Runtime") -> list[tuple[str, Requested]]:
+    from prime.app.local_controls import LocalControls
+
+    controls = LocalControls(runtime)
+    return [(info.id, each) for info in controls.sessions() for each in controls.requests(info.id)]
 
 
-def _find(client: "LocalControls", prefix: str) -> tuple[str, str]:
-    found = [(s, each.id) for s, each in _waiting(client) if prefix and each.id.startswith(prefix)]
+def _find(runtime: "Runtime", prefix: str) -> tuple[str, str]:
+    found = [(s, each.id) for s, each in _waiting(runtime) if prefix and each.id.startswith(prefix)]
     if len(found) != 1:
         raise UsageError(f"No one request starts with {prefix!r}. See `prime approvals list`.")
     return found[0]

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prime.cli import evolve, options
-from prime.cli.clients import frontend
+from prime.cli.context import open_runtime
 from prime.cli.library import announce
 from prime.cli.terminal import print_json, print_lines, print_table, remark, write
 from prime.core.errors import UsageError
 from prime.core.text import shortened, spelled_out
 
 if TYPE_CHECKING:
-    from prime.app.local_controls import LocalControls
+    from prime.runtime.runtime import Runtime
     from prime_archive.variant import Variant
 
 _name = click.argument("name", metavar="VARIANT")
@@ -30,10 +30,11 @@ def archive() -> None:
 @options.as_json
 def list_(as_json: bool) -> None:
     """List them, each below its parent."""
-    from prime.variants import wording as wording
+    from prime.app import archive_actions
+    from prime.variants import wording
 
-    with frontend() as client:
-        rows = client.survey()
+    with open_runtime() as runtime:
+        rows = archive_actions.survey(runtime)
     if as_json:
         print_json(rows)
         return
@@ -58,11 +59,15 @@ def list_(as_json: bool) -> None:
 @options.as_json
 def show(name: str, file: str | None, as_json: bool) -> None:
     """Print where one came from and its scores, or one of its files."""
+    from prime.app import archive_actions
     from prime.variants import variant_files, wording
 
-    with frontend() as client:
-        variant = client.archive.find(name)
-        [row], parent = client.survey(variant), client.archive.find(variant.parent or "root")
+    with open_runtime() as runtime:
+        variant = runtime.archive.find(name)
+        [row], parent = (
+            archive_actions.survey(runtime, variant),
+            runtime.archive.find(variant.parent or "root"),
+        )
     if file:
         variant_files.check_name(file)
         text = variant_files.whole(variant).get(file, "")
@@ -82,9 +87,9 @@ def diff(name: str, other: str | None) -> None:
     """Print what changes from its parent to one, or from one to another."""
     from prime.variants import variant_files
 
-    with frontend() as client:
+    with open_runtime() as runtime:
         lines = variant_files.diff(
-            *_pair(client, name, other, client.archive.find(name).parent or "root")
+            *_pair(runtime, name, other, runtime.archive.find(name).parent or "root")
         )
     if lines:
         print_lines(*lines)
@@ -101,16 +106,16 @@ def compare(name: str, other: str | None, task: str | None, as_json: bool) -> No
     """Compare the active variant with one, or one with another, task by task."""
     from prime.variants import evidence, wording
 
-    with frontend() as client:
-        old, new = variants = _pair(client, name, other, None)
-        suite, pairs = evidence.compare(client.archive.store, old, new)
+    with open_runtime() as runtime:
+        old, new = variants = _pair(runtime, name, other, None)
+        suite, pairs = evidence.compare(runtime.store, old, new)
         if task is not None:
             if not (pairs := [pair for pair in pairs if pair[0].id == task]):
                 raise UsageError(
                     f"They have no task {task!r} in common. Leave out --task to list them."
                 )
             for variant, outcome in zip(variants, pairs[0], strict=True):
-                heading, *steps = wording.attempt(client.archive.store, variant, outcome)
+                heading, *steps = wording.attempt(runtime.store, variant, outcome)
                 if not as_json:
                     print_lines(heading, *steps, "")
     if as_json:
@@ -137,8 +142,8 @@ def fork(parent: str, name: str, folder: Path | None, why: str) -> None:
     from prime.variants import variant_files
 
     changes = variant_files.read_folder(folder) if folder else {}
-    with frontend() as client:
-        made = client.archive.fork(client.archive.find(parent), name, changes, why)
+    with open_runtime() as runtime:
+        made = runtime.archive.fork(runtime.archive.find(parent), name, changes, why)
     print_lines(
         f"Made {made.name} ({made.id}). Change it with: prime archive edit {made.name} FILE"
     )
@@ -156,15 +161,15 @@ def edit(name: str, file: str, source: Path | None, why: str) -> None:
     from prime.variants import variant_files
 
     variant_files.check_name(file)
-    with frontend() as client:
-        client.archive.check_editable(variant := client.archive.find(name))
+    with open_runtime() as runtime:
+        runtime.archive.check_editable(variant := runtime.archive.find(name))
         if source:
             text = variant_files.read_text(source)
         else:
             before = variant_files.whole(variant).get(file, "")
             text = click.edit(before, extension=Path(file).suffix, require_save=False) or ""
-        with client.editor(None, print).keeping(text.encode()):
-            made = client.archive.edit(variant, {file: text}, why)
+        with runtime.users_editor(None, print).keeping(text.encode()):
+            made = runtime.archive.edit(variant, {file: text}, why)
     print_lines(
         f"{made.name} is now {made.id}. Try it with: prime eval SUITE --variant {made.name}"
     )
@@ -178,13 +183,14 @@ def edit(name: str, file: str, source: Path | None, why: str) -> None:
 @options.for_rollouts
 def promote(name: str, suite: str | None, jobs: int, **settings: Any) -> None:
     """Make one the active variant. With no --suite, it is marked unproven."""
-    from prime.evolution.evolve import EvolutionPlan
+    from prime.app import archive_actions
+    from prime.evolution.plan import EvolutionPlan
 
     if suite is not None:
         report = evolve.run(suite, EvolutionPlan(jobs=jobs, challenger=name), **settings)
         sys.exit(0 if report.promoted else 1)
-    with frontend() as client:
-        change = client.promote(client.archive.find(name))
+    with open_runtime() as runtime:
+        change = archive_actions.promote(runtime, runtime.archive.find(name))
     announce(change)
     if settings["as_json"]:
         print_json([change])
@@ -193,8 +199,10 @@ def promote(name: str, suite: str | None, jobs: int, **settings: Any) -> None:
 @archive.command()
 def rollback() -> None:
     """Go back to the variant that was active before."""
-    with frontend() as client:
-        announce(client.roll_back())
+    from prime.app import archive_actions
+
+    with open_runtime() as runtime:
+        announce(archive_actions.roll_back(runtime))
 
 
 @archive.command()
@@ -202,8 +210,8 @@ def rollback() -> None:
 @click.argument("file", default="-", type=click.File("w", "utf-8", atomic=True))
 def export(name: str, file: Any) -> None:
     """Write one to a file, or to stdout."""
-    with frontend() as client:
-        text = client.archive.export(client.archive.find(name))
+    with open_runtime() as runtime:
+        text = runtime.archive.export(runtime.archive.find(name))
     file.write(text)  # only now is it opened, and so replaced
 
 
@@ -215,20 +223,20 @@ def import_(file: Path, name: str | None, trust: bool) -> None:
     """Add one from a file. All that it changes is shown first."""
     from prime.variants import variant_files
 
-    with frontend() as client:
-        variant = client.archive.read(file, name)
-        print_lines(*variant_files.diff(client.archive.find("root"), variant))
+    with open_runtime() as runtime:
+        variant = runtime.archive.read(file, name)
+        print_lines(*variant_files.diff(runtime.archive.find("root"), variant))
         question = "It has the code above. Import it?"
         if variant.code and not (
             trust or (sys.stdin.isatty() and click.confirm(question, err=True))
         ):
             raise UsageError("It has code, and was not imported. Read it, and then add --trust.")
-        client.archive.add(variant)
+        runtime.archive.add(variant)
     remark(f"Imported {variant.name} ({variant.id}).")
 
 
 def _pair(
-    client: "LocalControls", name: str, other: str | None, usual: str | None
+    runtime: "Runtime", name: str, other: str | None, usual: str | None
 ) -> tuple["Variant", "Variant"]:
-    find = client.archive.find
+    find = runtime.archive.find
     return (find(usual), find(name)) if other is None else (find(name), find(other))

@@ -7,7 +7,7 @@ import time
 import click
 
 from prime.cli import options
-from prime.cli.clients import users_editor
+from prime.cli.context import open_runtime, users_editor
 from prime.cli.library import announce
 from prime.cli.terminal import complain, moment, print_lines, print_listing, remark
 
@@ -38,7 +38,7 @@ def list_(limit: int | None, as_json: bool) -> None:
 @_change
 def show(change: str) -> None:
     """Print where one came from, its record, and what it altered."""
-    from prime.library.wording import diff, story
+    from prime.library.change_details import diff, story
 
     with users_editor(None) as editor:
         found = editor.library.store.changes.find(change)
@@ -70,11 +70,11 @@ def learn() -> None:
 
 def study(session: str | None = None) -> bool:
     """Returns whether nothing is left waiting."""
-    from prime.learning.worker import LearningWorker
+    from prime.learning.worker import study_backlog
 
     async def problems() -> list[str]:
-        with LearningWorker() as student:
-            return [problem async for problem in student.work(session) if problem]
+        with open_runtime() as runtime:
+            return [problem async for problem in study_backlog(runtime, session) if problem]
 
     started, failed = time.time(), asyncio.run(problems())
     with users_editor(None) as editor:

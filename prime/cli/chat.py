@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from prime.cli import options
-from prime.cli.clients import any_client, server_url, session_to_resume
+from prime.cli.context import open_controls, server_url, session_to_resume
 from prime.cli.terminal import write
 from prime.core.errors import UsageError
 from prime.core.home import Home
@@ -37,8 +37,8 @@ def chat(
             f"There is no theme {theme!r}. Use dark, light, {', '.join(BUILTIN_THEMES)}."
         )
     if latest:
-        with any_client(cwd, flags) as client:
-            resume = session_to_resume(client, resume, latest)
+        with open_controls(cwd, flags) as controls:
+            resume = session_to_resume(controls, resume, latest)
     if url := server_url(flags):
         flags["server"] = url
     probe_terminal()

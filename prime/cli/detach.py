@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
-from prime.app.client import Client
+from prime.app.controls import SessionControls
 from prime.app.export import json_line
 from prime.cli.headless import EXIT_CODES
 from prime.cli.terminal import complain, is_deserted, print_json, print_lines, remark, write
@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.1
 
 
 def start_detached(
-    client: Client,
+    controls: SessionControls,
     resume: str | None,
     task: TypedMessage | None,
     inputs: Mapping[str, BinaryIO],
@@ -32,7 +32,7 @@ def start_detached(
     """Store the task here, where errors can be seen, and have another process resume it."""
 
     async def prepare() -> str:
-        async with client.open(resume) as session:
+        async with controls.local.open(resume) as session:
             await session.check()
             if task is not None:
                 session.post(task.text, inputs, pictures=task.pictures, typed=task.typed)
@@ -53,7 +53,7 @@ def start_detached(
             env={**os.environ, "PRIME_OUTWAIT": "true", "PRIME_WAIT_FOR_APPROVAL": "true"},
             start_new_session=True,
         )
-    while process.poll() is None and client.info(session).status != "running":
+    while process.poll() is None and controls.info(session).status != "running":
         time.sleep(_POLL_SECONDS / 4)
     if process.returncode in (2, EXIT_CODES["error"]):
         raise PrimeError(f"The run ended at once. See `prime sessions show {session}` and {log}.")
@@ -64,12 +64,12 @@ def start_detached(
         print_lines(session)
 
 
-def follow(client: Client, session: str, as_json: bool) -> int:
+def follow(controls: SessionControls, session: str, as_json: bool) -> int:
     """Show a session until its run ends, and return the exit status of that run."""
     transcript, last = TerminalTranscript(sys.stdout, OUTPUT_LINES, endings=True), 0
     while True:
-        status = client.info(session).status  # first, so that no event comes after the last read
-        for record in client.events(session, after=last):
+        status = controls.info(session).status  # first, so that no event comes after the last read
+        for record in controls.events(session, after=last):
             last = record.number
             if as_json:
                 write(sys.stdout, json_line(record) + "\n")
@@ -84,13 +84,13 @@ def follow(client: Client, session: str, as_json: bool) -> int:
         time.sleep(_POLL_SECONDS)
 
 
-def send_typed_lines(client: Client, session: str) -> None:
+def send_typed_lines(controls: SessionControls, session: str) -> None:
     def relay() -> None:
         # Not sys.stdin, whose lock this thread would hold when the interpreter exits.
         with open(0, encoding="utf-8", errors="replace", closefd=False) as typed:
             for line in filter(str.strip, typed):
                 try:
-                    client.send(session, line.strip())
+                    controls.send(session, line.strip())
                 except PrimeError as error:
                     complain(str(error))
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prime.cli import options
+from prime.cli.context import open_runtime
 from prime.cli.terminal import complain, dollars, print_json, print_lines, print_table
 from prime.core.events import Json
 
 if TYPE_CHECKING:
-    from prime.evaluation.evaluate import Evaluation
+    from prime.evaluation.evaluate import EvaluationProgress
     from prime_archive.tasks import Outcome, Suite
 
 
@@ -51,32 +52,31 @@ def evaluate(
     or metaclaw:DIR.
     """
     from prime.cli.progress import ProgressBar, load_suite, until_signal
-    from prime.evaluation.evaluate import OUTAGES, Evaluation
-
-    flags = options.given(settings)
-    suite = load_suite(name, flags)
+    from prime.evaluation.evaluate import OUTAGES, EvaluationPlan, EvaluationProgress
+    from prime.evaluation.evaluate import evaluate as run_suite
+    from prime.evaluation.runner import RolloutRunner
+    from prime.evaluation.splits import narrowed
 
     def show(outcome: "Outcome") -> None:
         if as_json:
             print_json([outcome])
         if outcome.score is None:
             bar.say(f"{outcome.id} is unscored: {outcome.feedback}")
-        bar.set_postfix(
-            passed=sum(o.score == 1 for o in evaluation.progress.outcomes.values()), refresh=False
-        )
+        bar.set_postfix(passed=sum(o.score == 1 for o in progress.outcomes.values()), refresh=False)
         bar.update()
 
-    bar = ProgressBar(len(suite.tasks), "task")
-    with bar, Evaluation(suite, bar.tell, learns=learns, ray=ray, **flags) as evaluation:
-        evaluation.narrow(split, limit)
-        bar.reset(len((suite := evaluation.suite).tasks))
-        _, ending = until_signal(evaluation.run(show, jobs, resume=resume))
-        summary = _summary(suite, evaluation)
+    progress = EvaluationProgress(show)
+    plan = EvaluationPlan(jobs=jobs, resumes=resume, learns=learns)
+    with open_runtime(None, options.given(settings)) as runtime:
+        suite = narrowed(runtime.store, load_suite(runtime, name), split, limit)
+        with ProgressBar(len(suite.tasks), "task") as bar:
+            runner = RolloutRunner(runtime, suite, bar.tell, ray)
+            _, ending = until_signal(run_suite(runner, plan, progress))
+    summary = _summary(suite, progress)
     if as_json:
         print_json([summary])
     else:
         _print(summary)
-    progress = evaluation.progress
     if ending or progress.stopped:
         complain(f"{progress.stopped or 'Interrupted.'} Go on with --resume.")
     if ending:
@@ -86,15 +86,11 @@ def evaluate(
     sys.exit(4 if progress.stopped or summary["score"] is None else 0)
 
 
-def _summary(suite: "Suite", evaluation: "Evaluation") -> Json:
+def _summary(suite: "Suite", progress: "EvaluationProgress") -> Json:
     from prime_archive.statistics import interval
 
     def tally(family: str | None) -> Json:
-        outcomes = [
-            evaluation.progress.outcomes.get(t.id)
-            for t in suite.tasks
-            if family in (None, t.family)
-        ]
+        outcomes = [progress.outcomes.get(t.id) for t in suite.tasks if family in (None, t.family)]
         scores = [each.score for each in outcomes if each and each.score is not None]
         return {
             "passed": scores.count(1),
@@ -106,8 +102,8 @@ def _summary(suite: "Suite", evaluation: "Evaluation") -> Json:
 
     families = {name: tally(name) for name in dict.fromkeys(t.family for t in suite.tasks) if name}
     spent = {
-        "tokens": sum(each.tokens for each in evaluation.progress.outcomes.values()),
-        "cost": evaluation.cost,
+        "tokens": sum(each.tokens for each in progress.outcomes.values()),
+        "cost": progress.cost,
     }
     return {"kind": "result", **tally(None), **spent, "families": families}
 

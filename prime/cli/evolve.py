@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prime.cli import options
+from prime.cli.context import open_runtime
 from prime.cli.terminal import complain, dollars, print_json, print_lines, print_table
 from prime.core.text import counted
 
 if TYPE_CHECKING:
-    from prime.evolution.evolve import EvolutionPlan
+    from prime.evolution.plan import EvolutionPlan
     from prime.evolution.report import EvolutionReport
     from prime_archive.backend import SearchState
 
@@ -58,7 +59,7 @@ def evolve(
 
     SUITE is as for `prime eval`. A search that was cut short goes on where it stopped.
     """
-    from prime.evolution.evolve import EvolutionPlan
+    from prime.evolution.plan import EvolutionPlan
 
     chosen = operators or _OPERATORS
     run(
@@ -72,16 +73,18 @@ def run(
     name: str, plan: "EvolutionPlan", ray: str | None, as_json: bool, **settings: Any
 ) -> "EvolutionReport":
     from prime.cli.progress import ProgressBar, load_suite, until_signal
-    from prime.evolution.evolve import Evolution
+    from prime.evaluation.runner import RolloutRunner
+    from prime.evolution.evolve import evolve as run_search
 
     def show(state: "SearchState") -> None:
         bar.set_postfix_str(dollars(state.cost) if state.cost else "", refresh=False)
         bar.update(state.rollouts - bar.n)
 
-    flags = options.given(settings)
-    suite, bar = load_suite(name, flags), ProgressBar(plan.rollouts, "rollout")
-    with bar, Evolution(suite, plan, bar.tell, show, ray=ray, **flags) as evolution:
-        report, ending = until_signal(evolution.evolve())
+    with open_runtime(None, options.given(settings)) as runtime:
+        suite = load_suite(runtime, name)
+        with ProgressBar(plan.rollouts, "rollout") as bar:
+            runner = RolloutRunner(runtime, suite, bar.tell, ray)
+            report, ending = until_signal(run_search(runner, plan, show))
     if not report:
         complain("Interrupted. Run the same command to go on.")
         sys.exit(128 + ending)

@@ -11,13 +11,12 @@ from typing import BinaryIO
 
 import msgspec
 
-from prime.app.client import Client
+from prime.app.controls import OpenSession, SessionControls
 from prime.app.export import json_line
 from prime.cli.terminal import complain, dollars, print_json, write
 from prime.cli.transcript import OUTPUT_LINES, TerminalTranscript
 from prime.core.events import Decided, Live, Notice, Progress, Record, Requested, Result
 from prime.core.text import counted
-from prime.sessions.session import Session
 from prime.tools.user_messages import TypedMessage
 from prime_kernels.output import plain
 
@@ -29,21 +28,21 @@ class HeadlessRun:
     def __init__(self, as_json: bool, notify: str | None) -> None:
         self._as_json, self._notify = as_json, notify
         self._transcript = TerminalTranscript(sys.stderr, OUTPUT_LINES)
-        self._session: Session | None = None
+        self._session: OpenSession | None = None
         self._id = ""
         self._decided: set[str] = set()
         self._signal: signal.Signals | None = None
 
     def run(
         self,
-        client: Client,
+        controls: SessionControls,
         resume: str | None,
         task: TypedMessage | None,
         inputs: Mapping[str, BinaryIO],
     ) -> int:
         """Returns the exit status."""
         try:
-            result = asyncio.run(self._run(client, resume, task, inputs))
+            result = asyncio.run(self._run(controls, resume, task, inputs))
         except Exception as error:
             if self._session:
                 self._tell(Result(self._session.id, "error", None, 0, 0, None, str(error)))
@@ -54,12 +53,12 @@ class HeadlessRun:
 
     async def _run(
         self,
-        client: Client,
+        controls: SessionControls,
         resume: str | None,
         task: TypedMessage | None,
         inputs: Mapping[str, BinaryIO],
     ) -> Result:
-        async with client.open(resume, on_event=self._show) as session:
+        async with controls.open(resume, on_event=self._show) as session:
             if task is not None:
                 # Before the handlers below, which could not break off the reading of a pipe.
                 signal.signal(signal.SIGINT, signal.default_int_handler)

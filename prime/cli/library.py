@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prime.cli import options
-from prime.cli.clients import users_editor
+from prime.cli.context import users_editor
 from prime.cli.terminal import print_json, print_lines, print_listing, remark
 from prime.core.errors import UsageError
 from prime.core.text import shortened

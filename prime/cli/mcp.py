@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from prime.cli import options
-from prime.cli.clients import frontend
+from prime.cli.context import open_runtime
 from prime.cli.terminal import complain, print_lines, print_listing, remark
 from prime.core.errors import UsageError
 from prime.core.text import counted
@@ -23,14 +23,17 @@ def mcp() -> None:
 def list_(cwd: str | None, as_json: bool) -> None:
     """List the servers and the files that name them. None is started."""
 
-    with frontend(cwd) as client:
-        found = client.mcp_servers()
+    from prime.app.trust import is_trusted
+    from prime.tools.mcp_servers import find_servers
+
+    with open_runtime(cwd) as runtime:
+        found = find_servers(runtime.home, runtime.folder)
         rows: list[dict[str, Any]] = [
             {
                 "name": name,
                 "type": x.definition.type,
                 "file": str(x.file),
-                "trusted": client.is_trusted(x.project),
+                "trusted": is_trusted(runtime, x.project),
             }
             for name, x in found.servers.items()
         ]
@@ -50,8 +53,10 @@ def login(name: str, cwd: str | None) -> None:
     import contextlib
     import webbrowser
 
+    from prime.app.trust import is_trusted
     from prime.core.home import Home
     from prime.tools.mcp_connection import McpConnection
+    from prime.tools.mcp_servers import find_servers
 
     async def open_browser(url: str) -> None:
         remark(f"If no browser opens, go to {url}")
@@ -62,10 +67,10 @@ def login(name: str, cwd: str | None) -> None:
             stack.push_async_callback(connection.close)
             return list(await connection.tools())
 
-    with frontend(cwd) as client:
-        if not (server := client.mcp_servers().servers.get(name)):
+    with open_runtime(cwd) as runtime:
+        if not (server := find_servers(runtime.home, runtime.folder).servers.get(name)):
             raise UsageError(f"There is no MCP server {name!r}. See `prime mcp list`.")
-        if not client.is_trusted(server.project):
+        if not is_trusted(runtime, server.project):
             raise UsageError(
                 f"{server.file} is not trusted. Read it, and run `prime approvals trust .mcp.json`."
             )

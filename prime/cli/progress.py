@@ -5,13 +5,14 @@ import contextlib
 import signal
 import sys
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from tqdm import tqdm
 
 from prime.cli.transcript import TerminalTranscript
 from prime.core.events import Live, Notice
-from prime.evaluation.suites import Suites
+from prime.evaluation.suites import find_suite
+from prime.runtime.runtime import Runtime
 from prime_archive.tasks import Suite
 from prime_kernels.output import plain
 
@@ -39,9 +40,8 @@ def say(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
-def load_suite(name: str, flags: dict[str, Any]) -> Suite:
-    with Suites(**flags) as suites:
-        return asyncio.run(suites.load(name, say))
+def load_suite(runtime: Runtime, name: str) -> Suite:
+    return asyncio.run(find_suite(runtime, name, say))
 
 
 def until_signal(work: Awaitable[T]) -> tuple[T | None, int]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prime.cli import options
-from prime.cli.clients import any_client
+from prime.cli.context import open_controls
 from prime.cli.terminal import moment, print_json, print_lines, print_listing, remark
 from prime.core.errors import UsageError
 
@@ -54,15 +54,17 @@ def rewind(
 
     `prime sessions show` numbers the steps. Step 0 is the task, before any work.
     """
+    from prime.app.rewind_and_fork import list_rewinds, rewind_session
+
     if [step is not None, undo or choices["before"] is not None, lists].count(True) != 1:
         raise UsageError("Give either a step, --undo, --before N or --list.")
-    with any_client(None, {}) as client:
+    with open_controls() as controls:
         if lists:
-            _list(client.rewinds(session), as_json)
+            _list(list_rewinds(controls.local.runtime, session), as_json)
             return
-        here = Path.cwd().is_relative_to(client.info(session).workspace)
+        here = Path.cwd().is_relative_to(controls.info(session).workspace)
         places = [Path(path).absolute() if here else path for path in paths]
-        plan = client.rewind(session, step, paths=places, **choices)
+        plan = rewind_session(controls.local.runtime, session, step, paths=places, **choices)
     if as_json:
         print_json([plan])
         return
@@ -91,9 +93,11 @@ def rewind(
 @options.as_json
 def fork(session: str, step: int | None, into: str | None, as_json: bool) -> None:
     """Start a new session from the end of a step, by default the last, and print its id."""
-    with any_client(None, {}) as client:
-        plan = client.fork(session, step, into)
-        folder = client.info(plan.session).workspace
+    from prime.app.rewind_and_fork import fork_session
+
+    with open_controls() as controls:
+        plan = fork_session(controls.local.runtime, session, step, into)
+        folder = controls.info(plan.session).workspace
     if as_json:
         print_json([plan])
         return

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import click
 
 from prime.cli import options
-from prime.cli.clients import any_client, server_url, session_to_resume
+from prime.cli.context import open_controls, server_url, session_to_resume
 from prime.core.errors import UsageError
 from prime.sessions.inputs import check_size
 
@@ -59,17 +59,19 @@ def run(
     given = options.given(settings)
     if detach and server_url(given):
         raise UsageError("On a server a run goes on without you. Leave out --detach.")
-    with any_client(cwd, given) as client:
-        resume = session_to_resume(client, resume, latest)
-        folder = cwd or (client.info(resume).workspace if resume else ".")
+    with open_controls(cwd, given) as controls:
+        resume = session_to_resume(controls, resume, latest)
+        if resume and not server_url(given):
+            controls.local.adopt(resume)
+        folder = cwd or (controls.info(resume).workspace if resume else ".")
         message = None if task is None else compose(task, Path(folder).resolve())
         if detach:
             from prime.cli.detach import start_detached
 
             flags = given | ({"notify": notify} if notify else {})
-            start_detached(client, resume, message, inputs, flags, as_json)
+            start_detached(controls, resume, message, inputs, flags, as_json)
         else:
-            sys.exit(HeadlessRun(as_json, notify).run(client, resume, message, inputs))
+            sys.exit(HeadlessRun(as_json, notify).run(controls, resume, message, inputs))
 
 
 def _open_inputs(sources: tuple[str, ...], task: str | None) -> dict[str, BinaryIO]:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import click
 
 from prime.cli import options
-from prime.cli.clients import opened_store, server_url
+from prime.cli.context import opened_store, server_url
 from prime.cli.terminal import print_json, print_lines, print_listing
 from prime.core.errors import UsageError
 

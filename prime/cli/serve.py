@@ -53,14 +53,16 @@ def serve(port: int, host: str, cwd: str | None, **settings: Any) -> None:
 
     from prime.core.settings import load_settings
     from prime.server import lifecycle
-    from prime.server.service import Service
+    from prime.server.service import Service, server_runtime
     from prime.store.database import is_postgres
 
     log_to_stderr()
     token, flags = lifecycle.find_token(Home.find()), options.given(settings)
     if not is_postgres(load_settings(Home.find(), Path(cwd or ".").resolve(), flags).database_url):
-        with Service(cwd, token, **flags) as service:
-            asyncio.run(lifecycle.serve(service, lifecycle.listen(host, port), host))
+        with server_runtime(cwd, flags) as runtime:
+            asyncio.run(
+                lifecycle.serve(Service(runtime, token), lifecycle.listen(host, port), host)
+            )
         return
     with team_extra():
         from prime.team import routes
@@ -69,7 +71,8 @@ def serve(port: int, host: str, cwd: str | None, **settings: Any) -> None:
 
     if (missing := [name for name in _SLACK if not os.environ.get(name)]) and not missing[1:]:
         raise UsageError(f"Slack needs {missing[0]} too. Set it, or unset the other.")
-    with TeamService(token, **flags) as team:
+    with server_runtime(None, flags) as runtime:
+        team = TeamService(runtime, token)
         logging.getLogger(__name__).info(
             "This is a team's server. `prime worker` runs its sessions."
         )
@@ -93,12 +96,13 @@ def worker(jobs: int, **settings: Any) -> None:
     import asyncio
 
     with team_extra():
+        from prime.server.service import server_runtime
         from prime.team.service import TeamService
         from prime.team.worker import QueueWorker
 
     log_to_stderr()
-    with TeamService(**options.given(settings)) as team:
-        asyncio.run(QueueWorker(team, jobs).run())
+    with server_runtime(None, options.given(settings)) as runtime:
+        asyncio.run(QueueWorker(TeamService(runtime), jobs).run())
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import click
 
 from prime.cli import options
 from prime.cli.changes import study
-from prime.cli.clients import any_client, server_url, users_editor
+from prime.cli.context import open_controls, server_url, users_editor
 from prime.cli.rewind import fork, rewind
 from prime.cli.terminal import moment, print_listing, remark, write
 from prime.cli.transcript import TerminalTranscript
@@ -33,8 +33,8 @@ def sessions() -> None:
 @options.as_json
 def list_(here: bool, limit: int | None, proxied: bool, as_json: bool) -> None:
     """List sessions, the most recent first."""
-    with any_client(None, {}) as client:
-        _list(client.sessions(here=here, limit=limit, proxied=proxied), as_json)
+    with open_controls() as controls:
+        _list(controls.sessions(here=here, limit=limit, proxied=proxied), as_json)
 
 
 def _list(found: list["SessionInfo"], as_json: bool) -> None:
@@ -54,11 +54,11 @@ def show(session: str, follow: bool, as_json: bool) -> None:
     from prime.app.export import to_jsonl
     from prime.cli import detach
 
-    with any_client(None, {}) as client:
-        info = client.info(session)
+    with open_controls() as controls:
+        info = controls.info(session)
         if follow:
-            sys.exit(detach.follow(client, info.id, as_json))
-        records = client.events(info.id)
+            sys.exit(detach.follow(controls, info.id, as_json))
+        records = controls.events(info.id)
     if as_json:
         write(sys.stdout, to_jsonl(records))
         return
@@ -74,11 +74,11 @@ def attach(session: str) -> None:
     """Follow a running session, and steer it with the lines that you type."""
     from prime.cli import detach
 
-    with any_client(None, {}) as client:
-        info = client.info(session)
+    with open_controls() as controls:
+        info = controls.info(session)
         if info.status == "running":
-            detach.send_typed_lines(client, info.id)
-        sys.exit(detach.follow(client, info.id, as_json=False))
+            detach.send_typed_lines(controls, info.id)
+        sys.exit(detach.follow(controls, info.id, as_json=False))
 
 
 @sessions.command()
@@ -87,9 +87,9 @@ def attach(session: str) -> None:
 @click.option("--queue", is_flag=True, help="Wait until the turn has ended.")
 def send(session: str, message: str, queue: bool) -> None:
     """Steer a session: it reads the message before its next step."""
-    with any_client(None, {}) as client:
-        info = client.info(session)
-        client.send(info.id, message, queue=queue)
+    with open_controls() as controls:
+        info = controls.info(session)
+        controls.send(info.id, message, queue=queue)
     if info.status != "running":
         remark("It is idle, and reads this once its session is open or resumed.")
 
@@ -100,9 +100,9 @@ def send(session: str, message: str, queue: bool) -> None:
 @click.argument("comment", default="")
 def feedback(session: str, verdict: str, comment: str) -> None:
     """Rate a session's work so far. Prime learns from the comment."""
-    with any_client(None, {}) as client:
-        client.feedback(session, verdict == "good", comment)
-        session = client.info(session).id
+    with open_controls() as controls:
+        controls.feedback(session, verdict == "good", comment)
+        session = controls.info(session).id
     if not server_url({}):  # which learns by itself
         study(session)
 
@@ -151,12 +151,12 @@ def export(session: str, output: Path | None, form: str | None) -> None:
     ending = f".{form}" if form else output.suffix.lower() if output else ".md"
     if not (name := _FORMATS.get(ending, form)):
         raise UsageError(f"{output} ends in none of {', '.join(_FORMATS)}. Give --format.")
-    with any_client(None, {}) as client:
+    with open_controls() as controls:
         # An earlier release masked nothing, and a value may have become a secret since.
-        secrets = Secrets(repository_of(Path(client.info(session).workspace)))
+        secrets = Secrets(repository_of(Path(controls.info(session).workspace)))
         records = [
             replace(record, event=secrets.masked(record.event, replies=True, refresh=False))
-            for record in client.events(session)
+            for record in controls.events(session)
         ]
     text = writers[name](records)
     if output:
@@ -169,8 +169,8 @@ def export(session: str, output: Path | None, form: str | None) -> None:
 @options.session
 def stop(session: str) -> None:
     """Interrupt a session that another process is running."""
-    with any_client(None, {}) as client:
-        client.stop(session)
+    with open_controls() as controls:
+        controls.stop(session)
 
 
 @sessions.command()
@@ -179,8 +179,8 @@ def stop(session: str) -> None:
 )
 def rm(ids: tuple[str, ...]) -> None:
     """Delete sessions for good. The workspace's files stay."""
-    with any_client(None, {}) as client:
-        for session in dict.fromkeys(client.info(prefix).id for prefix in ids):
-            for worktree in client.remove(session):
+    with open_controls() as controls:
+        for session in dict.fromkeys(controls.info(prefix).id for prefix in ids):
+            for worktree in controls.remove(session):
                 remark(f"Kept {worktree}; see `git worktree remove`.")
             remark(f"Removed {session}.")

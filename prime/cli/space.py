@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from prime.cli import options
-from prime.cli.clients import opened_store
+from prime.cli.context import opened_store
 from prime.cli.terminal import print_json, print_table, remark
 from prime.core.home import Home
 from prime.core.text import shortened

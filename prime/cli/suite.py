@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prime.cli import options
+from prime.cli.context import open_runtime
 from prime.cli.terminal import print_lines
 from prime.core.text import counted
 
@@ -40,10 +41,10 @@ def suite() -> None:
 def sessions(out: Path | None, setup: str | None, **settings: Any) -> None:
     """From sessions that had a check, or whose result you rated good."""
     from prime.cli.progress import say
-    from prime.evaluation.suites import Suites
+    from prime.evaluation.suites import add_sessions
 
-    with Suites(**options.given(settings)) as suites:
-        _sum_up(*asyncio.run(suites.add_sessions(out, setup, say, again=True)), out)
+    with open_runtime(None, options.given(settings)) as runtime:
+        _sum_up(*asyncio.run(add_sessions(runtime, say, file=out, setup=setup, again=True)), out)
 
 
 @suite.command()
@@ -74,12 +75,14 @@ def history(
     """From commits whose tests fail before them, and pass with them."""
     from prime.cli.progress import say
     from prime.evaluation.commit_tasks import TEST, CommitTasks
-    from prime.evaluation.suites import Suites
+    from prime.evaluation.suites import add_commits
     from prime_kernels.environment import repository_of
 
     source = CommitTasks(repository_of(Path(repository).resolve()), test or TEST, setup)
-    with Suites(**options.given(settings)) as suites:
-        _sum_up(*asyncio.run(suites.add_commits(out, source, limit, depth, say)), out)
+    with open_runtime(None, options.given(settings)) as runtime:
+        _sum_up(
+            *asyncio.run(add_commits(runtime, source, say, file=out, limit=limit, depth=depth)), out
+        )
 
 
 def _sum_up(collection: "SuiteBuilder", added: int, out: Path | None) -> None:

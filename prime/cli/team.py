@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prime.cli import options
-from prime.cli.clients import opened_store
+from prime.cli.context import opened_store
 from prime.cli.terminal import (
     dollars,
     moment,

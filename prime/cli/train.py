@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from prime.cli import options
+from prime.cli.context import open_runtime
 from prime.cli.terminal import complain, print_json, print_lines, styled, write
 from prime.core.errors import UsageError
 from prime.core.home import Home
@@ -76,9 +77,11 @@ def now(
     With a SUITE, as for `prime eval`, it also practises on that. A run that was cut short goes on.
     """
     from prime.cli.progress import ProgressBar, load_suite, say, until_signal
-    from prime.evaluation.suites import Suites
+    from prime.evaluation.runner import RolloutRunner
+    from prime.evaluation.suites import adapter_gate_suite
     from prime.training import wording
-    from prime.training.train import Training, TrainingPlan
+    from prime.training.context import TrainingPlan
+    from prime.training.train import train as run_training
     from prime.training.watch import while_allowed
 
     def show(run: "TrainingRun") -> None:
@@ -87,19 +90,18 @@ def now(
         bar.n = run.search.rollouts
         bar.refresh()
 
-    flags = options.given(settings)
-    if name is None:
-        with Suites(**flags) as suites:
-            suite = asyncio.run(suites.for_the_gate(say))
-    else:
-        suite = load_suite(name, flags)
     plan = TrainingPlan(name is not None, rollouts, jobs, teacher, not no_gate, restart, seed)
-    bar = ProgressBar(rollouts, "rollout")
-    with bar, Training(suite, plan, bar.tell, show, ray=ray, **flags) as training:
-        if training.switches.paused:
+    with open_runtime(None, options.given(settings)) as runtime:
+        if name is None:
+            suite = asyncio.run(adapter_gate_suite(runtime, say))
+        else:
+            suite = load_suite(runtime, name)
+        state = _switches()
+        if state.paused:
             raise UsageError("Training is paused. Run `prime train resume` first.")
-        work = while_allowed(training.train(), lambda: not training.switches.paused)
-        run, signal = until_signal(work)
+        with ProgressBar(rollouts, "rollout") as bar:
+            work = run_training(RolloutRunner(runtime, suite, bar.tell, ray), plan, show)
+            run, signal = until_signal(while_allowed(work, lambda: not state.paused))
     if not run:
         complain(f"{'Interrupted' if signal else 'Paused'}. Run the same command to go on.")
         sys.exit(128 + signal if signal else 3)
@@ -116,10 +118,10 @@ def now(
 def status(as_json: bool, **settings: Any) -> None:
     """Show whether the model can be trained, the window, the buffer and the latest runs."""
     from prime.training import wording
-    from prime.training.status import TrainingInspector
+    from prime.training.status import training_status
 
-    with TrainingInspector.of(**options.given(settings)) as inspector:
-        found = asyncio.run(inspector.status())
+    with open_runtime(None, options.given(settings)) as runtime:
+        found = asyncio.run(training_status(runtime))
     if as_json:
         runs = [run.result() for run in found.runs]
         return print_json([msgspec.to_builtins(found) | {"runs": runs}])
@@ -156,10 +158,10 @@ def resume() -> None:
 def watch(**settings: Any) -> None:
     """Keep running, and train whenever you are away."""
     from prime.cli.progress import say, until_signal
-    from prime.training.train import TrainingPlan
     from prime.training.watch import watch
 
-    until_signal(watch(say, TrainingPlan(), **options.given(settings)))
+    with open_runtime(None, options.given(settings)) as runtime:
+        until_signal(watch(runtime, say))
 
 
 @train.command()

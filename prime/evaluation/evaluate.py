@@ -1,4 +1,4 @@
-"""Run a suite: in parallel to measure, or in order to learn from its feedback."""
+"""`prime eval` runs a suite: in parallel to measure, or in order to learn from its feedback."""
 
 import asyncio
 import contextlib
@@ -6,166 +6,189 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec.structs import replace
 
 from prime.agent.budget import Budget
-from prime.agent.spending_limits import SpendingLimit
 from prime.core import events as e
 from prime.core.errors import PrimeError, UsageError
 from prime.core.text import counted
+from prime.evaluation.outcome_cache import OutcomeCache
 from prime.evaluation.rollout import Rollout
 from prime.evaluation.runner import RolloutRunner
 from prime.learning.episode import Episode
-from prime.learning.pipeline import Learner
+from prime.learning.pipeline import learn_from
 from prime.library.wording import headline
 from prime.sessions.trial import Trial
-from prime_archive.tasks import Day, Outcome, Suite, Task, days
+from prime_archive.tasks import Day, Outcome, Task, days
 
-OUTAGES = 5  # tasks in a row that could not be tried, after which the rest would be none better
-OPEN = "open"
+OUTAGES = 5  # After so many tasks in a row that could not be tried, the rest would do no better.
+
+
+@dataclass(frozen=True)
+class EvaluationPlan:
+    """Says how a suite is to be run."""
+
+    jobs: int = 1
+    resumes: bool = False  # Tasks that have a score under these conditions are not run again.
+    learns: bool = False
 
 
 @dataclass
 class EvaluationProgress:
+    """Holds the results so far, so that the caller has them even after an interrupt."""
+
+    on_outcome: Callable[[Outcome], None] = lambda _: None
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     stopped: str | None = None  # why tasks are left
     outages: int = 0
+    learning_cost: float = 0
 
-
-class Evaluation(RolloutRunner):
-    def __init__(self, suite: Suite, tell: e.Report, *, learns: bool = False, **flags: Any) -> None:
-        super().__init__(suite, tell, **flags)
-        if learns and (self.settings.learn == "off" or not self.settings.skills or self._ray):
-            raise UsageError("--learn needs the library, no --ray, and `learn` not set to off.")
-        self._learns, self._warn = learns, functools.cache(self.notify)
-        self.budget = Budget(replace(self.settings, max_steps=None))
-        self.progress = EvaluationProgress()
-        self._began = self._store.spending.learning_today()[1]
-
-    async def run(
-        self, on_outcome: Callable[[Outcome], None], jobs: int = 1, *, resume: bool = False
-    ) -> None:
-        self._jobs = jobs
-        async with self.connected() as model:
-            queue = iter(left := self._days_left(resume, on_outcome))
-            self._outdated = [] if resume else left  # the last run's stay until this one scores
-            tasks = [task for day in left for task in day]
-            guess = self.estimate(model, tasks, len(tasks))
-            more = " Learning adds up to learn_cost." * self._learns
-            self.notify(f"{counted(len(tasks), 'task')} on {model.name}. {guess}{more}")
-
-            async def work() -> None:
-                for day in queue:
-                    if not self._is_over():
-                        await self._day(day, on_outcome)
-
-            workers = [asyncio.create_task(work()) for _ in range(1 if self._learns else jobs)]
-            try:
-                await asyncio.gather(*workers)
-            finally:
-                for worker in workers:
-                    worker.cancel()
-                await asyncio.wait(workers)
-
-    def limits(self) -> list[SpendingLimit]:
-        return self.budget.limits()
-
-    def narrow(self, split: str | None, limit: int | None = None) -> None:
-        """To the tasks with that label, or with "open" to those that are not sealed."""
-        tasks = [t for t in self.suite.tasks if split is None or t.split.lower() == split.lower()]
-        if not tasks and str(split).lower() == OPEN:
-            sealed = {task.id for day in self.splits()["sealed"] for task in day}
-            tasks = [task for task in self.suite.tasks if task.id not in sealed]
-        if not tasks:
-            known = ", ".join(sorted({task.split for task in self.suite.tasks} - {""})) or "none"
-            raise UsageError(f"No task is of the split {split!r}. The suite has: {known}.")
-        self.suite = dataclasses.replace(self.suite, tasks=tasks[:limit])
+    def add(self, outcome: Outcome) -> None:
+        self.outcomes[outcome.id] = outcome
+        self.on_outcome(outcome)
 
     @property
     def cost(self) -> float | None:
-        learning = self._store.spending.learning_today()[1] - self._began if self._learns else 0
-        costs = [each.cost for each in self.progress.outcomes.values()]
-        return None if None in costs else round(sum(filter(None, costs)) + max(learning, 0), 8)
+        """Return what the tasks and learning have cost, or None if a price is unknown."""
+        costs = [each.cost for each in self.outcomes.values()]
+        return None if None in costs else round(sum(filter(None, costs)) + self.learning_cost, 8)
 
-    def _conditions(self) -> str:
-        return "learning" if self._learns else super()._conditions()  # which changes as it goes
 
-    def _days_left(self, resume: bool, on_outcome: Callable[[Outcome], None]) -> list[Day]:
+async def evaluate(
+    runner: RolloutRunner, plan: EvaluationPlan, progress: EvaluationProgress
+) -> None:
+    """Run the runner's suite on its variant, and put each outcome in `progress`."""
+    settings = runner.settings
+    if plan.learns and (settings.learn == "off" or not settings.skills or runner.ray):
+        raise UsageError("--learn needs the library, no --ray, and `learn` not set to off.")
+    day_runner = _DayRunner(runner, plan, progress)
+    async with runner.connected():
+        left = day_runner.days_left()
+        tasks = [task for day in left for task in day]
+        estimate = runner.estimate(runner.model, tasks, len(tasks))
+        if plan.learns:
+            estimate += " Learning adds up to learn_cost."
+        runner.notify(f"{counted(len(tasks), 'task')} on {runner.model.name}. {estimate}")
+        queue = iter(left)
+
+        async def work() -> None:
+            for day in queue:
+                await day_runner.run(day)
+
+        workers = [asyncio.create_task(work()) for _ in range(1 if plan.learns else plan.jobs)]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.wait(workers)
+
+
+class _DayRunner:
+    """Runs days within the evaluation's one budget, and keeps their outcomes."""
+
+    def __init__(
+        self, runner: RolloutRunner, plan: EvaluationPlan, progress: EvaluationProgress
+    ) -> None:
+        self._runner = runner
+        self._plan = plan
+        self._progress = progress
+        self._store = runner.runtime.store
+        self._budget = Budget(replace(runner.settings, max_steps=None))
+        # The library changes as such a run goes, so its scores are kept apart.
+        self._cache = OutcomeCache(runner, "learning" if plan.learns else None)
+        self._outdated: list[Day] = []  # The last run's scores stay until this one has a score.
+        self._warn_once = functools.cache(runner.notify)
+        _, self._learning_cost_before = self._store.spending.learning_today()
+
+    def days_left(self) -> list[Day]:
+        """Return the days to run. On a resume, add the known outcomes to the progress."""
+        whole = days(self._runner.suite.tasks)
+        if not self._plan.resumes:
+            self._outdated = whole
+            return whole
         left = []
-        for day in (whole := days(self.suite.tasks)):
-            if not (known := resume and self.recall(self.variant, day)):
+        for day in whole:
+            if known := self._cache.get(self._runner.variant, day):
+                for outcome in known:
+                    self._progress.add(outcome)
+            else:
                 left.append(day)
-            for outcome in known or []:
-                on_outcome(self.progress.outcomes.setdefault(outcome.id, outcome))
-        if resume and len(left) == len(whole):
-            self.notify("No task has a score with these settings yet, so all are run.")
+        if len(left) == len(whole):
+            self._runner.notify("No task has a score with these settings yet, so all are run.")
         return left
 
-    def _is_over(self) -> bool:
-        self.progress.stopped = self.progress.stopped or self.budget.exhausted(steps=False)
-        return bool(self.progress.stopped)
-
-    def _rollout(self, day: Day, **more: Any) -> Rollout:
-        left = self.budget.left()
-        limits = {"max_time": left["seconds"] or None}
-        if self._ray:  # a worker's spending is known only at its end, so it gets a share
-            limits["max_cost"] = left["cost"] and left["cost"] / self._jobs / len(day)
-            limits["max_tokens"] = left["tokens"] and max(
-                left["tokens"] // self._jobs // len(day), 1
-            )
-        return dataclasses.replace(self.rollout(self.variant, day, **limits), **more)
-
-    async def _day(self, day: Day, on_outcome: Callable[[Outcome], None]) -> None:
-        outcomes = self.outcomes(self._rollout(day, tells_feedback=self._learns), self._on_event)
+    async def run(self, day: Day) -> None:
+        if self._is_over():
+            return
+        rollout = dataclasses.replace(self._rollout(day), tells_feedback=self._plan.learns)
+        outcomes = self._runner.run(rollout, self._on_event, self._budget.limits())
         async with contextlib.aclosing(outcomes):
             async for outcome in outcomes:
-                if self._learns and outcome.score is not None:
+                if self._plan.learns and outcome.score is not None:
                     await self._learn(outcome.session, day[0] if outcome.id == day[0].id else None)
                 if "command not found" in outcome.feedback:
-                    self.notify(f"The check of {outcome.id} may be broken: {outcome.feedback}")
+                    problem = f"The check of {outcome.id} may be broken: {outcome.feedback}"
+                    self._runner.notify(problem)
                 self._keep(day, outcome)
-                on_outcome(outcome)
-                if outcome.cut_short:
-                    self.progress.stopped = self.progress.stopped or outcome.feedback
                 if outcome.id != day[-1].id and self._is_over():
                     return
 
+    def _is_over(self) -> bool:
+        self._progress.stopped = self._progress.stopped or self._budget.exhausted(steps=False)
+        return bool(self._progress.stopped)
+
+    def _rollout(self, day: Day) -> Rollout:
+        left = self._budget.left()
+        limits = {"max_time": left["seconds"] or None}
+        if self._runner.ray:  # A worker's spending is known only at its end, so it gets a share.
+            shares = self._plan.jobs * len(day)
+            limits["max_cost"] = left["cost"] and left["cost"] / shares
+            limits["max_tokens"] = left["tokens"] and max(left["tokens"] // shares, 1)
+        return self._runner.rollout(self._runner.variant, day, **limits)
+
     async def _learn(self, session: str, task: Task | None) -> None:
-        """With no `task`, it built on earlier ones of its day, and cannot be replayed alone."""
+        """Learn from a task's session. With no `task`, it built on others and is not replayed."""
+        runner = self._runner
 
         async def replay(_: Episode, trial: Trial) -> tuple[str, float] | None:
             if not task or self._is_over():
                 return None
-            rollout = self._rollout([task], trial=trial, purpose="retry")
-            [outcome] = [each async for each in self.outcomes(rollout)]
+            rollout = dataclasses.replace(self._rollout([task]), trial=trial, purpose="retry")
+            [outcome] = [each async for each in runner.run(rollout, limits=self._budget.limits())]
             return None if outcome.score is None else (outcome.session, outcome.score)
 
-        changes, lessons = self._store.changes, self._store.lessons
+        changes = self._store.changes
         since = next((change.time for change in changes.latest(1)), 0)
-        lessons.want(session, waits=False)
+        self._store.lessons.want(session, waits=False)
         try:
-            await Learner(self._library, self._models).study(session, replay)
+            await learn_from(session, runner.library, runner.models, replay)
         except PrimeError as error:
-            self.notify(f"Nothing was learned from session {session}: {error}")
+            runner.notify(f"Nothing was learned from session {session}: {error}")
+        finally:
+            _, spent = self._store.spending.learning_today()
+            self._progress.learning_cost = max(spent - self._learning_cost_before, 0)
         for change in reversed(changes.latest(since=since, session=session)):
-            self.notify(headline(change))
+            runner.notify(headline(change))
 
     def _keep(self, day: Day, outcome: Outcome) -> None:
-        progress = self.progress
-        progress.outcomes[outcome.id] = outcome
+        progress = self._progress
         if outcome.score is not None and self._outdated:
-            self.forget(self.variant, self._outdated)
+            self._cache.forget(self._runner.variant, self._outdated)
             self._outdated = []
-        self.keep(self.variant, day, outcome)
-        untried = outcome.score is None and not outcome.cut_short
-        progress.outages = progress.outages + 1 if untried else 0
+        self._cache.put(self._runner.variant, day, outcome)
+        progress.add(outcome)
+        is_outage = outcome.score is None and not outcome.cut_short
+        progress.outages = progress.outages + 1 if is_outage else 0
         if progress.outages >= OUTAGES:
             progress.stopped = progress.stopped or f"{OUTAGES} tasks in a row could not be tried."
+        if outcome.cut_short:
+            progress.stopped = progress.stopped or outcome.feedback
 
     def _on_event(self, news: e.Record | e.Live) -> None:
         if isinstance(news, e.Record):
-            self.budget.apply(news.event)
-            if isinstance(news.event, e.Configured) and self.settings.adapter != news.event.adapter:
-                self._warn(f"These scores are without the adapter {self.settings.adapter}.")
+            self._budget.apply(news.event)
+            adapter = self._runner.settings.adapter
+            if isinstance(news.event, e.Configured) and news.event.adapter != adapter:
+                self._warn_once(f"These scores are without the adapter {adapter}.")

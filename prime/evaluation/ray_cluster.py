@@ -20,7 +20,7 @@ from prime.core.home import Home
 from prime.core.locks import locked
 from prime.evaluation.energy import EnergyMeter
 from prime.evaluation.rollout import Rollout, run_rollout
-from prime.store.database import Database
+from prime.runtime.runtime import Runtime
 from prime.store.store import SessionInfo, Store
 from prime_archive import suites
 from prime_archive.tasks import Outcome
@@ -80,7 +80,8 @@ class RayCluster:
 
 
 @contextlib.contextmanager
-def connect(address: str, home: Home, store: Store) -> Iterator[RayCluster]:
+def connect(address: str, runtime: Runtime) -> Iterator[RayCluster]:
+    home = runtime.home
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         import ray
@@ -95,7 +96,7 @@ def connect(address: str, home: Home, store: Store) -> Iterator[RayCluster]:
         paths = [f"{name}/{path}" for name in folders for path in files_in(home.config / name)]
         library = {path: (home.config / path).read_bytes() for path in paths}
         gpus = max(node["Resources"].get("GPU", 0) for node in ray.nodes() if node["Alive"])
-        yield RayCluster(ray, home, store, int(gpus), ray.put(library))
+        yield RayCluster(ray, home, runtime.store, int(gpus), ray.put(library))
     finally:
         ray.shutdown()
 
@@ -124,16 +125,17 @@ def _work(
             settings=replace(rollout.settings, hide=(*rollout.settings.hide, *hidden)),
         )
 
-        async def outcomes() -> list[Outcome]:
+        async def outcomes(runtime: Runtime) -> list[Outcome]:
             return [
-                each async for each in run_rollout(rollout, home, lambda _: None, EnergyMeter([]))
+                each
+                async for each in run_rollout(runtime, rollout, lambda _: None, EnergyMeter([]))
             ]
 
-        with contextlib.closing(Database(home.data)) as database:
-            store = Store(database)
+        with Runtime(home.data, home=home) as runtime:
+            store = runtime.store
             if rollout.variant.parent:
                 store.variants.add(rollout.variant)
-            done = asyncio.run(outcomes())
+            done = asyncio.run(outcomes(runtime))
             agents = [a for session in {o.session for o in done} for a in store.family(session)]
             return done, [
                 (store.find(a.id), a.name, [r.event for r in store.read(a.id)]) for a in agents

@@ -11,11 +11,11 @@ from prime.agent.budget import out_of_steps
 from prime.agent.prompts import Prompts
 from prime.agent.spending_limits import SpendingLimit
 from prime.core import events as e
-from prime.core.home import Home
 from prime.core.settings import Settings
 from prime.evaluation.energy import EnergyMeter
 from prime.evaluation.task_workspace import SetupFailed, TaskWorkspace
-from prime.runtime.trial_session import TrialClient, scratch
+from prime.runtime.runtime import Runtime
+from prime.runtime.trial_session import open_trial, scratch
 from prime.sessions.session import Session
 from prime.sessions.trial import Trial
 from prime_archive.tasks import Outcome, Suite, Task
@@ -34,8 +34,8 @@ class Rollout:
 
 
 async def run_rollout(
+    runtime: Runtime,
     rollout: Rollout,
-    home: Home,
     on_event: e.Listener,
     meter: EnergyMeter,
     limits: Sequence[SpendingLimit] = (),
@@ -51,7 +51,7 @@ async def run_rollout(
         on_event(news)
 
     async with contextlib.AsyncExitStack() as stack:
-        room = TaskWorkspace(stack.enter_context(scratch()), rollout.settings, home)
+        room = TaskWorkspace(stack.enter_context(scratch()), rollout.settings, runtime.home)
         session: Session | None = None
         for task in rollout.suite.tasks:
             try:
@@ -60,8 +60,15 @@ async def run_rollout(
                 yield Outcome(task.id, task.family, feedback=str(error), cost=0)
                 continue
             if not session:
-                client = TrialClient(room.folder, rollout.trial, room.settings, home)
-                start = stack.enter_context(client).start(rollout.purpose, listen, limits)
+                start = open_trial(
+                    runtime,
+                    room.folder,
+                    room.settings,
+                    trial=rollout.trial,
+                    purpose=rollout.purpose,
+                    listener=listen,
+                    limits=limits,
+                )
                 session = await stack.enter_async_context(start)
             prompt = rollout.trial.prompt(prompts, task.prompt)
             if feedback:

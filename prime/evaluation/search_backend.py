@@ -1,46 +1,107 @@
-"""What evolution and training share: the archive's lab with real sessions, and promotion."""
+"""Give the archive's search real sessions and real promotions, for evolution and for training."""
 
 import dataclasses
-import functools
-import itertools
 import secrets
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from msgspec.structs import replace
 
 from prime.agent.spending_limits import SpendingLimit
 from prime.core import events as e
 from prime.core.errors import UsageError
+from prime.evaluation.outcome_cache import OutcomeCache
+from prime.evaluation.rollout import Rollout
 from prime.evaluation.runner import RolloutRunner
+from prime.learning.retries import hinted_retry
 from prime.models.model import Model
-from prime.sessions.sandboxing import Sandboxing
 from prime.sessions.session import options_for
-from prime.sessions.trial import Trial, long_shots
+from prime.sessions.trial import Trial
 from prime.store.changes import Author, Change
 from prime_archive.backend import Attempt, NoProposal, SearchLimits, SearchState
 from prime_archive.gate import Verdict
 from prime_archive.rollouts import RolloutBudget
-from prime_archive.tasks import Day, Outcome, Suite
+from prime_archive.tasks import Day, Outcome
 from prime_archive.variant import HOOKS, ROOT, Variant
 
-_ANY = float("inf")
+_UNLIMITED = float("inf")
 
 
-class SessionBackend(RolloutRunner):
-    _model: Model
+class SessionBackend:
+    """Implements `prime_archive.backend.SearchBackend`, which describes those methods."""
 
-    def __init__(self, suite: Suite, tell: e.Report, **flags: Any) -> None:
-        super().__init__(suite, tell, **flags)
-        self._variants = [v for v in self._archive.all() if v.hooks == HOOKS or not v.code]
-        promotions, find = self._archive.promotions, self._archive.find
-        self._serving = [ROOT, *(find(each.variant) for each in promotions.all())]
-        self._taken_back = [(find(key), by) for key, by in promotions.taken_back().items()]
-        if self.variant != self._serving[-1]:
-            self.notify(f"Your `variant` setting keeps {self.variant.name} in use, whatever wins.")
-        self.variant = self._serving[-1]
+    budget: RolloutBudget  # It is set by `open_budget`.
+
+    def __init__(self, runner: RolloutRunner) -> None:
+        """Make the active variant the runner's, as that is the one for a challenger to beat."""
+        archive = runner.runtime.archive
+        promotions = archive.promotions
+        self.runner = runner
+        self.cache = OutcomeCache(runner)
+        self.promoted = [ROOT, *(archive.find(each.variant) for each in promotions.all())]
+        self.teacher_options: e.Json = {}  # the settings that lead to the teacher's model
+        self._archive = archive
+        self._variants = [each for each in archive.all() if each.hooks == HOOKS or not each.code]
+        self._taken_back = [(archive.find(key), by) for key, by in promotions.taken_back().items()]
         self._limit_key = secrets.token_hex(4)
-        self._teacher: dict[str, Any] = {}  # the settings that lead to it
+        if runner.variant != self.promoted[-1]:
+            self.tell(f"Your `variant` setting keeps {runner.variant.name} in use, whatever wins.")
+        runner.variant = self.promoted[-1]
+
+    @property
+    def teacher_name(self) -> str:
+        """Return the name of the teacher's model, or an empty string if there is none."""
+        return str(self.teacher_options.get("model", ""))
+
+    def open_budget(
+        self,
+        state: SearchState,
+        on_save: Callable[[SearchState], None],
+        *,
+        rollouts: int,
+        jobs: int,
+    ) -> None:
+        """Start to count what the search spends. `on_save` must store its state."""
+        settings = self.runner.settings
+        limits = SearchLimits(
+            rollouts, settings.max_cost or _UNLIMITED, settings.max_time or _UNLIMITED
+        )
+        self._on_save = on_save
+        self.budget = RolloutBudget(self, state, limits, jobs)
+
+    def limits(self) -> list[SpendingLimit]:
+        """Return the limit on cost that all of the search's sessions share, if there is one."""
+        if not (most := self.runner.settings.max_cost):
+            return []
+
+        def left() -> float:
+            return self.budget.left().cost
+
+        return [
+            SpendingLimit(self._limit_key, "cost", left, f"The limit of ${most:g}", "--max-cost")
+        ]
+
+    async def use_teacher(self, name: str) -> Model:
+        """Connect to the model that does the teacher's attempts."""
+        models = self.runner.models
+        self.teacher_options = options_for(
+            await models.address(name), self.runner.settings_for(ROOT)
+        )
+        self.teacher_options |= dict.fromkeys(["context_window", "max_reply_tokens", "adapter"])
+        model = await models.model(name)
+        self.runner.require_price(model)
+        return model
+
+    def promote(self, finalist: Variant, verdict: Verdict | None, by: Author) -> Change | None:
+        """Promote a variant that has passed the gate, or propose that if learning must ask."""
+        promotions = self._archive.promotions
+        if not (verdict and verdict.passed):
+            return None
+        if promotions.active() != self.promoted[-1].id:
+            self.tell("Another variant was promoted meanwhile, so this one is not.")
+            return None
+        waits = by == "learning" and self.runner.settings.learn == "ask"
+        model = self.runner.settings_for(finalist).model
+        return promotions.promote(finalist, str(verdict), by, model, waits=waits)
 
     def variants(self) -> list[Variant]:
         return self._variants
@@ -57,96 +118,68 @@ class SessionBackend(RolloutRunner):
         return child
 
     def is_barred(self, variant: Variant) -> bool:
-        return variant != self.variant and any(
+        incumbent = self.runner.variant
+        return variant != incumbent and any(
             variant.digest == old.digest
-            or (by != "user" and old.code == variant.code not in ("", self.variant.code))
+            or (by != "user" and old.code == variant.code not in ("", incumbent.code))
             for old, by in self._taken_back
         )
+
+    def recall(self, variant: Variant, day: Day, attempt: Attempt) -> list[Outcome] | None:
+        return self.cache.get(variant, day, attempt)
 
     async def run(
         self, variant: Variant, day: Day, attempt: Attempt, pay: Callable[[float], None]
     ) -> list[Outcome]:
+        if not (self.runner.has_sandbox or self._archive.is_trusted(variant)):
+            why = "Its code needs a sandbox."
+            return [Outcome(t.id, t.family, score=0, feedback=why, crashed=True) for t in day]
+        adapters_used: set[str | None] = set()
+
         def on_event(news: e.Record | e.Live) -> None:
             if isinstance(news, e.Record) and isinstance(news.event, e.Spent) and news.event.cost:
                 pay(news.event.cost)
             elif isinstance(news, e.Record) and isinstance(news.event, e.Configured):
-                adapters.add(news.event.adapter)
+                adapters_used.add(news.event.adapter)
 
-        adapters: set[str | None] = set()
-
-        if not self._can_run(variant):
-            why = "Its code needs a sandbox."
-            return [Outcome(t.id, t.family, score=0, feedback=why, crashed=True) for t in day]
-        # A worker's spending is known only at its end, so it gets a share of what is left.
-        share = self._rollouts.left().cost / self._rollouts.jobs / len(day)
-        rollout = self.rollout(variant, day, max_cost=share if self._ray and share < _ANY else None)
-        rollout = dataclasses.replace(
-            rollout,
-            settings=replace(rollout.settings, **self._teacher if attempt.by_teacher else {}),
-            trial=self._trial_for(day, attempt),
-            teacher=self._teacher.get("model"),
-        )
-        outcomes = [outcome async for outcome in self.outcomes(rollout, on_event)]
-        own, serving = rollout.settings.adapter, self.variant.settings.get("adapter")
-        if adapters and own not in (None, serving, *adapters):  # it would score as the base does
-            why = f"Its adapter {own} could not be had. The notices of its session say why."
+        rollout = self.rollout(variant, day, attempt)
+        outcomes = [each async for each in self.runner.run(rollout, on_event, self.limits())]
+        adapter = rollout.settings.adapter
+        incumbents = self.runner.variant.settings.get("adapter")
+        if adapters_used and adapter not in (None, incumbents, *adapters_used):
+            # Without its adapter it would get the score of the base model.
+            why = f"Its adapter {adapter} could not be had. The notices of its session say why."
             outcomes = [replace(each, score=None, feedback=why) for each in outcomes]
         for outcome in outcomes:
-            self.keep(variant, day, outcome, attempt)
+            self.cache.put(variant, day, outcome, attempt)
         return outcomes
 
-    def limits(self) -> list[SpendingLimit]:
-        if not (most := self.settings.max_cost):
-            return []
-        name = f"The limit of ${most:g}"
-        return [
-            SpendingLimit(
-                self._limit_key, "cost", lambda: self._rollouts.left().cost, name, "--max-cost"
-            )
-        ]
-
     def mark_seen(self, days: list[Day]) -> None:
-        self._store.variants.mark_seen(task.digest for day in days for task in day)
+        self.runner.runtime.store.variants.mark_seen(task.digest for day in days for task in day)
 
     def save(self, state: SearchState) -> None:
-        raise NotImplementedError
+        self._on_save(state)
 
     def tell(self, text: str) -> None:
-        self.notify(text)
+        self.runner.notify(text)
 
-    def _open_budget(self, state: SearchState, rollouts: int, jobs: int) -> None:
-        limits = SearchLimits(
-            rollouts, self.settings.max_cost or _ANY, self.settings.max_time or _ANY
-        )
-        self._rollouts = RolloutBudget(self, state, limits, jobs)
-
-    async def _hire(self, name: str) -> Model:
-        """As the teacher."""
-        self._teacher = options_for(await self._models.address(name), self.settings_for(ROOT))
-        self._teacher |= dict.fromkeys(["context_window", "max_reply_tokens", "adapter"])
-        self._require_price(model := await self._models.model(name))
-        return model
-
-    def _trial_for(self, day: Day, attempt: Attempt) -> Trial:
-        if attempt.number and self._model.profile.small and not attempt.by_teacher:
-            shots = long_shots(day[0].prompt, attempt.failure, attempt.hint)
-            return next(itertools.islice(shots, attempt.number - 1, None))
-        return Trial(hint=attempt.hint)
-
-    @functools.cached_property
-    def _has_sandbox(self) -> bool:
-        return Sandboxing.find(self.settings_for(ROOT), self._home, self._workspace(None)).confined
-
-    def _can_run(self, variant: Variant) -> bool:
-        return self._has_sandbox or self._archive.is_trusted(variant)
-
-    def _promote(self, finalist: Variant, verdict: Verdict | None, by: Author) -> Change | None:
-        promotions = self._archive.promotions
-        if not (verdict and verdict.passed):
-            return None
-        if promotions.active() != self._serving[-1].id:
-            self.notify("Another variant was promoted meanwhile, so this one is not.")
-            return None
-        waits = by == "learning" and self.settings.learn == "ask"
-        model = self.settings_for(finalist).model
-        return promotions.promote(finalist, str(verdict), by, model, waits=waits)
+    def rollout(self, variant: Variant, day: Day, attempt: Attempt) -> Rollout:
+        """Describe the rollout that makes this attempt."""
+        # A Ray worker's spending is known only at its end, so it gets a share of what is left.
+        share = self.budget.left().cost / self.budget.jobs / len(day)
+        max_cost = share if self.runner.ray and share < _UNLIMITED else None
+        rollout = self.runner.rollout(variant, day, max_cost=max_cost)
+        settings = rollout.settings
+        if attempt.by_teacher:
+            settings = replace(settings, **self.teacher_options)
+        trial = Trial(hint=attempt.hint)
+        if attempt.number:
+            trial = hinted_retry(
+                attempt.number,
+                day[0].prompt,
+                failed_code=attempt.failure,
+                hint=attempt.hint,
+                is_small=self.runner.model.profile.small and not attempt.by_teacher,
+            )
+        teacher = self.teacher_name or None
+        return dataclasses.replace(rollout, settings=settings, trial=trial, teacher=teacher)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prime.agent.history import effective
-from prime.app.diffs import is_shown
 from prime.core import events as e
 from prime.core.home import Home
 from prime.evaluation import setup_cache
@@ -16,7 +15,7 @@ from prime.learning.episode import Episode, read_episodes
 from prime.learning.models import LearningModels
 from prime.library.redaction import redact
 from prime.runtime.trial_session import scratch
-from prime.sessions.files.entries import content_key, project_files
+from prime.sessions.files.entries import content_key, is_shown, project_files
 from prime.sessions.fork import lay_out
 from prime.store.file_contents import FileContents
 from prime.store.store import SessionInfo, Store

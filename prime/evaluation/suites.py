@@ -9,15 +9,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from prime.agent.prompts import Prompts
-from prime.app.client import Client
 from prime.core.errors import UsageError
 from prime.core.locks import alone
 from prime.evaluation.commit_tasks import CommitTasks
 from prime.evaluation.session_tasks import SessionTasks
 from prime.evaluation.suite_builder import SuiteBuilder
 from prime.learning.models import LearningModels
-from prime.library.library import Library
-from prime.sessions.approvals import NO_GRANTS
+from prime.runtime.runtime import Runtime
+from prime.sessions.policy import isolated
 from prime_archive.suites import load_suite
 from prime_archive.tasks import Suite, SuiteError
 
@@ -25,65 +24,78 @@ MINE = "mine"
 Tell = Callable[[str], None]
 
 
-class Suites(Client):
-    async def load(self, name: str, tell: Tell) -> Suite:
-        try:
-            if name.lower() != MINE or Path(name).is_file():
-                return await asyncio.to_thread(load_suite, name)
-            if not (await self.add_sessions(None, None, tell))[0].tasks:
-                raise UsageError(
-                    "You have no tasks yet. Run sessions with --check, rate them with /good, "
-                    "or add a repository's commits with `prime suite history`."
-                )
-            return dataclasses.replace(load_suite(str(self._file(None))), name=MINE)
-        except SuiteError as error:
-            raise UsageError(str(error)) from error
+async def find_suite(runtime: Runtime, name: str, tell: Tell) -> Suite:
+    """Load a suite by its name or its path. The user's own is first brought up to date."""
+    if _is_mine(name):
+        builder, _ = await add_sessions(runtime, tell)
+        if not builder.tasks:
+            raise UsageError(
+                "You have no tasks yet. Run sessions with --check, rate them with /good, "
+                "or add a repository's commits with `prime suite history`."
+            )
+    return await asyncio.to_thread(read_suite, runtime, name)
 
-    def as_it_stands(self, name: str) -> Suite:
-        """Quickly: the user's own is not brought up to date, and may be empty."""
-        mine = name.lower() == MINE and not Path(name).is_file()
-        if mine and not (self._file(None).is_file() and self._file(None).stat().st_size):
+
+def read_suite(runtime: Runtime, name: str) -> Suite:
+    """Load a suite as it stands. The user's own is not brought up to date, and may be empty."""
+    try:
+        if not _is_mine(name):
+            return load_suite(name)
+        file = _own_file(runtime)
+        if not (file.is_file() and file.stat().st_size):
             return Suite([], (), name=MINE)
+        return dataclasses.replace(load_suite(str(file)), name=MINE)
+    except SuiteError as error:
+        raise UsageError(str(error)) from error
+
+
+async def adapter_gate_suite(runtime: Runtime, tell: Tell) -> Suite:
+    """Load the suite that tests an adapter which was trained on sessions. It may be empty."""
+    name = runtime.settings().train_suite
+    if name.lower() == MINE:
+        await add_sessions(runtime, tell)
+    return await asyncio.to_thread(read_suite, runtime, name)
+
+
+async def add_sessions(
+    runtime: Runtime,
+    tell: Tell,
+    *,
+    file: Path | None = None,
+    setup: str | None = None,
+    again: bool = False,
+) -> tuple[SuiteBuilder, int]:
+    """Add tasks from the user's sessions. Return the suite, and how many tasks are new."""
+    settings = runtime.settings()
+    prompts = Prompts(runtime.archive.find(settings.variant))
+    models = LearningModels(runtime.library(settings, None, tell), prompts)
+    async with _building(runtime, file) as builder, contextlib.aclosing(models):
+        source = SessionTasks(runtime.store, runtime.home, setup, prunes=not file, again=again)
+        return builder, await source.collect(builder, models, tell)
+
+
+async def add_commits(
+    runtime: Runtime, source: CommitTasks, tell: Tell, *, file: Path | None, limit: int, depth: int
+) -> tuple[SuiteBuilder, int]:
+    """Add tasks from a repository's history. Return the suite, and how many tasks are new."""
+    async with _building(runtime, file) as builder:
+        return builder, await source.collect(builder, limit, depth, tell)
+
+
+def _is_mine(name: str) -> bool:
+    return name.lower() == MINE and not Path(name).is_file()
+
+
+def _own_file(runtime: Runtime) -> Path:
+    return runtime.home.data / "suites" / "mine.jsonl"
+
+
+@contextlib.asynccontextmanager
+async def _building(runtime: Runtime, file: Path | None) -> AsyncIterator[SuiteBuilder]:
+    path = file.expanduser().resolve() if file else _own_file(runtime)
+    settings = replace(isolated(runtime.settings()), venv="none")
+    async with alone(runtime.home.data / "suites.lock"):
         try:
-            found = load_suite(str(self._file(None)) if mine else name)
+            yield SuiteBuilder(path, settings, runtime.home)
         except SuiteError as error:
             raise UsageError(str(error)) from error
-        return dataclasses.replace(found, name=MINE) if mine else found
-
-    def gate_name(self) -> str:
-        """Of the suite that tests an adapter which was trained on sessions."""
-        return self._settings(self._workspace(None), None).train_suite
-
-    async def for_the_gate(self, tell: Tell) -> Suite:
-        if (name := self.gate_name()).lower() == MINE:
-            await self.add_sessions(None, None, tell)
-        return await asyncio.to_thread(self.as_it_stands, name)
-
-    async def add_sessions(
-        self, file: Path | None, setup: str | None, tell: Tell, *, again: bool = False
-    ) -> tuple[SuiteBuilder, int]:
-        settings = self._settings(self._workspace(None), None)
-        library = Library(self._home, self._store, settings, None, tell)
-        models = LearningModels(library, Prompts(self._archive.find(settings.variant)))
-        async with self._collection(file) as collection, contextlib.aclosing(models):
-            work = SessionTasks(self._store, self._home, setup, prunes=not file, again=again)
-            return collection, await work.collect(collection, models, tell)
-
-    async def add_commits(
-        self, file: Path | None, history: CommitTasks, limit: int, depth: int, tell: Tell
-    ) -> tuple[SuiteBuilder, int]:
-        async with self._collection(file) as collection:
-            return collection, await history.collect(collection, limit, depth, tell)
-
-    def _file(self, file: Path | None) -> Path:
-        return file.expanduser().resolve() if file else self._home.data / "suites" / "mine.jsonl"
-
-    @contextlib.asynccontextmanager
-    async def _collection(self, file: Path | None) -> AsyncIterator[SuiteBuilder]:
-        settings = self._settings(self._workspace(None), None)
-        settings = replace(settings, sandbox="strict", venv="none", **NO_GRANTS)
-        async with alone(self._home.data / "suites.lock"):
-            try:
-                yield SuiteBuilder(self._file(file), settings, self._home)
-            except SuiteError as error:
-                raise UsageError(str(error)) from error

@@ -1,7 +1,5 @@
 """The model that proposes changes in a search: the teacher, or else the agent's own."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,24 +7,21 @@ from msgspec.structs import replace
 
 from prime.agent.compaction import ASSUMED_WINDOW
 from prime.agent.prompts import Prompts, is_short
-from prime.agent.spending_limits import OverBudget, SpendingLimit, SpendingMeter, daily_limits
+from prime.agent.spending_limits import OverBudget, SpendingMeter, daily_limits
 from prime.core import events as e
-from prime.core.home import Home
-from prime.core.settings import Settings
 from prime.core.text import clip
+from prime.evaluation.search_backend import SessionBackend
 from prime.learning.episode import read_episodes
-from prime.learning.models import LearningModels
 from prime.library.redaction import redact
 from prime.models.base import Declined, Overflow
 from prime.models.model import Model
-from prime.runtime.trial_session import TrialClient, scratch
+from prime.runtime.trial_session import open_trial, scratch
 from prime.sessions.trial import Trial
-from prime.store.store import Store
 from prime.variants import variant_files
 from prime.variants.evidence import transcript
 from prime_archive.backend import NoProposal, OutOfBudget
 from prime_archive.tasks import Outcome, Task
-from prime_archive.variant import ROLES, SETTINGS, Variant
+from prime_archive.variant import ROLES, ROOT, SETTINGS, Variant
 from prime_kernels import nofollow
 
 _TRACE_CHARACTERS = 12_000
@@ -34,66 +29,69 @@ _FILES_SHOWN, _FILE_CHARACTERS = 10, 300
 _REWRITE_STEPS, _SMALL_REWRITE_STEPS = 30, 3
 
 
-@dataclass(frozen=True)
 class SessionTeacher:
-    name: str
-    model: Model
-    settings: Settings  # for a session of that model
-    agent: Model
-    agent_settings: Callable[[Variant], Settings]
-    models: LearningModels
-    store: Store
-    home: Home
-    search: str
-    pay: Callable[[float], None]
-    limits: list[SpendingLimit]  # of the search
+    """Implements `prime_archive.operators.teacher.Teacher`, which describes those methods."""
+
+    def __init__(self, backend: SessionBackend, model: Model, search: str) -> None:
+        """`search` is the id under which the teacher's spending is stored."""
+        self.name = backend.teacher_name
+        self._backend = backend
+        self._runner = backend.runner
+        self._store = backend.runner.runtime.store
+        self._model = model
+        self._search = search
+        # These are for a session of the teacher's own model.
+        self._settings = replace(backend.runner.settings_for(ROOT), **backend.teacher_options)
 
     def text(self, variant: Variant, file: str) -> str:
         return variant_files.whole(variant)[file]
 
     def system_prompt(self, variant: Variant) -> str:
-        prompt = self.agent_settings(variant).prompt
-        short = is_short(prompt, self.agent.profile)
+        prompt = self._runner.settings_for(variant).prompt
+        short = is_short(prompt, self._runner.model.profile)
         return "system-short.md" if short else "system.md"
 
     def describe_agent(self) -> str:
-        small = ", a small one that follows examples better than rules" * self.agent.profile.small
-        return f"{self.agent.name}{small}"
+        small = (
+            ", a small one that follows examples better than rules"
+            * self._runner.model.profile.small
+        )
+        return f"{self._runner.model.name}{small}"
 
     def trace(self, task: Task, outcome: Outcome) -> str:
         """Three of them take about a third of the model's window."""
-        room = min((self.model.profile.window or ASSUMED_WINDOW) // 3, _TRACE_CHARACTERS)
+        room = min((self._model.profile.window or ASSUMED_WINDOW) // 3, _TRACE_CHARACTERS)
         files = [
             f"File {path}: {clip(text, _FILE_CHARACTERS)!r}"
             for path, text in list(task.files.items())[:_FILES_SHOWN]
         ]
-        steps = [clip(text, room // 3) for text in transcript(self.store, outcome)]
+        steps = [clip(text, room // 3) for text in transcript(self._store, outcome)]
         verdict = [f"Score: {outcome.score:g}, for {outcome.tokens:,} tokens."]
         verdict += [f"Expected answer: {task.answer}"] * bool(task.answer and outcome.score != 1)
         verdict += [f"Feedback: {outcome.feedback}"] * bool(outcome.feedback)
         texts = (
-            redact("\n".join(part), self.settings.api_key_env) for part in (files, steps, verdict)
+            redact("\n".join(part), self._settings.api_key_env) for part in (files, steps, verdict)
         )
         shown = (clip(text, room // share) for text, share in zip(texts, (6, 2, 3), strict=True))
         return "\n".join(["<trace>", *filter(None, shown), "</trace>"])
 
     def redact(self, text: str) -> str:
-        return redact(text, self.settings.api_key_env)
+        return redact(text, self._settings.api_key_env)
 
     def solution(self, outcome: Outcome) -> str:
-        episodes = read_episodes(self.store.read(outcome.session), self.redact)
+        episodes = read_episodes(self._store.read(outcome.session), self.redact)
         return episodes[0].solution if episodes else ""
 
     async def ask(self, program: str, instructions: str, inputs: dict[str, str]) -> dict[str, str]:
         try:
-            limits = self.limits + daily_limits(self.store, self.settings)
-            meter = SpendingMeter(self.store.reservations, lambda: limits)
-            said = await self.models.predict(
-                self.model,
+            limits = self._backend.limits() + daily_limits(self._store, self._settings)
+            meter = SpendingMeter(self._store.reservations, lambda: limits)
+            said = await self._runner.models.predict(
+                self._model,
                 program,
                 instructions,
                 inputs,
-                self.search,
+                self._search,
                 "evolve",
                 self._on_event,
                 meter=meter,
@@ -101,23 +99,31 @@ class SessionTeacher:
         except OverBudget:
             raise OutOfBudget from None
         except (Overflow, Declined) as error:
-            raise NoProposal(f"{self.model.name}: {error}.") from error
+            raise NoProposal(f"{self._model.name}: {error}.") from error
         if said is None:
-            raise NoProposal(f"The reply of {self.model.name} could not be read.")
+            raise NoProposal(f"The reply of {self._model.name} could not be read.")
         return dict(said.items())
 
     async def rewrite(self, variant: Variant, traces: list[str]) -> dict[str, Any]:
         """It is the root variant that works, in a sandbox that holds nothing but these files."""
         files = variant_files.whole(variant)
         del files[SETTINGS]  # other operators choose those, among what the user allows
-        steps = _SMALL_REWRITE_STEPS if self.model.profile.small else _REWRITE_STEPS
-        settings = replace(self.settings, max_steps=steps, skills=False)
+        steps = _SMALL_REWRITE_STEPS if self._model.profile.small else _REWRITE_STEPS
+        settings = replace(self._settings, max_steps=steps, skills=False)
         about = {"model": self.describe_agent(), "system": self.system_prompt(variant)}
-        with scratch() as folder, TrialClient(folder, Trial(), settings, self.home) as client:
+        with scratch() as folder:
             shown = {f"traces/{n:02}.txt": f"{trace}\n" for n, trace in enumerate(traces, 1)}
             for path, text in (files | shown).items():
                 nofollow.write(folder, path, text.encode())
-            async with client.start("evolve", self._listen, self.limits) as session:
+            async with open_trial(
+                self._runner.runtime,
+                folder,
+                settings,
+                trial=Trial(),
+                purpose="evolve",
+                listener=self._listen,
+                limits=self._backend.limits(),
+            ) as session:
                 result = await session.run(Prompts(variant).render("rewrite", **about))
             if result.status != "done":
                 raise NoProposal(f"Session {result.session} did not finish. {result.reason}")
@@ -131,7 +137,7 @@ class SessionTeacher:
             self._on_event(news.event)
 
     def _on_event(self, spent: e.Spent) -> None:
-        self.pay(spent.cost or 0)
+        self._backend.budget.charge(spent.cost or 0)
 
 
 def _read(folder: Path, path: str) -> str:

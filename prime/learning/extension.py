@@ -4,7 +4,7 @@ import functools
 import time
 from pathlib import Path
 
-from prime.agent.recorder import Recorder
+from prime.agent.extension import AgentContext, Extension
 from prime.core import events as e
 from prime.learning import heuristics
 from prime.learning.worker_process import WorkerProcess
@@ -15,24 +15,28 @@ from prime_kernels.environment import repository_of
 _DELAY_SECONDS = 0.3  # in which a headless run ends, and so starts no process in vain
 
 
-class LearningExtension:
-    def __init__(
-        self, library: Library, recorder: Recorder, shared: WorkerProcess | None = None
-    ) -> None:
-        """`shared` studies outlive the session, which hears of their changes at its next turn."""
-        self._library, self._store, self._recorder = library, library.store, recorder
-        self._shared = shared
-        self._worker = shared or WorkerProcess(library.home, library.store, self._studied)
-        self._unheard = False  # whether this session has a correction that its model has not read
-        last = (
-            self._store.read(recorder.session, "user_message", "learned", limit=-1)
-            if shared
-            else []
-        )
-        self._told = last[0].time if last else time.time()
+class LearningExtension(Extension):
+    """Puts a session in learning's backlog, and tells its user of each lesson that is learned."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._store = library.store
+        self._worker = WorkerProcess(library.home, library.store, self._on_studied)
+        self._has_unread_correction = False  # The user gave one that the model has not read.
+        self._told_until = time.time()
         self._complaint = ""
 
+    def on_open(self, root: AgentContext) -> None:
+        """Take up a rating that came while the session was closed."""
+        self._recorder = root.recorder
+        session = root.recorder.session
+        if session in self._store.lessons.backlog():
+            self._has_unread_correction = session in self._store.lessons.backlog(urgent=True)
+            self._worker.wake()
+
     def on_event(self, record: e.Record) -> None:
+        if record.session != self._recorder.session:
+            return
         urgent = False
         match record.event:
             case e.UserMessage(text, typed=typed):
@@ -43,7 +47,7 @@ class LearningExtension:
                 if not (urgent or follows):
                     return
             case e.Rated(comment=comment):
-                urgent = self._unheard = bool(comment)
+                urgent = self._has_unread_correction = bool(comment)
             case e.TurnEnded() | e.Checked(passed=False) | e.Compacted():
                 pass
             case _:
@@ -51,9 +55,12 @@ class LearningExtension:
         self._store.lessons.want(record.session, urgent=urgent)
         self._worker.wake(0 if urgent else _DELAY_SECONDS)
 
-    async def catch_up(self) -> None:
-        """Take up what earlier runs left. A correction there is worth waiting for."""
-        own, self._unheard = set() if self._unheard else {self._recorder.session}, False
+    async def before_request(self, agent: AgentContext, window: int) -> None:
+        """Before a recall, take up what earlier runs left. A correction is worth waiting for."""
+        if not agent.is_root or agent.recorder.state.cue is None:
+            return
+        own = set() if self._has_unread_correction else {self._recorder.session}
+        self._has_unread_correction = False
         waiting = functools.partial(
             self._store.lessons.backlog, audience=self._library.settings.audience
         )
@@ -62,18 +69,9 @@ class LearningExtension:
                 self._recorder.record(e.Notice("First learning from what you said earlier."))
             await self._worker.outwait(lambda: awaited.intersection(waiting(urgent=True)))
             self._tell_changes()
-        elif self._shared:
-            self._tell_changes()
-
-    def resume(self) -> None:
-        """A rating may have come while the session was closed."""
-        if self._recorder.session in self._store.lessons.backlog():
-            self._unheard = self._recorder.session in self._store.lessons.backlog(urgent=True)
-            self._worker.wake()
 
     async def close(self) -> None:
-        if not self._shared:
-            await self._worker.close()
+        await self._worker.close()
 
     def _bears_on_this(self, session: str) -> bool:
         """Say whether a correction in that session can hold for this one's project."""
@@ -87,13 +85,13 @@ class LearningExtension:
         texts = (getattr(each, "comment", None) or getattr(each, "text", "") for each in said)
         return any(heuristics.scope_of(text) == "user" for text in texts)
 
-    def _studied(self, problem: str) -> None:
+    def _on_studied(self, problem: str) -> None:
         self._tell_changes()
         if problem and not self._library.visible_audiences and problem != self._complaint:
             self._complaint = problem
             self._recorder.record(e.Notice(problem))
 
     def _tell_changes(self) -> None:
-        for change in reversed(self._library.changes(since=self._told, by="learning")):
-            self._told = change.time
+        for change in reversed(self._library.changes(since=self._told_until, by="learning")):
+            self._told_until = change.time
             self._recorder.record(e.Learned(change.id, headline(change), change.place))

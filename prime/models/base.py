@@ -1,15 +1,11 @@
 """What every model offers, and how one can fail."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal
 
 from prime.core.errors import PrimeError
-from prime.core.events import Json, Report
-
-if TYPE_CHECKING:
-    from prime.models.adapter_servers import AdapterServer
-    from prime.models.http import Relay
+from prime.core.events import Json
 
 SMALL_PARAMETERS = 3e9
 
@@ -68,23 +64,6 @@ class ModelRequest:
     def adapted(self, body: Json) -> Json:
         names = {name: self.renamed.get(name, name) for name in body}
         return {new: body[name] for name, new in names.items() if new}
-
-
-class ModelBackend(Protocol):
-    @property
-    def host(self) -> "AdapterServer | None":
-        """Once it is connected, and if it can serve adapters."""
-
-    async def connect(self, report: Report) -> ModelProfile:
-        """Get ready, and say what the model can do. Asks the model itself nothing."""
-
-    def stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
-        """Yield chunks in the shape of OpenAI's chat completions."""
-
-    async def relay(self) -> "Relay | None":
-        """The way to it for requests that are in its own protocol already."""
-
-    async def close(self) -> None: ...
 
 
 @dataclass(frozen=True)

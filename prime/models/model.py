@@ -19,9 +19,9 @@ from prime.core.home import Home
 from prime.core.pictures import pictures_in
 from prime.core.settings import Settings
 from prime.models.adapter_servers import AdapterServer
+from prime.models.backend import ModelBackend
 from prime.models.base import (
     FieldRefused,
-    ModelBackend,
     ModelError,
     ModelProfile,
     ModelRequest,

@@ -7,7 +7,8 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from prime.core.settings import Settings
+from prime.core.errors import UsageError
+from prime.core.settings import Settings, checked
 from prime.engine.hardware import suitable_models
 from prime.engine.process import INSTALL_HINT, has_extra
 from prime.models.base import ModelError
@@ -192,3 +193,21 @@ def _server_url(prefix: str) -> str:
     if prefix == "ollama" and (host := os.environ.get("OLLAMA_HOST")):
         return host if "://" in host else f"http://{host}{'' if ':' in host else ':11434'}"
     return SERVERS[prefix]
+
+
+async def typed_address(text: str, settings: Settings) -> ModelAddress:
+    """Find the model that the user typed as `name`, `name@url` or a server's URL."""
+    if text.startswith(("http://", "https://")):
+        checked({"base_url": text}, "what you typed")
+        if not (names := await chat_models(text, None)):
+            raise UsageError(f"{text} lists no model. Name one, as NAME@{text}.")
+        return ModelAddress(names[0], text)
+    address = ModelAddress.parse(text)
+    checked({"base_url": address.url}, "what you typed")
+    if address.url or not settings.model:
+        return address
+    address = ModelAddress.of(settings.model, settings.base_url, settings.api_key_env).beside(text)
+    listed = await chat_models(address.served_at, address.key) if address.served_at else []
+    if listed and address.served_name not in listed:
+        raise UsageError(f"The server lists no {text}. To use it anyway: {text}@{address.url}")
+    return address

@@ -1,72 +1,162 @@
-"""What a session is given when it opens: instructions, tools, and cautions for its user."""
+"""Every session is opened here: by the TUI, a program, a server, an evaluation or a retry."""
 
-from collections.abc import Callable, Iterator
+import asyncio
+import contextlib
+import dataclasses
+import datetime
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
-from prime.agent.instructions import find_instructions, own_instructions, personal_instructions
-from prime.core.home import Home
+import msgspec
+
+from prime.agent.config import AgentConfig
+from prime.agent.extension import Extension
+from prime.agent.prompts import Prompts
+from prime.core.errors import PrimeError
+from prime.core.events import Json, Learned, Listener
 from prime.core.masking import Secrets
+from prime.core.project import ProjectConfig
 from prime.core.settings import Settings
-from prime.library.project_files import approved_content
+from prime.library.extension import LibraryExtension
+from prime.library.library import Library
 from prime.library.wording import headline
-from prime.sessions.approvals import QUARANTINE
-from prime.store.store import Store
-from prime.tools.extension import ToolsExtension
-from prime.tools.mcp_servers import McpCatalogue, find_servers
-from prime.tools.services import ServiceCalls
-from prime.variants.archive import Archive
-from prime_archive.variant import Variant
+from prime.runtime.crash_rollback import CrashRollback
+from prime.runtime.killed_sessions import recover_killed
+from prime.runtime.runtime import Runtime
+from prime.runtime.session_setup import find_instructions_for, find_tools, opening_notices
+from prime.sessions.agent_tree import SessionParts
+from prime.sessions.approvals import Approvals
+from prime.sessions.policy import QUARANTINE, SessionPolicy
+from prime.sessions.profiles import profiled
+from prime.sessions.sandboxing import Sandboxing
+from prime.sessions.session import Session
+from prime.sessions.trial import Trial
+from prime.store.log import SessionLog
+
+_SAFEGUARDS = ["sandbox", "max_memory", "max_processes"]  # A resume keeps them, however they came.
+
+MoreExtensions = Callable[[Library], Sequence[Extension]]
 
 
-def instructions(
-    store: Store,
+@contextlib.asynccontextmanager
+async def open_session(
+    runtime: Runtime,
     workspace: Path,
-    settings: Settings,
-    complain: Callable[[str], None],
+    session: str | None = None,
     *,
-    personal: bool,
-) -> dict[Path, str]:
-    def vet(file: Path, content: bytes) -> bytes | None:
-        return approved_content(store.changes, file, content, complain)
+    listener: Listener | None = None,
+    more_extensions: MoreExtensions = lambda _: (),
+    trial: tuple[Trial, Settings] | None = None,
+) -> AsyncIterator[Session]:
+    """Own a new or a stored session. Its kernel lives until the block ends.
 
-    if settings.audience:
-        return own_instructions(workspace, vet, complain)
-    home = Home.find()
-    hidden = [home.config, home.data, *(workspace / Path(x).expanduser() for x in settings.hide)]
-    own = personal_instructions(complain, vet) if personal else {}
-    return own | find_instructions(workspace, vet, complain, [each.resolve() for each in hidden])
-
-
-def tools(
-    home: Home, store: Store, workspace: Path, settings: Settings, session: str, secrets: Secrets
-) -> ToolsExtension:
-    servers = find_servers(home, home.config if settings.audience else workspace)
-    if settings.audience:  # they run outside the sandbox, as the operator
-        named = servers.servers.items()
-        servers = McpCatalogue(
-            {k: v for k, v in named if k in settings.allow_mcp and not v.project}
+    A `trial` comes with all of its settings: no flag, variable or file adds to them.
+    """
+    store = runtime.store
+    listener = listener or (lambda _: None)
+    rollback = None if trial else runtime.archive.promotions.watch()
+    settings = trial[1] if trial else runtime.settings(workspace, session)
+    policy = SessionPolicy(is_team=bool(settings.audience), is_trial=bool(trial))
+    problems = [] if trial else recover_killed(runtime, workspace)
+    instructions = find_instructions_for(runtime, workspace, settings, policy, problems.append)
+    log = store.claim(session or store.create(workspace))
+    async with contextlib.AsyncExitStack() as cleanup:
+        cleanup.callback(log.release)
+        approvals = Approvals(store, log, workspace, listener)
+        may_ask = policy.trusts_project_files and not trial
+        if may_ask and await _ask_to_trust(runtime, workspace, settings, log, approvals):
+            settings = runtime.settings(workspace, log.session, permits=approvals.held())
+        variant = runtime.archive.find(settings.variant)
+        options = _options_to_keep(runtime, log.session, settings, policy)
+        log.update(workspace=str(workspace), options=options, variant=variant.id)
+        if settings.audience:
+            log.update(audience=settings.audience)
+        policy = dataclasses.replace(policy, is_quarantined=not runtime.archive.is_trusted(variant))
+        approvals.policy = policy
+        settings = policy.restrict(settings, log.session, workspace)
+        config = AgentConfig(
+            Prompts(variant), settings, workspace, instructions, datetime.date.today()
         )
-    return ToolsExtension(
-        home, settings, servers, ServiceCalls(home, store, settings, session, secrets)
+
+        def make() -> Session:
+            own_trial = trial[0] if trial else None
+            parts = _assemble(runtime, log, config, approvals, listener, own_trial, more_extensions)
+            return Session(parts, options)
+
+        opened = await asyncio.to_thread(make)  # Reading a long log takes seconds.
+        cleanup.push_async_callback(opened.close)
+        opened.begin()
+        if rollback:
+            opened.record(Learned(rollback.id, headline(rollback), rollback.place))
+        if not trial:
+            notices = opening_notices(runtime, log.session, variant, settings, policy)
+            for notice in [*problems, *notices]:
+                opened.notify(notice)
+        yield opened
+
+
+def _assemble(
+    runtime: Runtime,
+    log: SessionLog,
+    config: AgentConfig,
+    approvals: Approvals,
+    listener: Listener,
+    trial: Trial | None,
+    more_extensions: MoreExtensions,
+) -> SessionParts:
+    """Make the session's sandbox and its extensions, and add what they tell the agent."""
+    policy = approvals.policy
+    workspace = config.workspace
+    settings = profiled(config.settings)
+    secrets = Secrets.of(workspace, settings)
+    library = LibraryExtension(
+        runtime.home, runtime.store, dataclasses.replace(config, settings=settings), policy, trial
+    )
+    sandboxing = dataclasses.replace(
+        Sandboxing.find(settings, runtime.home, workspace),
+        skills=library.skill_folders(),
+        unprofiled=config.settings,
+    )
+    if policy.is_quarantined and not sandboxing.confined:
+        raise PrimeError(f"{QUARANTINE} There is none here: {sandboxing.problem}")
+    tools = find_tools(runtime, workspace, settings, policy, log.session, secrets)
+    extensions = [*more_extensions(library.library), library, tools]
+    if policy.learns:
+        extensions.append(CrashRollback(runtime, config.prompts.variant, settings.audience))
+    config = dataclasses.replace(
+        config,
+        settings=settings,
+        confined=sandboxing.confined,
+        has_own_tmp=not sandboxing.backend or sandboxing.backend.has_own_tmp,
+        notes=tuple(library.prompt_notes()),
+        find_role=library.find_role,
+        tools=tools.lines(config.prompts),
+    )
+    return SessionParts(
+        runtime.store, log, config, sandboxing, approvals, secrets, extensions, listener
     )
 
 
-def cautions(
-    archive: Archive, session: str, variant: Variant, settings: Settings, quarantined: bool
-) -> Iterator[str]:
-    store = archive.store
-    if quarantined:
-        yield QUARANTINE
-    if settings.audience:
-        workspace = Path(store.find(session).workspace)
-        if workspace.name == session and not workspace.is_relative_to(archive.home.data):
-            yield "This worker's home is not the server's, so variables and skills are missing."
-        return  # the rest is for whoever can roll back
-    starts = [each.created for each in store.latest(limit=2) if each.id != session]
-    for change in store.changes.latest(1, since=max(starts, default=0), action="promote"):
-        fresh = not store.read(session, "replied", limit=1)
-        if fresh and (change.origin, change.by) == (variant.id, "learning"):
-            yield f"{headline(change)} To go back: prime archive rollback"
-    for promotion in archive.promotions.all()[-1:]:
-        if promotion.variant == variant.id and (why := promotion.staleness(settings.model)):
-            yield f"The evidence for the variant {variant.name} is stale: {why}."
+def _options_to_keep(
+    runtime: Runtime, session: str, settings: Settings, policy: SessionPolicy
+) -> Json:
+    names = {name for name in _SAFEGUARDS if getattr(settings, name)}
+    if not policy.is_trial:
+        given = runtime.store.options(session).keys() | runtime.flags.keys()
+        names |= given - runtime.one_run_options
+    return dict(msgspec.to_builtins({name: getattr(settings, name) for name in names}))
+
+
+async def _ask_to_trust(
+    runtime: Runtime, workspace: Path, settings: Settings, log: SessionLog, approvals: Approvals
+) -> bool:
+    """Ask about project settings that are not trusted yet, and say whether they now are."""
+    project = ProjectConfig.find(runtime.home, workspace)
+    if not project or project.is_trusted(settings.trusted, approvals.held()):
+        return False
+    status = runtime.store.find(log.session).status
+    log.update(status="running")
+    try:
+        return (await approvals.ask(settings, "trust", project.identity, project.text)).granted
+    finally:
+        log.update(status=status)

@@ -1,57 +1,50 @@
-"""Sessions in scratch folders, which measure and change nothing: a suite's tasks, and retries."""
+"""A trial is a session in a scratch folder, such as a suite's task or a retry. It changes nothing."""
 
 import contextlib
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
 from prime.agent.spending_limits import SpendingLimit
-from prime.app.client import Client
 from prime.core.events import Listener
-from prime.core.home import Home
 from prime.core.settings import Settings
-from prime.sessions.approvals import NO_GRANTS
+from prime.runtime.open_session import open_session
+from prime.runtime.runtime import Runtime
 from prime.sessions.session import Session
 from prime.sessions.trial import Trial
-
-# Whatever the user's settings say, a trial is granted nothing and asks nobody.
-_SEALED: dict[str, Any] = {"mode": "auto", "wait_for_approval": False, "outwait": False}
-_SEALED |= NO_GRANTS
 
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
+    """Yield an empty workspace, which is deleted when the block ends."""
     with tempfile.TemporaryDirectory(prefix="prime-task-", ignore_cleanup_errors=True) as folder:
-        (workspace := Path(folder, "work").resolve()).mkdir()
+        workspace = Path(folder, "work").resolve()
+        workspace.mkdir()
         yield workspace
 
 
-class TrialClient(Client):
-    def __init__(self, workspace: Path, trial: Trial, settings: Settings, home: Home) -> None:
-        """These `settings` are all that count: no variable or file adds to them."""
-        self._home, self._fixed = home, replace(settings, **trial.settings() | _SEALED)
-        super().__init__(workspace, database_url=settings.database_url)
-        self._trial, self.workspace = trial, workspace
-
-    def _find_home(self) -> Home:
-        return self._home
-
-    def _settings(self, *_: object, **__: object) -> Settings:
-        return self._fixed
-
-    @contextlib.asynccontextmanager
-    async def start(
-        self, purpose: str, on_event: Listener | None = None, limits: Sequence[SpendingLimit] = ()
-    ) -> AsyncIterator[Session]:
-        """Open a session that spends from `limits` too. Its log stays, and its snapshots go."""
-        session = self._store.create(self.workspace, purpose=purpose)
-        try:
-            async with self.open(session, on_event=on_event) as opened:
-                opened.share(limits)
-                yield opened
-        finally:
-            shutil.rmtree(self._home.session_folder(session), ignore_errors=True)
+@contextlib.asynccontextmanager
+async def open_trial(
+    runtime: Runtime,
+    workspace: Path,
+    settings: Settings,
+    *,
+    trial: Trial,
+    purpose: str,
+    listener: Listener | None = None,
+    limits: Sequence[SpendingLimit] = (),
+) -> AsyncIterator[Session]:
+    """Open a trial that spends from `limits` too. Its log stays, and its snapshots go."""
+    session = runtime.store.create(workspace, purpose=purpose)
+    setup = trial, replace(settings, **trial.settings())
+    try:
+        async with open_session(
+            runtime, workspace, session, listener=listener, trial=setup
+        ) as opened:
+            opened.share(limits)
+            yield opened
+    finally:
+        shutil.rmtree(runtime.home.session_folder(session), ignore_errors=True)

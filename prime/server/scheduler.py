@@ -42,7 +42,7 @@ async def _fire(service: Service, schedule: Schedule) -> None:
         )
         if schedule.audience not in (None, EVERYONE):  # its task may hold what its maker had read
             store.lessons.note_private(session)
-        service.send(session, schedule.task, typed="")  # an agent may have written it
+        service.controls.send(session, schedule.task, typed="")  # an agent may have written it
 
     try:
         with contextlib.suppress(_Taken):

@@ -4,16 +4,13 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
+from prime.app.local_controls import LocalControls
 from prime.core import events as e
 from prime.core.errors import InUse, PrimeError, StoreError
 from prime.server import metrics
 from prime.sessions.agent_runner import EXPECTED_FAILURES
-
-if TYPE_CHECKING:
-    from prime.server.service import Service
 
 News = asyncio.Queue[e.Record | e.Live]
 
@@ -24,8 +21,12 @@ _log = logging.getLogger(__name__)
 
 
 class SessionPool:
-    def __init__(self, service: "Service") -> None:
-        self._service = service
+    """Opens a session when something is posted to it, and passes its events to followers."""
+
+    def __init__(self, controls: LocalControls, prepare_workspace: Callable[[str], None]) -> None:
+        self._controls = controls
+        self._store = controls.runtime.store
+        self._prepare_workspace = prepare_workspace
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wanted: set[str] = set()
         self._places = asyncio.Semaphore(MOST_OPEN)
@@ -57,7 +58,7 @@ class SessionPool:
         while self._tasks:
             for session, task in self._tasks.items():
                 late = asyncio.get_running_loop().time() >= deadline
-                if not task.cancelling() and (late or self._service.requests(session)):
+                if not task.cancelling() and (late or self._controls.requests(session)):
                     task.cancel()
             await asyncio.wait(self._tasks.values(), timeout=_RETRY_SECONDS)
 
@@ -70,8 +71,9 @@ class SessionPool:
 
         opened = None
         try:
+            self._prepare_workspace(session)
             with metrics.SESSIONS.track_inprogress():
-                async with self._service.open(session, on_event=self._on_event) as opened:
+                async with self._controls.open(session, on_event=self._on_event) as opened:
                     await opened.serve(has_waited)
         except (InUse, StoreError):
             raise
@@ -84,8 +86,8 @@ class SessionPool:
 
     def give_up(self, session: str, reason: str) -> None:
         """Its messages stay in its inbox, for a resume."""
-        with contextlib.suppress(PrimeError), self._service.store.together():
-            (log := self._service.store.claim(session)).append(e.TurnEnded("error", reason=reason))
+        with contextlib.suppress(PrimeError), self._store.together():
+            (log := self._store.claim(session)).append(e.TurnEnded("error", reason=reason))
             log.release()
 
     async def _host(self, session: str) -> None:
@@ -96,7 +98,7 @@ class SessionPool:
                         await self.run(session, _IDLE_SECONDS)
                 except InUse:  # its holder reads the inbox, unless it ends first
                     await asyncio.sleep(_RETRY_SECONDS)
-                    if not self._service.store.unread(session):
+                    if not self._store.unread(session):
                         return
         except StoreError as error:
             _log.warning("Session %s: %s", session, error)

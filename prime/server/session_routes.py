@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 
 from prime.app import diffs
 from prime.app.export import json_line
-from prime.app.log_reader import LogReader, SessionView
+from prime.app.log_reader import SessionView
 from prime.core import events as e
 from prime.core.errors import Forbidden, Missing
 from prime.server.request_guard import Person, token_in
@@ -51,7 +51,7 @@ def routes(service: Service) -> APIRouter:
         session = service.create(person, new.options(), cwd=new.cwd, audience=new.audience)
         if new.task is not None:
             await send(person, session, Message(text=new.task))
-        return encoded(service.info(session), 201)
+        return encoded(service.controls.info(session), 201)
 
     @router.get("", **gives(list[SessionInfo]))
     def sessions(
@@ -92,7 +92,7 @@ def routes(service: Service) -> APIRouter:
             "typed": message.typed,
         }
         await service.post(
-            person, session, "message", lambda: service.send(session, message.text, **more)
+            person, session, "message", lambda: service.controls.send(session, message.text, **more)
         )
 
     @router.get("/{session}/events", **gives(e.Event | e.Live, media="text/event-stream"))
@@ -137,12 +137,12 @@ def routes(service: Service) -> APIRouter:
     def overview(person: Person, session: str) -> Response:
         """What a screen shows beside the log, of a session or a subagent."""
         agent = service.reach(person, session).id
-        root = service.info(store.lineage(agent)[0])
+        root = service.controls.info(store.lineage(agent)[0])
         settings = service.settings_in(root)
         shown = {"model": settings.model, "mode": settings.mode, "sandbox": settings.sandbox}
-        seen = LogReader(store, service.home).overview(root.id, agent)
+        seen = service.controls.read.overview(root.id, agent)
         variant = service.archive.find(root.variant).name
-        return encoded(SessionView(seen, service.requests(root.id), shown, variant))
+        return encoded(SessionView(seen, service.controls.requests(root.id), shown, variant))
 
     @router.get("/{session}/diff", **gives(diffs.Diff))
     def diff(
@@ -165,22 +165,23 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/{session}/interrupt", **ACCEPTED)
     async def interrupt(person: Person, session: str) -> None:
-        await order(person, session, "interrupt", service.stop, wakes=False)
+        await order(person, session, "interrupt", service.controls.stop, wakes=False)
 
     @router.post("/{session}/resume", **ACCEPTED)
     async def resume(person: Person, session: str) -> None:
         """Go on with a turn that was cut short."""
-        await order(person, session, "resume", service.resume)
+        await order(person, session, "resume", service.controls.resume)
 
     @router.post("/{session}/cells", **ACCEPTED)
     async def cell(person: Person, session: str, code: Text) -> None:
         """Run code in the agent's kernel."""
-        await order(person, session, "cell", lambda key: service.mail(key, e.UserCell(code.text)))
+        await order(person, session, "cell", lambda key: service.controls.run_cell(key, code.text))
 
     @router.post("/{session}/compact", **ACCEPTED)
     async def compact(person: Person, session: str, focus: Text) -> None:
-        asked = e.CompactionAsked(focus.text)
-        await order(person, session, "compact", lambda key: service.mail(key, asked))
+        await order(
+            person, session, "compact", lambda key: service.controls.compact(key, focus.text)
+        )
 
     @router.post("/{session}/mode", **ACCEPTED)
     async def mode(person: Person, session: str, chosen: NewMode) -> None:
@@ -189,12 +190,14 @@ def routes(service: Service) -> APIRouter:
     @router.get("/{session}/requests", **gives(list[e.Requested]))
     def requests(person: Person, session: str) -> Response:
         """What waits for a decision."""
-        return encoded(service.requests(service.reach(person, session).id))
+        return encoded(service.controls.requests(service.reach(person, session).id))
 
     @router.post("/{session}/requests/{request}", **ACCEPTED)
     async def decide(person: Person, session: str, request: str, decision: Decision) -> None:
         said = request, decision.granted, decision.scope, decision.comment
-        await order(person, session, "decide", lambda key: service.decide(key, *said), wakes=False)
+        await order(
+            person, session, "decide", lambda key: service.controls.decide(key, *said), wakes=False
+        )
 
     @router.post("/{session}/feedback", **ACCEPTED)
     async def feedback(person: Person, session: str, rating: Feedback) -> None:

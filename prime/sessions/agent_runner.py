@@ -6,13 +6,15 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
+from prime.agent.config import AgentConfig
+from prime.agent.extension import AgentContext
 from prime.agent.loop import Agent
 from prime.agent.persistent_kernel import ScanDepth
-from prime.agent.prompts import AgentConfig
 from prime.agent.recorder import Recorder
+from prime.agent.resources import AgentResources
 from prime.core.errors import PrimeError
 from prime.core.events import Notice, TurnEnded
-from prime.sessions.agent_tree import AgentTree
+from prime.sessions.agent_tree import AgentTree, AwakeAgent
 from prime.sessions.inputs import keep_text
 from prime.sessions.permissions import AgentPermissions
 from prime.sessions.subagents import Subagents
@@ -25,6 +27,8 @@ Job = Callable[[Agent], Awaitable[TurnEnded | None]]
 
 
 class AgentRunner:
+    """Starts and stops one agent's turns, and records how each has ended."""
+
     def __init__(
         self,
         tree: AgentTree,
@@ -35,10 +39,18 @@ class AgentRunner:
         name: str = "",
         model: str | None = None,
     ) -> None:
-        self.tree, self.config, self.parent, self.name = tree, config, parent, name
+        self.tree = tree
+        self.config = config
+        self.parent = parent
+        self.name = name
         self.depth: int = parent.depth + 1 if parent else 0
         self.recorder = Recorder(log, tree.secrets, tree.on_event)
-        self.subagents = Subagents(self, AgentRunner)
+        self._permissions = AgentPermissions(tree, name, config.remote)
+        self.context = AgentContext(self.recorder, self._permissions, is_root=not parent)
+        make_child = functools.partial(AgentRunner, tree, parent=self)
+        self.subagents = Subagents(
+            tree, self, parent.recorder.session if parent else None, make_child
+        )
         self.running: asyncio.Task[TurnEnded] | None = None
         self.failure: BaseException | None = None  # that ended the last turn
         self._model = model
@@ -76,7 +88,11 @@ class AgentRunner:
             self.parent.subagents.awake.pop(self.name, None)
         await self.subagents.close()
         if self._agent:
-            await self._agent.persistent_kernel.close()
+            await self._agent.kernel.close()
+
+    def find_child(self, session: str) -> AwakeAgent | None:
+        """Return the subagent with that session, or None if a rewind has taken it back."""
+        return self.subagents.find(session)
 
     def announce(self, text: str) -> None:
         self.recorder.record(Notice(text))
@@ -91,7 +107,7 @@ class AgentRunner:
         finally:
             self.running = None
         if self.parent:
-            self.parent.subagents.ended(self, ending)
+            self.parent.subagents.ended(self.name, ending)
             self.tree.idle[self.recorder.session] = self
             await self.tree.park_the_longest_idle()
         return ending
@@ -103,7 +119,7 @@ class AgentRunner:
             ending = msgspec.structs.replace(ending, answer=state.answer or state.sent_back)
         await self.subagents.interrupt()
         if self._agent and not self.parent:
-            self._agent.persistent_kernel.save(
+            self._agent.kernel.save(
                 ScanDepth.OBJECTS
             )  # subagents, jobs and checks change files too
         await self._wait_for_save()
@@ -134,28 +150,28 @@ class AgentRunner:
     async def _wait_for_save(self) -> None:
         if self._agent:  # an idle agent may be parked at any time, so its save is waited out
             patience = None if self._stopped else self.config.settings.cell_timeout
-            await self._agent.persistent_kernel.wait_for_save(patience)
+            await self._agent.kernel.wait_for_save(patience)
         if not self.parent:
             await self.tree.end_turn()
 
     async def _think(self, job: Job) -> TurnEnded:
-        tree = self.tree
-        async with tree.places[self.depth]:
+        async with self.tree.places[self.depth]:
             if not self._agent:
-                await tree.start(self.announce)
-                gate = AgentPermissions(tree, self.name, self.config.remote)
-                self._agent = Agent(
-                    self.config,
-                    self.recorder,
-                    tree.providers.provider(self.config.remote),
-                    functools.partial(tree.models, self._model),
-                    tree.budget,
-                    tree.meter,
-                    self.subagents,
-                    gate,
-                    tree.lore,
-                    {"piece": tree.providers.piece, **tree.toolbox.host_calls(gate)},
-                    tree.checkpoints,
-                    functools.partial(keep_text, tree.home.session_folder(tree.root) / "inputs"),
-                )
+                await self.tree.start(self.announce)
+                self._agent = self._make_agent()
             return await job(self._agent) or TurnEnded("done")
+
+    def _make_agent(self) -> Agent:
+        tree = self.tree
+        resources = AgentResources(
+            config=self.config,
+            context=self.context,
+            provider=tree.providers.provider(self.config.remote),
+            scans=tree.checkpoints,
+            models=functools.partial(tree.models, self._model),
+            model_named=lambda name: tree.models(name)[0],
+            budget=tree.budget,
+            meter=tree.meter,
+            keep_text=functools.partial(keep_text, tree.home.session_folder(tree.root) / "inputs"),
+        )
+        return Agent(resources, [self._permissions, self.subagents, *tree.extensions])

@@ -5,16 +5,19 @@ import contextlib
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from prime.agent.budget import Budget
-from prime.agent.extension import Lore
-from prime.agent.prompts import AgentConfig
+from prime.agent.config import AgentConfig
+from prime.agent.extension import Extension
+from prime.agent.recorder import Recorder
 from prime.agent.spending_limits import SpendingLimit, SpendingMeter, daily_limits, require_price
 from prime.core.errors import PrimeError
-from prime.core.events import Listener, Live, Record
+from prime.core.events import Event, Listener, Live, Record, TurnEnded
 from prime.core.masking import Secrets
 from prime.models.base import Outage
 from prime.models.model import Model
@@ -23,54 +26,80 @@ from prime.sessions.approvals import Approvals
 from prime.sessions.checkpoints import Checkpoints
 from prime.sessions.kernel_providers import KernelProviders
 from prime.sessions.sandboxing import Sandboxing
-from prime.sessions.toolbox import Toolbox
+from prime.store.log import SessionLog
 from prime.store.store import Store
 from prime_kernels.launcher import Launcher
-
-if TYPE_CHECKING:
-    from prime.sessions.agent_runner import AgentRunner
+from prime_kernels.writes import Writes
 
 AWAKE_AND_IDLE = 16  # subagents; those that have been idle for longer are parked
 
 
+class AwakeAgent(Protocol):
+    """Is an agent that this process has in memory, whether it is working or idle."""
+
+    name: str
+    depth: int
+    config: AgentConfig
+    recorder: Recorder
+    running: asyncio.Task[TurnEnded] | None
+
+    def start(self, *, user_requests: bool = False) -> asyncio.Task[TurnEnded]: ...
+    def stop(self, ending: TurnEnded) -> None: ...
+    def find_child(self, session: str) -> "AwakeAgent | None": ...
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class SessionParts:
+    """Holds what a session is made from. `prime.runtime.open_session` puts these together."""
+
+    store: Store
+    log: SessionLog
+    config: AgentConfig
+    sandboxing: Sandboxing
+    approvals: Approvals
+    secrets: Secrets
+    extensions: Sequence[Extension]  # those that all of its agents share
+    listener: Listener
+
+
 class AgentTree:
+    """Holds what the root agent and its subagents share, and starts the sandbox when needed."""
+
     launcher: Launcher
     providers: KernelProviders
     checkpoints: Checkpoints
 
-    def __init__(
-        self,
-        root: str,
-        config: AgentConfig,
-        sandboxing: Sandboxing,
-        approvals: Approvals,
-        store: Store,
-        lore: Lore,
-        toolbox: Toolbox,
-        secrets: Secrets,
-        listener: Listener,
-    ) -> None:
-        self.root, self.config, self.home, self.store = root, config, sandboxing.home, store
-        self.sandboxing, self.approvals, self.mode = sandboxing, approvals, config.settings.mode
-        self.settings, self.lore, self._listener = config.settings, lore, listener
+    def __init__(self, parts: SessionParts) -> None:
+        store = parts.store
+        self.root = parts.log.session
+        self.store = store
+        self.config = parts.config
+        self.settings = parts.config.settings
+        self.mode = self.settings.mode
+        self.home = parts.sandboxing.home
+        self.sandboxing = parts.sandboxing
+        self.approvals = parts.approvals
+        self.secrets = parts.secrets
+        self.extensions = parts.extensions
+        self._listener = parts.listener
         self.shared_limits: Sequence[SpendingLimit] = ()  # those of a suite, or of learning
         self.budget = Budget(self.settings, self._outer_limits)
         self.meter = SpendingMeter(
             store.reservations, self.budget.limits, self.settings.max_parallel
         )
-        self.subagents = len(store.descendants(root))
+        self.subagents = len(store.descendants(self.root))
         self.address: ModelAddress | None = None
         # By depth: an agent waits only on those below it, so it never holds a place they need.
         self.places: dict[int, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(self.settings.max_parallel)
         )
-        self.idle: dict[str, AgentRunner] = {}  # the longest idle first
+        self.idle: dict[str, AwakeAgent] = {}  # the longest idle first
         self._first_address: ModelAddress | None = None  # that the settings speak of
         self._models: dict[ModelAddress, Model] = {}
         self._cleanup = contextlib.AsyncExitStack()
-        self.toolbox = toolbox
-        self.secrets = secrets
-        self._cleanup.push_async_callback(toolbox.close)
+        for extension in reversed(self.extensions):
+            self._cleanup.push_async_callback(extension.close)
 
     async def start(self, announce: Callable[[str], None]) -> None:
         if not hasattr(self, "launcher"):  # first, so that it warms up while the model connects
@@ -82,7 +111,6 @@ class AgentTree:
             self._cleanup.push_async_callback(self.launcher.close)
             self.providers = KernelProviders(self.root, self.settings, self.launcher, announce)
             self._cleanup.push_async_callback(self.providers.close)
-            self.toolbox.attend(announce)
             self._confine_remotes()
         if not self.address:
             self.address, why = await choose(self.settings)
@@ -129,17 +157,23 @@ class AgentTree:
         return [self._model(address) for address in dict.fromkeys([first, *spares])]
 
     def on_event(self, news: Record | Live) -> None:
+        """Pass on what any agent has recorded. What an extension records in reply comes after."""
         if isinstance(news, Record):
             self.budget.apply(news.event)
-            self.lore.on_event(news)
         self._listener(news)
+        if isinstance(news, Record):
+            for extension in self.extensions:
+                extension.on_event(news)
+
+    def after_writes(self, writes: Writes, granted: Sequence[Path]) -> list[Event]:
+        """Return what the extensions have to say of the files that cells have written."""
+        return [event for each in self.extensions for event in each.after_writes(writes, granted)]
 
     async def park_the_longest_idle(self) -> None:
         while len(self.idle) > AWAKE_AND_IDLE:
             await next(iter(self.idle.values())).close()
 
     async def close(self) -> None:
-        self._cleanup.push_async_callback(self.lore.close)
         await self._cleanup.aclose()
 
     async def _ask_to_waive_sandbox(self) -> None:

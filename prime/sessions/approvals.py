@@ -10,6 +10,7 @@ from prime.core.errors import PrimeError
 from prime.core.events import Decided, Event, Listener, Need, Record, Requested
 from prime.core.project import SERVERS
 from prime.core.settings import Settings
+from prime.sessions.policy import SessionPolicy
 from prime.store.log import SessionLog
 from prime.store.store import Store
 
@@ -17,9 +18,6 @@ _POLL_SECONDS = 0.1
 _FLAGS = {"read": "--allow-read", "write": "--allow-write", "command": "--allow-command"}
 _FLAGS |= {"env": "--env", "network": "--sandbox workspace", "cell": "--mode auto"}
 _FLAGS |= {"mcp": "--allow-mcp", "sandbox": "--profile"}
-QUARANTINE = "Until a variant is promoted, its code runs only in a strict sandbox."
-NOT_IN_A_TEAM = "On a team's server, only its operator can allow that."
-NO_GRANTS = dict.fromkeys(["allow_read", "allow_write", "allow_command", "allow_mcp", "env"], ())
 
 Permit = tuple[Need, str]
 
@@ -48,13 +46,13 @@ class Approvals:
         past = store.read(log.session, "requested", "decided")
         self._for_session = granted_for_session(past)
         self._for_turn: set[Permit] = set()
-        self.quarantined = False  # then nothing is granted beyond the sandbox
+        self.policy = SessionPolicy()  # It is set once the settings, and so the variant, are known.
         self._decisions: dict[str, Decided | None] = {}  # by the requests that wait
         for request in unanswered(past):
             self._record(Decided(request.id, False, "nobody", comment="Prime had stopped."))
 
     def held(self) -> set[Permit]:
-        if self.quarantined:
+        if not self.policy.holds_grants:
             return set()
         return self._for_turn | self._for_session | self._store.grants.held(self._workspace)
 
@@ -98,10 +96,8 @@ class Approvals:
         return decision
 
     def _foregone(self, settings: Settings, request: Requested) -> Decided | None:
-        if self.quarantined and request.need != "cell":
-            return Decided(request.id, False, "settings", comment=QUARANTINE)
-        if settings.audience and request.need not in ("cell", "sandbox"):
-            return Decided(request.id, False, "settings", comment=NOT_IN_A_TEAM)
+        if why := self.policy.refusal(request.need):
+            return Decided(request.id, False, "settings", comment=why)
         if request.doubt:
             refusal = Decided(request.id, False, "nobody", comment=request.doubt)
             return None if settings.wait_for_approval else refusal

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import msgspec
 
+from prime.agent.extension import AgentContext, Extension
 from prime.core.errors import PrimeError
-from prime.core.events import Decided, Json, Mode, Need
+from prime.core.events import Decided, Json, Mode, ModeSet, Need, Nudged
 from prime.core.text import clip
 from prime.sessions.agent_tree import AgentTree
-from prime.sessions.approvals import NOT_IN_A_TEAM
+from prime.sessions.policy import NOT_IN_A_TEAM
 from prime_kernels.environment import is_secret
 from prime_kernels.kernel import HostCall
 from prime_kernels.output import OutputCapture
@@ -25,7 +26,9 @@ _NEW_REPOSITORY = "This repository was made in the sandbox, so git would run wha
 _SHELL_SYNTAX = {"|", "||", "&", "&&", ";", ">", ">>", "<", "2>&1"}
 
 
-class AgentPermissions:
+class AgentPermissions(Extension):
+    """Asks the user before a cell in ask mode, and when a cell wants more than the sandbox gives."""
+
     def __init__(self, tree: AgentTree, name: str, remote: str | None) -> None:
         self._tree, self._name, self._remote = tree, name, remote
         self._render = tree.config.prompts.render
@@ -49,10 +52,18 @@ class AgentPermissions:
         """Count the files that change meanwhile as the session's, as an MCP server may write."""
         return self._tree.launcher.writes.running(outside=True)
 
-    def host_calls(self) -> dict[str, HostCall]:
+    def host_calls(self, agent: AgentContext) -> dict[str, HostCall]:
         return {"request": self.request, "outside": self.outside, "sandbox": self.sandbox}
 
-    async def objection(self, code: str) -> str | None:
+    def before_step(self, agent: AgentContext) -> None:
+        """Tell the model when the session has entered or left plan mode."""
+        told = agent.recorder.state.mode
+        if self.mode == told:
+            return
+        note = "mode_plan" if self.mode == "plan" else "mode_left" if told == "plan" else None
+        agent.recorder.record(ModeSet(self.mode), *([Nudged(self._render(note))] if note else []))
+
+    async def before_cell(self, agent: AgentContext, code: str) -> str | None:
         if self.mode != "ask":
             return None
         decision = await self._decide("cell", code, "")
@@ -68,7 +79,7 @@ class AgentPermissions:
             raise PrimeError(f"{need!r} cannot be requested.")
         if self._remote and need != "network":
             raise PrimeError(f"On {self._remote}, only the network can be requested.")
-        if tree.settings.audience:  # before it is looked for, which would tell what exists
+        if tree.approvals.policy.is_team:  # Looking for the path would tell what exists.
             raise PrimeError(NOT_IN_A_TEAM)
         subject = _checked(need, subject)
         terms = tree.launcher.terms

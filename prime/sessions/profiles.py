@@ -1,6 +1,4 @@
-"""The sandbox that a session's profile gives it, and the one that a team's session must have."""
-
-from pathlib import Path, PurePosixPath
+"""A sandbox profile is a named set of settings, which outrank the session's own."""
 
 from msgspec.structs import asdict, replace
 
@@ -23,23 +21,3 @@ def profiled(settings: Settings) -> Settings:
     if profile.network is not None:
         chosen["sandbox"] = "workspace" if profile.network else "strict"
     return replace(settings, **chosen)
-
-
-def check_for_team(settings: Settings) -> None:
-    if settings.sandbox == "off" or settings.sandbox_backend == "outer":
-        raise UsageError("Only Prime's sandbox keeps a team's people apart. Turn it on.")
-
-
-def for_team(settings: Settings, session: str, workspace: Path) -> Settings:
-    """Nothing that its cells write is trusted, and on a remote it has a folder to itself."""
-    check_for_team(settings)
-    shared = [remote.workspace for remote in settings.remotes.values()]
-    if workspace.name == session:  # in the server's home, which may not be this worker's
-        shared.append(str(workspace.parent.parent))
-    remotes = {
-        name: replace(remote, workspace=str(PurePosixPath(remote.workspace, session)))
-        for name, remote in settings.remotes.items()
-    }
-    return replace(
-        settings, venv="none", trusted=(), remotes=remotes, hide=(*settings.hide, *shared)
-    )

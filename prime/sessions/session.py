@@ -7,59 +7,45 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import BinaryIO, assert_never
 
-from prime.agent.extension import Lore
 from prime.agent.persistent_kernel import ScanDepth
-from prime.agent.prompts import AgentConfig
 from prime.agent.spending_limits import SpendingLimit
 from prime.core.errors import PrimeError, StoreError, UsageError
-from prime.core.events import Event, Json, Listener, Result, Rewound, TurnEnded, UserMessage
-from prime.core.masking import Secrets
+from prime.core.events import Event, Json, Result, Rewound, TurnEnded, UserMessage
 from prime.core.pictures import attached
 from prime.core.settings import Settings
 from prime.models.selection import ModelAddress
 from prime.sessions.agent_runner import EXPECTED_FAILURES, AgentRunner
-from prime.sessions.agent_tree import AgentTree
-from prime.sessions.approvals import Approvals
+from prime.sessions.agent_tree import AgentTree, AwakeAgent, SessionParts
 from prime.sessions.checkpoints import Checkpoints, WorkspaceTrackers
 from prime.sessions.files.entries import files_after
 from prime.sessions.inputs import keep_inputs
 from prime.sessions.kernel_providers import remote_workspace
 from prime.sessions.rewind import Rewinder
-from prime.sessions.sandboxing import Sandboxing
 from prime.sessions.snapshots import paused_expiry
 from prime.sessions.space import expire_daily
-from prime.sessions.toolbox import Toolbox
 from prime.store.inbox import Resume, SetMode, Signal, Stop, Switch, Wake
 from prime.store.leases import HEARTBEAT_SECONDS
-from prime.store.log import SessionLog
-from prime.store.store import Store
 
 _INBOX_SECONDS = 0.25
 _BY_THE_USER = "Stopped by the user."
 
 
 class Session:
-    def __init__(
-        self,
-        store: Store,
-        log: SessionLog,
-        config: AgentConfig,
-        sandboxing: Sandboxing,
-        approvals: Approvals,
-        lore: Lore,
-        toolbox: Toolbox,
-        secrets: Secrets,
-        options: Json,
-        listener: Listener,
-    ) -> None:
-        """`options` are the settings that a resume keeps."""
+    """Runs turns, and obeys what other processes post to the session's inbox."""
+
+    def __init__(self, parts: SessionParts, options: Json) -> None:
+        """Read the log, which can take seconds. `options` are the settings that a resume keeps."""
+        store = parts.store
+        log = parts.log
+        config = parts.config
+        workspace = config.workspace
+        home = parts.sandboxing.home
+        trackers = None
         self.id = log.session
-        self.secrets = secrets
-        self._log, self._options = log, options
-        self._tree = AgentTree(
-            self.id, config, sandboxing, approvals, store, lore, toolbox, secrets, listener
-        )
-        workspace, home, trackers = config.workspace, sandboxing.home, None
+        self.secrets = parts.secrets
+        self._log = log
+        self._options = options
+        self._tree = AgentTree(parts)
         with paused_expiry(home):  # any later removal sees that this session is open
             expire_daily(home, store)
         if isinstance(log.last_event(), Rewound):
@@ -69,9 +55,9 @@ class Session:
             config = dataclasses.replace(config, workspace=folder, remote=remote)
         elif config.settings.track_files:
             files = files_after(store.read(self.id, "saved"), workspace, home)
-            trackers = WorkspaceTrackers(self.id, workspace, home, files, secrets)
+            trackers = WorkspaceTrackers(self.id, workspace, home, files, self.secrets)
         self._root = AgentRunner(self._tree, log, config)
-        self._tree.checkpoints = Checkpoints(trackers, lore.review, self._root.recorder)
+        self._tree.checkpoints = Checkpoints(trackers, self._tree.after_writes, self._root.recorder)
         self._poked = asyncio.Event()
         self._beaten = time.monotonic()
         self._woken: set[str] = set()  # agents with mail from the user, which they may have missed
@@ -146,8 +132,9 @@ class Session:
         self._tree.shared_limits = limits
 
     def begin(self) -> None:
-        """In the event loop, which the constructor need not be."""
-        self._tree.lore.attend(self._root.recorder)
+        """Start the extensions. Unlike the constructor, this must run in the event loop."""
+        for extension in self._tree.extensions:
+            extension.on_open(self._root.context)
 
     def poke(self) -> None:
         """Have the inbox read now, and not at the next poll."""
@@ -259,13 +246,13 @@ class Session:
             case _:
                 assert_never(signal)
 
-    def _runner(self, agent: str) -> AgentRunner | None:
-        runner: AgentRunner | None = self._root
+    def _runner(self, agent: str) -> AwakeAgent | None:
+        runner: AwakeAgent | None = self._root
         for below in self._tree.store.lineage(agent)[1:]:
-            runner = runner and runner.subagents.runner(below)
+            runner = runner and runner.find_child(below)
         return runner
 
-    def _start(self, runner: AgentRunner, *, user_requests: bool = False) -> None:
+    def _start(self, runner: AwakeAgent, *, user_requests: bool = False) -> None:
         if not self._root.running and not self._started:
             self._tree.confine()  # the user may have revoked a grant
             self._tree.budget.reset()

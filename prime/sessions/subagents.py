@@ -6,21 +6,19 @@ import itertools
 import re
 import secrets
 import shlex
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from prime.agent.extension import AgentContext, Extension
 from prime.core.errors import PrimeError
 from prime.core.events import Json, Nudged, Spawned, TurnEnded, UserMessage
 from prime.core.text import clip
-from prime.models.model import Model
+from prime.sessions.agent_tree import AgentTree, AwakeAgent
 from prime.sessions.kernel_providers import remote_workspace
 from prime.store.inbox import check_message
 from prime_kernels.kernel import HostCall
-
-if TYPE_CHECKING:
-    from prime.sessions.agent_runner import AgentRunner
 
 _NAME = re.compile(r"\w[\w .-]{0,63}")
 _NOTE_CHARACTERS = 4000
@@ -28,20 +26,31 @@ _STOPPED = TurnEnded("failed", reason="Its parent stopped it.")
 _OUTLIVED = TurnEnded("interrupted", reason="Its parent's turn ended.")
 
 
-class Subagents:
-    def __init__(self, owner: "AgentRunner", wake: "type[AgentRunner]") -> None:
-        self._owner, self._tree, self._runner = owner, owner.tree, wake
+class Subagents(Extension):
+    """Spawns one agent's subagents, passes their messages, and tells it when they end."""
+
+    def __init__(
+        self,
+        tree: AgentTree,
+        owner: AwakeAgent,
+        owners_parent: str | None,
+        make_child: Callable[..., AwakeAgent],
+    ) -> None:
+        self._tree = tree
+        self._owner = owner
+        self._owners_parent = owners_parent
+        self._make_child = make_child
         self._render = owner.config.prompts.render
         self._spawned = owner.recorder.state.subagents
         if self._spawned:  # a fork's log also names those of the session that it came from
             own = self._tree.store.statuses(owner.recorder.session)
             for name in [name for name, each in self._spawned.items() if each.agent not in own]:
                 del self._spawned[name]
-        self.awake: dict[str, AgentRunner] = {}
+        self.awake: dict[str, AwakeAgent] = {}
         self._unheard: dict[str, TurnEnded] = {}
         self._spawning = asyncio.Lock()
 
-    def host_calls(self) -> dict[str, HostCall]:
+    def host_calls(self, agent: AgentContext) -> dict[str, HostCall]:
         host_calls: list[HostCall] = [
             self.spawn,
             self.send,
@@ -50,33 +59,32 @@ class Subagents:
             self.tell_parent,
         ]
         host_calls += [self.status, self.statuses, self.folder]
+        host_calls += [self._tree.providers.piece]  # It fetches a value from another machine.
         return {host_call.__name__: host_call for host_call in host_calls}
 
-    def model_named(self, name: str) -> Model:
-        return self._tree.models(name)[0]
-
-    def runner(self, session: str) -> "AgentRunner | None":
-        """None if a rewind has taken it back."""
+    def find(self, session: str) -> AwakeAgent | None:
+        """Return the subagent with that session, or None if a rewind has taken it back."""
         names = [name for name, each in self._spawned.items() if each.agent == session]
         return self._wake(names[0]) if names else None
 
-    def describe(self) -> list[str]:
+    def describe_work(self) -> list[str]:
         return [f"{name} ({status})" for name, status in self._statuses().items()]
 
     def is_working(self) -> bool:
         return any(child.running for child in self.awake.values())
 
-    def ended(self, child: "AgentRunner", ending: TurnEnded) -> None:
+    def ended(self, name: str, ending: TurnEnded) -> None:
         if ending != _STOPPED:
-            self._unheard[child.name] = ending
+            self._unheard[name] = ending
 
-    def news(self) -> str | None:
-        """Of subagents that have ended with nobody waiting for them; failures first."""
+    def before_step(self, agent: AgentContext) -> None:
+        """Tell of subagents that have ended with nobody waiting for them, failures first."""
         unheard, self._unheard = self._unheard, {}
         endings = sorted(unheard.items(), key=lambda item: item[1].status == "done")
         lines = [f"{name}: {end.status}. {end.reason or ''}".strip() for name, end in endings]
         listing = clip("\n".join(lines), _NOTE_CHARACTERS // 4)
-        return self._render("subagents_ended", listing=listing) if lines else None
+        if lines:
+            agent.recorder.record(Nudged(self._render("subagents_ended", listing=listing)))
 
     async def interrupt(self) -> None:
         working = [(child, child.running) for child in self.awake.values() if child.running]
@@ -110,7 +118,9 @@ class Subagents:
             tree.subagents += 1
             variant = owner.config.prompts.variant.id
             session = tree.store.create(folder, variant, parent=owner.recorder.session, name=name)
-            if role and tree.lore.role(role) is None:  # a cell's words join no system prompt
+            if (
+                role and owner.config.find_role(role) is None
+            ):  # a cell's words join no system prompt
                 task = f"{task}\n\n{self._render('role_given', role=role)}"
             # Its task first: a subagent that the log names always has one.
             tree.store.post(session, self._message(task, inputs))
@@ -151,12 +161,12 @@ class Subagents:
             await asyncio.wait([running])
 
     async def tell_parent(self, text: str) -> None:
-        assert self._owner.parent
+        assert self._owners_parent
         note = self._render(
             "from_subagent", name=self._owner.name, text=clip(text, _NOTE_CHARACTERS)
         )
         told = self._tree.secrets.masked(Nudged(note, rejects=True))
-        self._tree.store.post(self._owner.parent.recorder.session, told)
+        self._tree.store.post(self._owners_parent, told)
 
     async def status(self, name: str) -> str:
         return self._tree.store.find(self._named(name).agent).status
@@ -195,11 +205,11 @@ class Subagents:
             raise PrimeError(f"You have no subagent {name!r}. You have: {known}.")
         return self._spawned[name]
 
-    def _wake(self, name: str) -> "AgentRunner":
+    def _wake(self, name: str) -> AwakeAgent:
         if name not in self.awake:
             spawned, own = self._named(name), self._owner.config
             settings = replace(own.settings, check=None, min_time=None, min_tokens=None)
-            role = (spawned.role and self._tree.lore.role(spawned.role)) or ""
+            role = (spawned.role and own.find_role(spawned.role)) or ""
             config = dataclasses.replace(
                 own,
                 settings=settings,
@@ -208,9 +218,7 @@ class Subagents:
                 remote=spawned.remote,
             )
             log = self._tree.store.claim(spawned.agent)
-            child = self._runner(
-                self._tree, log, config, parent=self._owner, name=name, model=spawned.model
-            )
+            child = self._make_child(log, config, name=name, model=spawned.model)
             self.awake[name] = self._tree.idle[spawned.agent] = child
         return self.awake[name]
 

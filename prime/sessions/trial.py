@@ -1,15 +1,11 @@
 """A session that measures the library or tries a hint, and so must leave the library as it is."""
 
-import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from prime.agent.prompts import Prompts
-
-SMALL_RETRIES = 12  # a small model needs luck, and costs little
-_RETRY_TEMPERATURE = 0.7
 
 
 @dataclass(frozen=True)
@@ -28,14 +24,3 @@ class Trial:
     def settings(self) -> dict[str, Any]:
         chosen = {"temperature": self.temperature, "max_steps": self.max_steps}
         return {name: value for name, value in chosen.items() if value}
-
-
-def long_shots(task: str, failure: str, hint: str) -> Iterator[Trial]:
-    """A small model seldom recovers within a turn, so it gets many tries of one step.
-
-    In turn it mends its own cell and starts afresh, as each way solves what the other does not.
-    """
-    failures = [(task, failure)] if hint and failure else []
-    for temperature in itertools.chain([None] * bool(hint), itertools.repeat(_RETRY_TEMPERATURE)):
-        for each in (*failures, None):
-            yield Trial(hint=hint, failure=each, temperature=temperature, max_steps=1)

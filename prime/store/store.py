@@ -1,9 +1,10 @@
 """All sessions: make, find, read, claim and remove them, and post to their inboxes."""
 
+import contextlib
 import getpass
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -211,6 +212,26 @@ class Store:
             return records.read(
                 connection, session, after=after, until=until, kinds=kinds, limit=limit
             )
+
+    def find_root(self, session: str) -> SessionInfo:
+        """Find a session as `find` does, and raise if it is a subagent."""
+        info = self.find(session)
+        if info.is_subagent:
+            raise UsageError(f"{info.id} is a subagent. Use the session above it, {info.parent}.")
+        return info
+
+    @contextlib.contextmanager
+    def claim_if_free(self, session: str) -> Iterator[SessionLog | None]:
+        """Hold a session for the block. Yield None if it is open, and so reached by its inbox."""
+        try:
+            log = self.claim(session)
+        except InUse:
+            yield None
+            return
+        try:
+            yield log
+        finally:
+            log.release()
 
     def claim(self, session: str) -> SessionLog:
         """Take the session's lease, unless a live process has it."""

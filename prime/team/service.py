@@ -3,16 +3,15 @@
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from prime.core.audiences import is_group
 from prime.core.errors import Forbidden, UsageError
+from prime.runtime.runtime import Runtime
 from prime.server import metrics
 from prime.server.errors import BudgetExhausted
 from prime.server.service import Service
-from prime.sessions.profiles import check_for_team
+from prime.sessions.policy import check_for_team
 from prime.store.database import require_postgres
-from prime.store.store import SessionInfo
 from prime.team.queue import SessionQueue
 
 OPERATOR = "operator"  # whom the server's own token stands for. It sees no more than others do
@@ -21,14 +20,14 @@ _COSTLY = "message", "cell", "compact", "resume"
 
 
 class TeamService(Service):
-    def __init__(self, token: str = "", **settings: Any) -> None:
-        super().__init__(None, token, **settings)
-        require_postgres(self._store.url)
+    def __init__(self, runtime: Runtime, token: str = "") -> None:
+        super().__init__(runtime, token)
+        require_postgres(self.store.url)
         if self.settings.audience:
             raise UsageError("A team's server serves every audience. Unset `audience`.")
         check_for_team(self.settings)
         self.operator = OPERATOR
-        self._people, self.queue = self._store.people, SessionQueue(self._store)
+        self._people, self.queue = self.store.people, SessionQueue(self.store)
         self._people.save(OPERATOR)
         metrics.WORKERS.set_function(lambda: self.queue.workers(self.settings.worker_silence))
         metrics.WAITING.set_function(self.queue.waiting)
@@ -48,22 +47,23 @@ class TeamService(Service):
         return named
 
     def did(self, person: str, action: str, subject: str, detail: str = "") -> None:
-        self._store.audit.add(person, action, subject, detail)
+        self.store.audit.add(person, action, subject, detail)
 
     def workspace_for(self, session: str, cwd: str | None) -> Path:
         """In the home, which sandboxes hide."""
         if cwd:
             raise UsageError("In a team, each session has a workspace of its own. Leave out cwd.")
-        return self._home.data / "workspaces" / session
+        return self.home.data / "workspaces" / session
 
-    def remove(self, session: str) -> list[Path]:
-        workspace = self.workspace_for(self.info(session).id, None)
-        worktrees = super().remove(session)
+    def prepare_workspace(self, session: str) -> None:
+        info = self.store.find(session)
+        if info.audience:
+            Path(info.workspace).mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def remove(self, session: str) -> None:
+        workspace = self.workspace_for(self.store.find(session).id, None)
+        super().remove(session)
         shutil.rmtree(workspace, ignore_errors=True)
-        return worktrees
-
-    def has_open(self, session: str) -> bool:
-        return session in self._open
 
     def may_manage(self, person: str, owner: str, audience: str | None) -> bool:
         """What its owner has left behind is all of its audience's."""
@@ -73,22 +73,17 @@ class TeamService(Service):
         self, person: str, session: str, action: str, act: Callable[[], object], wakes: bool
     ) -> None:
         """In one commit, so that no message lacks its job."""
-        with self._store.together():
+        with self.store.together():
             act()
-            root = self._store.lineage(session)[0]
+            root = self.store.lineage(session)[0]
             if action:
                 self.did(person, action, session)
             if action in _COSTLY:
                 if reason := self.exhausted(person):
                     raise BudgetExhausted(reason)
-                self._store.assign(root, payer=person)
+                self.store.assign(root, payer=person)
             if wakes:
                 self.queue.add(root)
 
     def _host(self, root: str) -> None:
-        """A worker does."""
-
-    def _workspace(self, info: SessionInfo | None) -> Path:
-        if info and info.audience:
-            Path(info.workspace).mkdir(mode=0o700, parents=True, exist_ok=True)
-        return super()._workspace(info)
+        """Leave the session to a worker, which finds it in the queue."""

@@ -89,7 +89,7 @@ class SlackBot:
                         "This thread's session has another audience now. Start a new one."
                     )
                 self._threads.add(SlackPost(channel, event["ts"], thread, session))
-                self._team.send(session, text)
+                self._team.controls.send(session, text)
 
             await self._as_person(
                 event["user"],
@@ -124,7 +124,7 @@ class SlackBot:
                 person,
                 session,
                 "decide",
-                lambda: team.decide(session, action["value"], granted),
+                lambda: team.controls.decide(session, action["value"], granted),
                 wakes=False,
             )
             verdict = f"{'Allowed' if granted else 'Refused'} by {person}."
@@ -173,7 +173,7 @@ class SlackBot:
 
     async def _tell(self, place: SlackPost, event: e.Event) -> list[str]:
         """Returns the stamps of its messages, if it takes any."""
-        info = self._team.info(place.session)
+        info = self._team.controls.info(place.session)
         groups = self._people.groups(slack=place.channel)
         own = info.owner if place.channel.startswith("D") else next((x.name for x in groups), None)
         messages: list[e.Json] = []
@@ -182,7 +182,7 @@ class SlackBot:
             messages = [{"text": each} for each in _parts(clip(text, _PARTS * _PART_CHARACTERS))]
         elif info.audience == own and isinstance(event, e.Requested):
             question = {"text": _inert(request_wording.heading(event)), "blocks": _question(event)}
-            messages = [question] if event in self._team.requests(info.id) else []
+            messages = [question] if event in self._team.controls.requests(info.id) else []
         stamps = self._posted.setdefault((place.session, place.number), [])
         try:
             for message in messages[len(stamps) :]:

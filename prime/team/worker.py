@@ -92,7 +92,7 @@ class QueueWorker:
 
     async def _run(self, session: str, attempts: int) -> None:
         store, pool = self._store, self._team.pool
-        if not self._team.has_open(session) and store.is_held_here(session):
+        if not self._team.controls.is_open_here(session) and store.is_held_here(session):
             store.evict(session)  # it could not be released while the database was down
         if cut_off := store.was_cut_off(session):
             if attempts >= ATTEMPTS:

@@ -4,14 +4,13 @@ import asyncio
 import functools
 import importlib.util
 import webbrowser
-from collections.abc import Callable
 
+from prime.agent.extension import AgentContext, Extension, Permissions
 from prime.agent.prompts import Prompts
 from prime.core.errors import PrimeError
-from prime.core.events import Json
+from prime.core.events import Json, Notice
 from prime.core.home import Home
 from prime.core.settings import Settings
-from prime.sessions.toolbox import Consent
 from prime.tools import web_search
 from prime.tools.mcp_connection import McpConnection
 from prime.tools.mcp_results import answer_of
@@ -24,7 +23,9 @@ def has_browser() -> bool:
     return bool(importlib.util.find_spec("playwright"))
 
 
-class ToolsExtension:
+class ToolsExtension(Extension):
+    """Gives cells web search, the user's MCP servers, and the services of `prime serve`."""
+
     def __init__(
         self,
         home: Home,
@@ -54,14 +55,17 @@ class ToolsExtension:
             lines["sandbox"] = prompts.render("tool_sandbox", names=profiles)
         return lines | {name: prompts.render(f"tool_{name}") for name in self._more}
 
-    def attend(self, announce: Callable[[str], None]) -> None:
+    def on_open(self, root: AgentContext) -> None:
+        def announce(text: str) -> None:
+            root.recorder.record(Notice(text))
+
         self._announce = announce
         if self._services:
             self._services.announce = announce
         for problem in self._catalogue.problems:
             announce(problem)
 
-    def host_calls(self, consent: Consent) -> dict[str, HostCall]:
+    def host_calls(self, agent: AgentContext) -> dict[str, HostCall]:
         host_calls: list[HostCall] = [
             self.web_search,
             self.mcp_servers,
@@ -70,37 +74,39 @@ class ToolsExtension:
         ]
         host_calls += [self.mcp_about]
         host_calls += [host_call for each in self._more.values() for host_call in each]
-        return {each.__name__: functools.partial(each, consent) for each in host_calls}
+        return {each.__name__: functools.partial(each, agent.permissions) for each in host_calls}
 
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self._connections.values()))
 
-    async def web_search(self, consent: Consent, query: str, limit: int) -> list[Json]:
+    async def web_search(self, permissions: Permissions, query: str, limit: int) -> list[Json]:
         if why := web_search.obstacle(self._settings):
             raise PrimeError(why)
-        if consent.is_offline:
-            await consent.require("network", "", f"To search for: {query}")
+        if permissions.is_offline:
+            await permissions.require("network", "", f"To search for: {query}")
         return await web_search.search(self._settings, query, limit)
 
-    async def mcp_servers(self, _: Consent) -> list[str]:
+    async def mcp_servers(self, _: Permissions) -> list[str]:
         return list(self._connections)
 
-    async def mcp_tools(self, consent: Consent, server: str, fresh: bool) -> list[Json]:
-        tools = await (await self._permitted(consent, server)).tools(fresh=fresh)
+    async def mcp_tools(self, permissions: Permissions, server: str, fresh: bool) -> list[Json]:
+        tools = await (await self._permitted(permissions, server)).tools(fresh=fresh)
         return [
             {"name": name, "description": each.description or "", "schema": each.input_schema}
             for name, each in tools.items()
         ]
 
-    async def mcp_about(self, consent: Consent, server: str) -> str:
-        return await (await self._permitted(consent, server)).instructions()
+    async def mcp_about(self, permissions: Permissions, server: str) -> str:
+        return await (await self._permitted(permissions, server)).instructions()
 
-    async def mcp_call(self, consent: Consent, server: str, tool: str, arguments: Json) -> Json:
-        connection = await self._permitted(consent, server)
+    async def mcp_call(
+        self, permissions: Permissions, server: str, tool: str, arguments: Json
+    ) -> Json:
+        connection = await self._permitted(permissions, server)
         hints = getattr((await connection.tools()).get(tool), "annotations", None)
-        if consent.mode == "plan" and not (hints and hints.read_only_hint):
+        if permissions.mode == "plan" and not (hints and hints.read_only_hint):
             raise PrimeError(f"Plan mode changes nothing, and {tool} is not marked as read-only.")
-        with consent.working_outside():
+        with permissions.working_outside():
             result = await connection.call(tool, arguments)
         whole, files = answer_of(result)
         answer = connection.without_secrets(whole)
@@ -109,13 +115,13 @@ class ToolsExtension:
             raise PrimeError(said or f"{tool} failed, and did not say why.")
         return {**answer, "files": files, "masked": answer != whole}
 
-    async def _permitted(self, consent: Consent, name: str) -> McpConnection:
+    async def _permitted(self, permissions: Permissions, name: str) -> McpConnection:
         """A server runs outside the sandbox, and may have the network."""
         project = self._catalogue.servers[name].project
         if project and not project.is_trusted(self._settings.trusted):
-            await consent.require("trust", project.identity, project.text)
-        if consent.is_offline and name not in self._settings.allow_mcp:
-            await consent.require("mcp", name)
+            await permissions.require("trust", project.identity, project.text)
+        if permissions.is_offline and name not in self._settings.allow_mcp:
+            await permissions.require("mcp", name)
         return self._connections[name]
 
     async def _login(self, url: str) -> None:

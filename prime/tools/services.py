@@ -16,13 +16,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from prime.agent.extension import Permissions
 from prime.core import masking
 from prime.core.audiences import EVERYONE
 from prime.core.errors import Missing, PrimeError
 from prime.core.events import Json
 from prime.core.home import Home
 from prime.core.settings import Settings
-from prime.sessions.toolbox import Consent
 from prime.store.apps import App
 from prime.store.schedules import Schedule
 from prime.store.store import Store
@@ -57,11 +57,11 @@ class ServiceCalls:
             found["schedule"] = [self.schedule_create, self.schedule_list, self.schedule_delete]
         return found | ({"secret": [self.secret]} if self._audience else {})
 
-    async def blob_put(self, consent: Consent, key: str, content: str) -> None:
-        self._act(consent, "put blob", key)
+    async def blob_put(self, permissions: Permissions, key: str, content: str) -> None:
+        self._act(permissions, "put blob", key)
         await self._blobs.put(self._audience, key, base64.b64decode(content))
 
-    async def blob_get(self, _: Consent, key: str) -> str:
+    async def blob_get(self, _: Permissions, key: str) -> str:
         for audience in self._visible_audiences() or [None]:
             with contextlib.suppress(Missing):
                 content = await self._blobs.get(audience, key)
@@ -69,7 +69,7 @@ class ServiceCalls:
                 return base64.b64encode(content).decode()
         raise Missing(f"There is no blob {key!r}. blobs.list() has their keys.")
 
-    async def blob_list(self, _: Consent, start: str) -> dict[str, int]:
+    async def blob_list(self, _: Permissions, start: str) -> dict[str, int]:
         found = [
             x
             for each in self._visible_audiences() or [None]
@@ -78,12 +78,12 @@ class ServiceCalls:
         self._saw(*(blob.audience for blob in found))
         return {blob.key: blob.size for blob in reversed(found)}
 
-    async def blob_delete(self, consent: Consent, key: str) -> None:
-        self._act(consent, "delete blob", key)
+    async def blob_delete(self, permissions: Permissions, key: str) -> None:
+        self._act(permissions, "delete blob", key)
         await self._blobs.delete(self._audience, key)
 
     async def publish(
-        self, consent: Consent, name: str, folder: str, command: str | None, port: int
+        self, permissions: Permissions, name: str, folder: str, command: str | None, port: int
     ) -> str:
         if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name):
             raise PrimeError("An app's name has up to 40 small letters, digits and hyphens.")
@@ -96,7 +96,7 @@ class ServiceCalls:
             or len(command) > _COMMAND_CHARACTERS
         ):
             raise PrimeError("Give a port from 1024 to 65535, and put a long command in a file.")
-        self._act(consent, "publish", name)
+        self._act(permissions, "publish", name)
         if name not in (own := self._own_apps()) and len(own) >= MOST_APPS:
             raise PrimeError(f"There are {MOST_APPS} apps already. Use publish.delete(name).")
         key = f"{name}-{secrets.token_hex(4)}"
@@ -109,16 +109,16 @@ class ServiceCalls:
         self.announce(f"Published {app.url(self._settings)}")
         return app.url(self._settings)
 
-    async def unpublish(self, consent: Consent, name: str) -> None:
+    async def unpublish(self, permissions: Permissions, name: str) -> None:
         if name not in (own := self._own_apps()):
             raise Missing(f"There is no app {name!r}. There are: {', '.join(own) or 'none'}.")
-        self._act(consent, "unpublish", name)
+        self._act(permissions, "unpublish", name)
         self._store.apps.remove(own[name])
 
     async def schedule_create(
-        self, consent: Consent, cron: str, task: str, zone: str | None
+        self, permissions: Permissions, cron: str, task: str, zone: str | None
     ) -> Json:
-        self._act(consent, "schedule", cron)
+        self._act(permissions, "schedule", cron)
         made = self._store.schedules.add(
             cron,
             zone,
@@ -131,16 +131,16 @@ class ServiceCalls:
         self.announce(f"Scheduled {made.id} for {made.cron} in {made.zone}.")
         return _shown(made)
 
-    async def schedule_list(self, _: Consent) -> list[Json]:
+    async def schedule_list(self, _: Permissions) -> list[Json]:
         found = self._store.schedules.all(self._own())
         self._saw(*(each.audience for each in found))
         return list(map(_shown, found))
 
-    async def schedule_delete(self, consent: Consent, key: str) -> None:
-        self._act(consent, "unschedule", key)
+    async def schedule_delete(self, permissions: Permissions, key: str) -> None:
+        self._act(permissions, "unschedule", key)
         self._store.schedules.remove(key, self._own())
 
-    async def secret(self, _: Consent, name: str | None) -> Any:
+    async def secret(self, _: Permissions, name: str | None) -> Any:
         if name is None:
             found = self._secrets.names(self._visible_audiences() or [])
             self._saw(*(audience for audience, _ in found))
@@ -170,8 +170,8 @@ class ServiceCalls:
     def _actor(self) -> str:
         return self._store.people.payer(self._session) or self._store.find(self._session).owner
 
-    def _act(self, consent: Consent, action: str, detail: str) -> None:
-        if consent.mode == "plan":
+    def _act(self, permissions: Permissions, action: str, detail: str) -> None:
+        if permissions.mode == "plan":
             raise PrimeError("Plan mode changes nothing.")
         if self._audience:
             self._store.audit.add(self._actor(), action, self._session, str(detail))

@@ -1,5 +1,6 @@
 """One run of training, from its first rollout to the verdict. It is stored as it goes."""
 
+import shutil
 from pathlib import Path
 from typing import Literal
 
@@ -48,6 +49,17 @@ class TrainingRun(msgspec.Struct, tag="result", tag_field="kind"):
         """For programs, without what is kept only to resume it."""
         spent = {"rollouts": self.search.rollouts, "cost": round(self.search.cost, 8)}
         return {"kind": "result", **{name: getattr(self, name) for name in _PUBLIC}, **spent}
+
+    def add_energy(self, joules: float | None) -> None:
+        if joules is not None:
+            self.joules = (self.joules or 0) + joules
+
+    def end(self, verdict: str, store: Store, home: Home) -> None:
+        """Store the verdict, and delete the files with which the run could be resumed."""
+        self.stage = "ended"
+        self.verdict = verdict
+        self.save(store)
+        shutil.rmtree(self.folder(home), ignore_errors=True)
 
     def save(self, store: Store) -> None:
         store.trainings.save(self.id, self.started, msgspec.json.encode(self))

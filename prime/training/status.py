@@ -3,18 +3,20 @@
 import asyncio
 import functools
 import time
-from typing import Any
 
 import msgspec
 
 from prime.core.errors import PrimeError, UsageError
-from prime.evaluation.suites import Suites
+from prime.evaluation.runner import RolloutRunner
+from prime.evaluation.splits import splits_of
+from prime.evaluation.suites import read_suite
 from prime.models.model import Model
 from prime.models.selection import choose
-from prime.sessions.session import options_for
+from prime.runtime.runtime import Runtime
+from prime.store.store import Store
 from prime.training import readiness
 from prime.training.buffer.buffer import REASONS, USES
-from prime.training.buffer.build import BufferBuilder
+from prime.training.buffer.build import active_adapter, buffer_of_sessions, unjudged_sessions
 from prime.training.process_state import TrainingState
 from prime.training.runs import TrainingRun, latest_runs
 from prime_archive.splits import kin
@@ -40,70 +42,80 @@ class TrainingStatus(msgspec.Struct, frozen=True):
     runs: list[TrainingRun] = []  # the latest first
 
 
-class TrainingInspector(BufferBuilder):
-    @classmethod
-    def of(cls, **flags: Any) -> "TrainingInspector":
-        with Suites(**flags) as suites:
-            return cls(suites.as_it_stands(suites.gate_name()), lambda _: None, **flags)
+async def training_status(runtime: Runtime) -> TrainingStatus:
+    """Find out whether the model can be trained, and read the buffer. That can take seconds."""
+    suite = read_suite(runtime, runtime.settings().train_suite)
+    runner = RolloutRunner(runtime, suite, lambda _: None)
+    try:
+        ready = await inspect_model(runner)
+    except PrimeError as error:
+        return await refreshed(runtime, TrainingStatus(None, False, str(error)))
+    buffer = await asyncio.to_thread(buffer_of_sessions, runner, active_adapter(runner))
+    await asyncio.to_thread(buffer.add_examples)
+    name = runner.model.name
+    since = next((run.collected for run in latest_runs(runtime.store) if run.model == name), 0)
+    status = TrainingStatus(
+        model=name,
+        trainable=ready.able,
+        readiness=ready.text,
+        buffer={use: int(buffer.counts[use]) for use in USES},
+        left_out={reason: int(buffer.counts[reason]) for reason in REASONS},
+        new=len([each for each in buffer.times if each > since]),
+        unjudged=len(unjudged_sessions(runner)),
+        sealed=len(kin(splits_of(runtime.store, runner.suite)["sealed"])),
+    )
+    return await refreshed(runtime, status)
 
-    @property
-    def switches(self) -> TrainingState:
-        return TrainingState(self._home)
 
-    @functools.cached_property
-    def schedule(self) -> TrainingSchedule:
-        own = self.settings
-        try:
-            return TrainingSchedule(
-                own.train_hours, own.train_idle, own.train_calendar, self._quiet_seconds
-            )
-        except TrainerError as error:
-            raise UsageError(str(error)) from error
+async def refreshed(runtime: Runtime, status: TrainingStatus) -> TrainingStatus:
+    """Bring a status up to date, but for the model and the buffer."""
+    state = TrainingState(runtime.home)
+    window = await asyncio.to_thread(schedule_of(runtime).window)
+    return msgspec.structs.replace(
+        status,
+        asleep=state.left_asleep,
+        paused=state.paused,
+        watching=state.watcher.is_held(),
+        training=state.trainer.is_held(),
+        window_open=window.open,
+        window=window.why,
+        runs=latest_runs(runtime.store),
+    )
 
-    async def status(self) -> TrainingStatus:
-        try:
-            ready = await self._readiness()
-        except PrimeError as error:
-            return await self.refreshed(TrainingStatus(None, False, str(error)))
-        buffer = await asyncio.to_thread(self._live_buffer, self._serving_adapter())
-        await asyncio.to_thread(buffer.add_examples)
-        name, counts = self._model.name, buffer.counts
-        since = next((run.collected for run in latest_runs(self._store) if run.model == name), 0)
-        uses, reasons = ({key: int(counts[key]) for key in each} for each in (USES, REASONS))
-        new = sum(each > since for each in buffer.times)
-        counted = uses, reasons, new, len(self._unjudged()), len(kin(self.splits()["sealed"]))
-        return await self.refreshed(TrainingStatus(name, ready.able, ready.text, *counted))
 
-    async def refreshed(self, status: TrainingStatus) -> TrainingStatus:
-        """In all but the model and the buffer."""
-        switches, window = self.switches, await asyncio.to_thread(self.schedule.window)
-        return msgspec.structs.replace(
-            status,
-            asleep=switches.left_asleep,
-            paused=switches.paused,
-            watching=switches.watcher.is_held(),
-            training=switches.trainer.is_held(),
-            window_open=window.open,
-            window=window.why,
-            runs=latest_runs(self._store),
+@functools.lru_cache(maxsize=1)  # A schedule remembers its calendar, which is slow to fetch.
+def schedule_of(runtime: Runtime) -> TrainingSchedule:
+    """Return the schedule that says when the user is away."""
+    settings = runtime.settings()
+    quiet_seconds = functools.partial(_quiet_seconds, runtime.store)
+    try:
+        return TrainingSchedule(
+            settings.train_hours, settings.train_idle, settings.train_calendar, quiet_seconds
         )
+    except TrainerError as error:
+        raise UsageError(str(error)) from error
 
-    def _quiet_seconds(self) -> float:
-        """Since the user last set an agent to work. An open TUI only renews its lease."""
-        latest = self._store.latest(limit=20, among="all")
-        if any(session.status == "running" for session in latest):
-            return 0
-        times = [r.time for each in latest for r in self._store.read(each.id, limit=-1)]
-        return time.time() - max(times, default=0)
 
-    async def _readiness(self) -> readiness.Readiness:
-        settings = msgspec.structs.replace(self.settings, adapter=None, retries=0)
-        address, _ = await choose(settings)
-        self._place = options_for(address, settings)
-        self._model = model = Model(address, settings, self._home)
-        try:
-            if address.served_at:  # an engine would be loaded, and litellm imported, for nothing
-                await model.connect(lambda _: None)
-            return await readiness.examine(model, settings)
-        finally:
-            await model.close()
+async def inspect_model(runner: RolloutRunner) -> readiness.Readiness:
+    """Give the runner its model without loading that, which is enough to build a buffer."""
+    runtime = runner.runtime
+    runner.variant = runtime.archive.find(runtime.archive.promotions.active())
+    settings = msgspec.structs.replace(runner.settings, adapter=None, retries=0)
+    address, _ = await choose(settings)
+    runner.use_by_default(address, settings)
+    runner.model = Model(address, settings, runtime.home)
+    try:
+        if address.served_at:  # Any other would load an engine or import litellm for nothing.
+            await runner.model.connect(lambda _: None)
+        return await readiness.examine(runner.model, settings)
+    finally:
+        await runner.model.close()
+
+
+def _quiet_seconds(store: Store) -> float:
+    """Return the time since an agent last worked. An open TUI only renews its lease."""
+    latest = store.latest(limit=20, among="all")
+    if any(session.status == "running" for session in latest):
+        return 0
+    times = [record.time for each in latest for record in store.read(each.id, limit=-1)]
+    return time.time() - max(times, default=0)

@@ -8,9 +8,14 @@ from typing import Any, TypeVar
 
 from prime.core import events as e
 from prime.core.errors import PrimeError
-from prime.evaluation.suites import Suites
-from prime.training.status import TrainingInspector
-from prime.training.train import Training, TrainingPlan
+from prime.evaluation.runner import RolloutRunner
+from prime.evaluation.splits import splits_of
+from prime.evaluation.suites import adapter_gate_suite
+from prime.runtime.runtime import Runtime
+from prime.training.context import TrainingPlan
+from prime.training.process_state import TrainingState
+from prime.training.status import schedule_of, training_status
+from prime.training.train import train
 from prime_archive.gate import FEWEST
 from prime_archive.splits import kin
 
@@ -34,9 +39,11 @@ async def while_allowed(work: Coroutine[Any, Any, T], allowed: Callable[[], bool
             await asyncio.wait([task])
 
 
-async def watch(tell: Callable[[str], None], plan: TrainingPlan, **flags: Any) -> None:
-    with TrainingInspector.of(**flags) as inspector, inspector.switches.watcher.claim():
-        schedule, switches = inspector.schedule, inspector.switches
+async def watch(runtime: Runtime, tell: Callable[[str], None]) -> None:
+    """Train in each window, and stop within a step when the user comes back. It never returns."""
+    schedule = schedule_of(runtime)
+    switches = TrainingState(runtime.home)
+    with switches.watcher.claim():
         said, due = "", 0.0
 
         def allowed() -> bool:
@@ -51,7 +58,7 @@ async def watch(tell: Callable[[str], None], plan: TrainingPlan, **flags: Any) -
         while True:
             if await asyncio.to_thread(allowed) and time.monotonic() >= due:
                 try:
-                    outcome = await while_allowed(_train_if_due(tell, plan, flags), allowed)
+                    outcome = await while_allowed(_train_if_due(runtime, tell), allowed)
                 except PrimeError as error:
                     outcome = str(error)
                 except Exception as error:  # noqa: BLE001 - a service goes on
@@ -62,26 +69,22 @@ async def watch(tell: Callable[[str], None], plan: TrainingPlan, **flags: Any) -
             await asyncio.sleep(_CLOSED_SECONDS)
 
 
-async def _train_if_due(
-    tell: Callable[[str], None], plan: TrainingPlan, flags: dict[str, Any]
-) -> str:
+async def _train_if_due(runtime: Runtime, tell: Callable[[str], None]) -> str:
     def report(news: e.Notice | e.Live) -> None:
         if isinstance(news, e.Notice):
             tell(news.text)
 
-    with TrainingInspector.of(**flags) as inspector:
-        if inspector.settings.learn == "off":
-            return "Learning is off."
-        status = await inspector.status()
+    if runtime.settings().learn == "off":
+        return "Learning is off."
+    status = await training_status(runtime)
     if not status.trainable:
         return status.readiness
-    stopped = any(run.stage != "ended" for run in status.runs[:1])
-    if status.new + status.unjudged < ENOUGH and not stopped:
+    was_stopped = any(run.stage != "ended" for run in status.runs[:1])
+    if status.new + status.unjudged < ENOUGH and not was_stopped:
         return f"{status.new} lessons are new, and training begins at {ENOUGH}."
-    with Suites(**flags) as suites:
-        suite = await suites.for_the_gate(tell)
-    with Training(suite, plan, report, **flags) as training:
-        if len(kin(training.splits()["sealed"])) < FEWEST and not stopped:
-            return f"The gate needs {FEWEST} sealed tasks. Add some with `prime suite history`."
-        run = await training.train()
-    return f"{run.variant or 'No adapter'}{' is promoted' * run.promoted}: {run.verdict}"
+    suite = await adapter_gate_suite(runtime, tell)
+    if len(kin(splits_of(runtime.store, suite)["sealed"])) < FEWEST and not was_stopped:
+        return f"The gate needs {FEWEST} sealed tasks. Add some with `prime suite history`."
+    run = await train(RolloutRunner(runtime, suite, report), TrainingPlan())
+    outcome = f"{run.variant} is promoted" if run.promoted else run.variant or "No adapter"
+    return f"{outcome}: {run.verdict}"

@@ -7,10 +7,12 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.widget import MountError
 
+from prime.app.controls import SessionControls
 from prime.app.local_controls import LocalControls
 from prime.app.remote.controls import RemoteControls
 from prime.core import events as e
 from prime.core.errors import UsageError
+from prime.runtime.runtime import Runtime
 from prime.store.inbox import check_message
 from prime.tools.user_messages import COMMAND, compose, find_command, find_commands
 from prime.tui.commands import COMMANDS
@@ -32,16 +34,15 @@ class Chat:
     def __init__(
         self, app: "PrimeApp", cwd: str | None, session: str | None, flags: dict[str, Any]
     ) -> None:
-        url = flags.get("server")
-        client = RemoteControls(url, cwd, flags) if url else LocalControls(cwd, session, **flags)
-        self.app, self.client = app, client
-        self.link = SessionLink(self.client, self._on_event, self._fail)
+        controls = _open_controls(cwd, session, flags)
+        self.app, self.controls = app, controls
+        self.link = SessionLink(self.controls, self._on_event, self._fail)
         self.conversation, self.status = Conversation(self.link), StatusDisplay(app, self.link)
         self.side = Vertical(self.status.agents, self.status.variables, id="side")
         self._asked_for_model = False
 
     async def begin(self, session: str | None) -> None:
-        app, client = self.app, self.client
+        app, controls = self.app, self.controls
         await self.open(session)
         await app.query_one("#stage").mount(self.conversation, self.side)
         await app.mount(self.status.request, after="#stage")
@@ -51,26 +52,26 @@ class Chat:
             if command.key and command.key != "escape":
                 app.bind(command.key, f"command('{command.name}')")
         suggestions = app.prompt.suggestions
-        own = await asyncio.to_thread(find_commands, client.workspace(self.link.session))
+        own = await asyncio.to_thread(find_commands, controls.workspace(self.link.session))
         suggestions.commands = {name: command.about for name, command in COMMANDS.items()}
         for name, entry in own.items():
             suggestions.commands.setdefault(name, one_line(entry.description, 100))
-        suggestions.find_paths = lambda: asyncio.to_thread(client.paths, self.link.session)
+        suggestions.find_paths = lambda: asyncio.to_thread(controls.paths, self.link.session)
         app.run_worker(self._recall())
 
     async def open(self, session: str | None) -> None:
         """Show a session, or with None a new one."""
-        info = self.client.info(session) if session else None
+        info = self.controls.info(session) if session else None
         if info and info.is_subagent:
             raise UsageError(f"{info.id} is a subagent. Open the session above it, {info.parent}.")
         await self.link.move_to(info.id if info else None)
-        if isinstance(self.client, RemoteControls):
+        if isinstance(self.controls, RemoteControls):
             self.link.host()  # which there only follows it
         self.look_at(self.link.session)
 
     def look_at(self, agent: str | None, name: str | None = None) -> None:
         self.link.agent = agent
-        folder = one_line(self.client.workspace(self.link.session).name, 60)
+        folder = one_line(self.controls.workspace(self.link.session).name, 60)
         heading = f"Subagent {name}" if name else "Prime"
         self.conversation.welcome.update(
             Content.assemble((heading, "bold $text-accent"), f" in {folder}\n", (_HINTS, "dim"))
@@ -107,10 +108,10 @@ class Chat:
         if is_cell and agent != session:
             raise UsageError("Your cells run in the main agent's kernel. Esc goes back to it.")
         if is_cell:
-            self.client.run_cell(session, body)
+            self.controls.run_cell(session, body)
         else:
-            message = await asyncio.to_thread(compose, text, self.client.workspace(session))
-            self.client.send(
+            message = await asyncio.to_thread(compose, text, self.controls.workspace(session))
+            self.controls.send(
                 agent,
                 message.text.strip(),
                 queue=queue,
@@ -120,7 +121,7 @@ class Chat:
         self.posted()
 
     def _is_users(self, name: str) -> bool:
-        folder = self.client.workspace(self.link.session)
+        folder = self.controls.workspace(self.link.session)
         return name not in COMMANDS.keys() | _ALIASES.keys() and bool(find_command(name, folder))
 
     def posted(self) -> None:
@@ -140,7 +141,7 @@ class Chat:
         """At the first run. If the user picks none, the best that is found is used."""
         if not self._asked_for_model:
             self._asked_for_model = True
-            settings = self.client.settings(self.link.session)
+            settings = self.controls.settings(self.link.session)
             if not (settings.model or settings.base_url or settings.server):
                 await self.run("model")
 
@@ -151,7 +152,7 @@ class Chat:
         self.refresh()
 
     def take_back(self) -> list[str]:
-        unread = self.client.withdraw(self.link.session) if self.link.session else []
+        unread = self.controls.withdraw(self.link.session) if self.link.session else []
         return [
             typed_as(e.UserCell(x) if kind == "cell" else e.UserMessage(x)) for kind, x in unread
         ]
@@ -172,8 +173,8 @@ class Chat:
 
     async def _recall(self) -> None:
         def read() -> list[str]:
-            sessions = self.client.sessions(here=True, limit=_RECALLED_SESSIONS)
-            events = self.client.read.typed([info.id for info in sessions])
+            sessions = self.controls.sessions(here=True, limit=_RECALLED_SESSIONS)
+            events = self.controls.read.typed([info.id for info in sessions])
             return list(map(typed_as, events))
 
         self.app.prompt.past[:0] = await asyncio.to_thread(read)
@@ -195,3 +196,14 @@ def _code_of(text: str) -> str:
     if text.startswith(PYTHON):
         return text.removeprefix(PYTHON).strip()
     return f"%%bash\n{text[1:].strip()}" if "\n" in text.strip() else text.strip()
+
+
+def _open_controls(cwd: str | None, session: str | None, flags: dict[str, Any]) -> SessionControls:
+    """Apply `--cwd` and `--variant` to new sessions and the one named, and to no other."""
+    if url := flags.get("server"):
+        return RemoteControls(url, cwd, flags)
+    controls = LocalControls(Runtime(cwd, {"wait_for_approval": True} | flags))
+    controls.confine_variant_flag(session)
+    if session:
+        controls.adopt(session)
+    return controls

@@ -9,11 +9,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from prime.app import request_wording
-from prime.app.diffs import is_shown
+from prime.app.rewind_and_fork import fork_session, list_rewinds
 from prime.core.errors import UsageError
 from prime.core.events import Requested
+from prime.core.home import Home
+from prime.core.picks import remember
 from prime.core.text import spelled_out
 from prime.library.editor import LibraryEditor
+from prime.models.selection import typed_address
+from prime.sessions.files.entries import is_shown
 from prime.tui.editor import edit
 from prime.tui.prompt import typed_as
 from prime.tui.rewinding import go_back
@@ -82,7 +86,7 @@ async def _new(chat: "Chat", _: str) -> None:
 
 @command("resume [WORDS]", "Search sessions, and resume or attach to one", "ctrl+r")
 async def _resume(chat: "Chat", words: str) -> None:
-    screen = SessionScreen(chat.client, chat.link.session, words)
+    screen = SessionScreen(chat.controls, chat.link.session, words)
     if (session := await chat.app.push_screen_wait(screen)) and session != chat.link.session:
         _require_rest(chat)
         await chat.open(session)
@@ -91,10 +95,10 @@ async def _resume(chat: "Chat", words: str) -> None:
 @command("continue", "Go on with a turn that was cut short")
 async def _continue(chat: "Chat", _: str) -> None:
     session = _session(chat)
-    status = chat.client.info(session).status
-    if status in ("running", "done", "new") and not chat.client.has_unread(session):
+    status = chat.controls.info(session).status
+    if status in ("running", "done", "new") and not chat.controls.has_unread(session):
         raise UsageError("No turn was cut short. Type a message instead.")
-    chat.client.resume(session)
+    chat.controls.resume(session)
     chat.posted()
 
 
@@ -109,17 +113,17 @@ async def _interrupt(chat: "Chat", _: str) -> None:
         chat.withdraw()
         chat.conversation.action_jump(to_end=True)
         for agent in _working(chat):
-            chat.client.interrupt(agent)
+            chat.controls.interrupt(agent)
 
 
 @command("stop", "Stop only the agent that is shown")
 async def _stop(chat: "Chat", _: str) -> None:
-    chat.client.stop(chat.link.agent or _session(chat))
+    chat.controls.stop(chat.link.agent or _session(chat))
 
 
 @command("agent [NAME]", "Open a subagent, to read and message it")
 async def _agent(chat: "Chat", name: str) -> None:
-    agents = {agent.id: agent for agent in chat.client.agents(_session(chat))}
+    agents = {agent.id: agent for agent in chat.controls.agents(_session(chat))}
     choices = [Choice(a.id, a.name or "main", a.status) for a in agents.values()]
     named = [choice.value for choice in choices if name in (choice.value, choice.label)]
     if agent := named[0] if len(named) == 1 else await _pick(chat, "Open an agent", choices, name):
@@ -139,10 +143,10 @@ async def _unfold(chat: "Chat", _: str) -> None:
 
 @command("diff [STEP]", "Show the edits of the session, or of a step", "f3")
 async def _diff(chat: "Chat", step: str) -> None:
-    edits = await asyncio.to_thread(chat.client.read.edits, _session(chat), _number(step))
+    edits = await asyncio.to_thread(chat.controls.read.edits, _session(chat), _number(step))
     what = f"step {step}" if step else "this session"
     if edits := {path: edit for path, edit in edits.items() if is_shown(*edit)}:
-        await chat.app.push_screen(DiffScreen(chat.client, f"Edits of {what}", edits))
+        await chat.app.push_screen(DiffScreen(chat.controls, f"Edits of {what}", edits))
     else:
         chat.app.tell(f"No file was changed in {what}.")
 
@@ -150,13 +154,13 @@ async def _diff(chat: "Chat", step: str) -> None:
 @command("rewind [STEP] [PART]", "Go back to a step: all, or only conversation, files or a path")
 async def _rewind(chat: "Chat", words: str) -> None:
     _require_rest(chat)
-    if not chat.link.owned and chat.client.is_open(session := _session(chat)):
+    if not chat.link.owned and chat.controls.local.runtime.store.is_open(session := _session(chat)):
         raise UsageError(f"Another Prime has session {session} open. End that first, or /fork.")
     step, _, part = words.partition(" ") if words.split(" ")[0].isdecimal() else ("", "", words)
     part = part.strip().removeprefix("@")
     scope: dict[str, Any] = {"paths": [part]} if part else {}
     scope = {"only": part} if part in ("conversation", "files") else scope
-    screen = StepScreen(chat.client, _session(chat), _number(step), scope)
+    screen = StepScreen(chat.controls.local, _session(chat), _number(step), scope)
     if (chosen := await chat.app.push_screen_wait(screen)) is not None:
         went_back = await go_back(chat, chosen, scope)
         if went_back and part in ("", "conversation") and (message := screen.tasks.get(chosen)):
@@ -166,7 +170,11 @@ async def _rewind(chat: "Chat", words: str) -> None:
 @command("redo", "Take back a rewind")
 async def _redo(chat: "Chat", _: str) -> None:
     _require_rest(chat)
-    if not (rewinds := await asyncio.to_thread(chat.client.rewinds, _session(chat))):
+    if not (
+        rewinds := await asyncio.to_thread(
+            list_rewinds, chat.controls.local.runtime, _session(chat)
+        )
+    ):
         raise UsageError("This session has not been rewound, so there is nothing to undo.")
     choices = [
         Choice(str(r.number), f"Return to step {r.from_step}", f"as before rewind {r.number}")
@@ -179,21 +187,24 @@ async def _redo(chat: "Chat", _: str) -> None:
 @command("fork [STEP]", "Go on from a step in a new session and folder")
 async def _fork(chat: "Chat", step: str) -> None:
     _require_rest(chat)
-    screen = StepScreen(chat.client, _session(chat), _number(step), None)
+    screen = StepScreen(chat.controls.local, _session(chat), _number(step), None)
     if (chosen := await chat.app.push_screen_wait(screen)) is not None:
-        plan = await asyncio.to_thread(chat.client.fork, _session(chat), chosen)
+        plan = await asyncio.to_thread(
+            fork_session, chat.controls.local.runtime, _session(chat), chosen
+        )
         await chat.open(plan.session)
         chat.app.prompt.focus()
-        chat.app.tell(f"Forked at step {plan.step} into {chat.client.workspace(plan.session)}.")
+        chat.app.tell(f"Forked at step {plan.step} into {chat.controls.workspace(plan.session)}.")
 
 
 @command("model [NAME]", "Pick the model, also in the middle of a turn")
 async def _model(chat: "Chat", name: str) -> None:
-    client, session = chat.client, chat.link.session
+    controls = chat.controls.local
+    session = chat.link.session
     if name:
-        client.switch_model(session, await client.address(session, name))
-    elif address := await chat.app.push_screen_wait(ModelScreen(client, session)):
-        client.switch_model(session, address)
+        controls.switch_model(session, await typed_address(name, controls.settings(session)))
+    elif address := await chat.app.push_screen_wait(ModelScreen(controls, session)):
+        controls.switch_model(session, address)
 
 
 @command("mode [NAME]", "Run cells freely, ask for each, or only plan", "ctrl+t")
@@ -201,17 +212,17 @@ async def _mode(chat: "Chat", name: str) -> None:
     choices = [Choice(mode, mode, about) for mode, about in _MODES.items()]
     mode = name if name else await _pick(chat, "Pick a mode", choices)
     if mode:
-        chat.client.set_mode(chat.link.session, mode)
+        chat.controls.set_mode(chat.link.session, mode)
 
 
 @command("allow [SCOPE]", "Grant the request: once, session or always")
 async def _allow(chat: "Chat", scope: Any) -> None:
-    chat.client.decide(_session(chat), _request(chat).id, True, scope.lower() or "once")
+    chat.controls.decide(_session(chat), _request(chat).id, True, scope.lower() or "once")
 
 
 @command("deny [WHY]", "Refuse the request")
 async def _deny(chat: "Chat", why: str) -> None:
-    chat.client.decide(_session(chat), _request(chat).id, False, comment=why)
+    chat.controls.decide(_session(chat), _request(chat).id, False, comment=why)
 
 
 @command("decide", "Pick an answer to the request", "f4")
@@ -222,41 +233,41 @@ async def _decide(chat: "Chat", _: str) -> None:
     if answer := await _pick(chat, spelled_out(request_wording.heading(request)), choices):
         scope: Any = answer if answer in ("session", "always") else "once"
         if answer == "auto":
-            chat.client.set_mode(chat.link.session, "auto")
-        chat.client.decide(_session(chat), request.id, answer != "deny", scope)
+            chat.controls.set_mode(chat.link.session, "auto")
+        chat.controls.decide(_session(chat), request.id, answer != "deny", scope)
 
 
 @command("grants", "List what is always allowed, and revoke it")
 async def _grants(chat: "Chat", _: str) -> None:
     choices = [
         Choice(each.id, f"{each.need} {each.subject}", each.workspace)
-        for each in chat.client.grants.all()
+        for each in chat.controls.local.runtime.store.grants.all()
     ]
     screen = ListScreen("Always allowed", choices)
     screen.keys = "enter revokes"
     if grant := await chat.app.push_screen_wait(screen):
-        chat.app.tell(f"Revoked: {chat.client.grants.remove(grant).subject}")
+        chat.app.tell(f"Revoked: {chat.controls.local.runtime.store.grants.remove(grant).subject}")
 
 
 @command("compact [FOCUS]", "Summarise the context now")
 async def _compact(chat: "Chat", focus: str) -> None:
-    if not chat.client.read.last_step(_session(chat)):
+    if not chat.controls.read.last_step(_session(chat)):
         raise UsageError("There is nothing to compact yet.")
-    chat.client.compact(_session(chat), focus)
+    chat.controls.compact(_session(chat), focus)
     chat.posted()
     chat.app.tell("The context is compacted before the next step.")
 
 
 @command("good [COMMENT]", "Thumbs up for the work so far")
 async def _good(chat: "Chat", comment: str) -> None:
-    chat.client.feedback(_session(chat), True, comment)
+    chat.controls.feedback(_session(chat), True, comment)
     chat.link.host()
     chat.app.tell("Noted.")
 
 
 @command("bad [COMMENT]", "Thumbs down, and what would have been better")
 async def _bad(chat: "Chat", comment: str) -> None:
-    chat.client.feedback(_session(chat), False, comment)
+    chat.controls.feedback(_session(chat), False, comment)
     chat.link.host()  # which also learns from it
     chat.app.tell("Noted.")
 
@@ -280,9 +291,10 @@ async def _changes(chat: "Chat", words: str) -> None:
 
 @command("archive [WORDS]", "Browse, fork and promote variants of the harness", "f8")
 async def _archive(chat: "Chat", words: str) -> None:
-    if key := await chat.app.push_screen_wait(ArchiveScreen(chat.client, words)):
+    if key := await chat.app.push_screen_wait(ArchiveScreen(chat.controls.local.runtime, words)):
         _require_rest(chat)
-        await chat.open(chat.client.create(variant := chat.client.archive.find(key)))
+        variant = chat.controls.local.runtime.archive.find(key)
+        await chat.open(chat.controls.local.create(variant))
         chat.app.tell(f"This is a new session, with the variant {variant.name}.")
 
 
@@ -290,13 +302,13 @@ async def _archive(chat: "Chat", words: str) -> None:
 async def _train(chat: "Chat", _: str) -> None:
     from prime.tui.screens.training import TrainingScreen
 
-    await chat.app.push_screen(TrainingScreen(chat.client))
+    await chat.app.push_screen(TrainingScreen(chat.controls.local.runtime))
 
 
 @command("copy", "Copy the last answer, or what is selected")
 async def _copy(chat: "Chat", _: str) -> None:
     block, agent = chat.conversation.selected, chat.link.agent or _session(chat)
-    if not (text := block.source if block else chat.client.read.last_answer(agent)):
+    if not (text := block.source if block else chat.controls.read.last_answer(agent)):
         raise UsageError("There is no answer to copy yet.")
     chat.app.copy_to_clipboard(text)
     chat.app.tell("Copied.")
@@ -314,7 +326,9 @@ async def _theme(chat: "Chat", name: str) -> None:
     known = [each for each in (name.lower(), f"textual-{name.lower()}") if each in themes]
     if theme := known[0] if known else await _pick(chat, "Pick a theme", choices, name):
         chat.app.theme = theme
-        chat.client.remember_theme(theme)
+        home = Home.find()
+        home.create()
+        remember(home, theme=theme)
 
 
 @command("quit", "Leave. A turn that runs here is interrupted", "ctrl+q")
@@ -340,7 +354,7 @@ def _users_editor(chat: "Chat") -> LibraryEditor:
     def complain(problem: str) -> None:
         loop.call_soon_threadsafe(lambda: chat.app.notify(spelled_out(problem), markup=False))
 
-    return chat.client.editor(chat.link.session, complain)
+    return chat.controls.local.runtime.users_editor(chat.link.session, complain)
 
 
 def _request(chat: "Chat") -> Requested:
@@ -351,7 +365,7 @@ def _request(chat: "Chat") -> Requested:
 
 def _working(chat: "Chat") -> list[str]:
     """The root if it works, as that stops the others, and else those that the user woke."""
-    agents = chat.client.agents(chat.link.session) if chat.link.session else []
+    agents = chat.controls.agents(chat.link.session) if chat.link.session else []
     working = [agent.id for agent in agents if agent.status == "running"]
     return working[:1] if chat.link.session in working else working
 

@@ -41,7 +41,7 @@ class Conversation(VerticalScroll, can_focus_children=False):
         self.welcome = Static(id="welcome")
         self.unfolded = False
         self.selected: Block | None = None
-        self._link, self._read = link, link.client.read
+        self._link, self._read = link, link.controls.read
         self._entries = VerticalGroup(id="entries")
         self._draft: ConversationEntry | None = None
         self._agent: str | None = None
@@ -240,7 +240,7 @@ class Conversation(VerticalScroll, can_focus_children=False):
             await stale.remove()
 
     async def _new_entry(self, after: int, before: Widget | None = None) -> ConversationEntry:
-        entry = ConversationEntry(self._link.client, unfolded=self.unfolded)
+        entry = ConversationEntry(self._link.controls, unfolded=self.unfolded)
         entry.after = after
         await self._entries.mount(entry, before=before)
         return entry

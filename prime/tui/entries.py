@@ -6,11 +6,11 @@ from textual.containers import VerticalGroup
 
 from prime.agent.cell_parsing import prose_of
 from prime.app import request_wording
-from prime.app.diffs import is_shown
-from prime.app.local_controls import LocalControls
+from prime.app.controls import SessionControls
 from prime.core import events as e
 from prime.core.text import counted, spelled_out
 from prime.library import wording
+from prime.sessions.files.entries import is_shown
 from prime.tui import formats
 from prime.tui.blocks import Block, CellView, DiffView, Line, Prose, Thought
 from prime.tui.pictures import Picture
@@ -20,11 +20,11 @@ _REMEDY = "/continue goes on, and /model picks another model."
 
 
 class ConversationEntry(VerticalGroup):
-    def __init__(self, client: LocalControls, *, unfolded: bool) -> None:
+    def __init__(self, controls: SessionControls, *, unfolded: bool) -> None:
         super().__init__()
         self.after = 0  # the number of the event before its first
         self.step: int | None = None
-        self._client, self._unfolded = client, unfolded
+        self._controls, self._unfolded = controls, unfolded
         self._thought, self._prose = Thought(), Prose()
         self._cells: list[CellView] = []
         self._previous: e.Event | None = None
@@ -138,7 +138,7 @@ class ConversationEntry(VerticalGroup):
         paths = sorted(path for path, edit in edits.items() if is_shown(*edit))
         for path in paths[:_DIFFS]:
             await self._add(
-                DiffView(await asyncio.to_thread(self._client.diff, path, *edits[path]))
+                DiffView(await asyncio.to_thread(self._controls.diff, path, *edits[path]))
             )
         if more := len(paths[_DIFFS:]):
             await self._add(Line(f"± and {counted(more, 'more file')}: /diff shows them", "aside"))

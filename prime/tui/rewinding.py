@@ -3,6 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING, Any
 
+from prime.app.rewind_and_fork import rewind_session
 from prime.core.text import clip, counted
 from prime.sessions.rewind import RewindPlan
 from prime.sessions.snapshots import EXPIRED
@@ -14,14 +15,15 @@ if TYPE_CHECKING:
 
 async def go_back(chat: "Chat", step: int | None, options: dict[str, Any]) -> bool:
     """Rewind with these options of `Client.rewind`. Returns False if the user backs out."""
-    client, session = chat.client, chat.link.started()
-    plan = await asyncio.to_thread(client.rewind, session, step, dry_run=True, **options)
+    runtime = chat.controls.local.runtime
+    session = chat.link.started()
+    plan = await asyncio.to_thread(rewind_session, runtime, session, step, dry_run=True, **options)
     for option, (title, choices) in _questions(plan).items():
         if (answer := await chat.app.push_screen_wait(ListScreen(title, choices))) is None:
             return False
         options = options | {option: answer}
     await chat.link.release()
-    plan = await asyncio.to_thread(client.rewind, session, step, **options)
+    plan = await asyncio.to_thread(rewind_session, runtime, session, step, **options)
     await chat.open(session)
     chat.app.prompt.focus()
     files = counted(len(plan.restored) + len(plan.removed), "file")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from prime.agent.streaming_reply import StreamingReply
-from prime.app.local_controls import LocalControls
+from prime.app.controls import SessionControls
 from prime.core import events as e
 from prime.core.errors import InUse, PrimeError
 
@@ -15,11 +15,11 @@ _RETRY_SECONDS = 0.5
 class SessionLink:
     def __init__(
         self,
-        client: LocalControls,
+        controls: SessionControls,
         on_news: Callable[[e.Record | e.Live], None],
         on_failure: Callable[[str], None],
     ) -> None:
-        self.client, self._on_news, self._on_failure = client, on_news, on_failure
+        self.controls, self._on_news, self._on_failure = controls, on_news, on_failure
         self.session: str | None = None
         self.agent: str | None = None  # that is looked at: the session, or one of its subagents
         # What is not in the log yet, by agent. Only sessions that run here have it.
@@ -36,7 +36,7 @@ class SessionLink:
     def started(self) -> str:
         """The session, which is made when it is first needed."""
         if not self.session:
-            self.session = self.agent = self.client.create()
+            self.session = self.agent = self.controls.create()
         return self.session
 
     def host(self) -> None:
@@ -57,16 +57,16 @@ class SessionLink:
 
     async def close(self) -> None:
         await self.release()
-        self.client.close()
+        self.controls.close()
 
     async def _serve(self, session: str) -> None:
         while True:
             try:
-                async with self.client.open(session, on_event=self._on_event) as opened:
+                async with self.controls.open(session, on_event=self._on_event) as opened:
                     self.owned = True
                     await opened.serve()
             except InUse:  # its holder reads the inbox, unless it ends first
-                if not self.client.has_unread(session):
+                if not self.controls.has_unread(session):
                     return None
             except (PrimeError, OSError) as error:
                 return self._on_failure(str(error))

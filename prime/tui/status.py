@@ -100,11 +100,11 @@ class StatusDisplay:
             prompt.set_class(works, "working")
 
     def _look(self, session: str | None, agent: str | None) -> Overview:
-        client = self._link.client
-        self._settings = client.in_use(session)
-        self._requests = client.requests(session) if session else []
-        self._variant = client.variant_name(session)
-        return client.read.overview(session, agent) if session and agent else _NOTHING
+        controls = self._link.controls
+        self._settings = controls.settings_in_use(session)
+        self._requests = controls.requests(session) if session else []
+        self._variant = controls.variant_name(session)
+        return controls.read.overview(session, agent) if session and agent else _NOTHING
 
     def _keep_time(self) -> None:
         status = self.overview.agents[0].status if self.overview.agents else ""
@@ -115,10 +115,10 @@ class StatusDisplay:
             return
         self._elapsed = time.time() - self._began
         if status != "running":
-            self._began, self.turn_ended, client = None, False, self._link.client
-            long = self._elapsed >= client.settings(self._session).notify_after
+            self._began, self.turn_ended, controls = None, False, self._link.controls
+            long = self._elapsed >= controls.settings(self._session).notify_after
             if status in ("error", "failed", "limit") or (long and status != "interrupted"):
-                self._app.alert(f"{status}: {client.info(self.overview.agents[0].id).title}")
+                self._app.alert(f"{status}: {controls.info(self.overview.agents[0].id).title}")
 
     def _show_waiting(self) -> None:
         unread = self.overview.unread

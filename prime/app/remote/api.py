@@ -1,19 +1,23 @@
 """Calls to a `prime serve`, with its failures as Prime's own errors."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import httpx2
 import msgspec
 
+from prime.app.log_reader import SessionView
 from prime.core import events as e
 from prime.core.api_keys import key_in
 from prime.core.errors import PrimeError, UsageError
 from prime.models.http import LOOPBACK
+from prime.store.store import SessionInfo
 
 T = TypeVar("T")
 
@@ -46,6 +50,26 @@ class ServerApi:
         with self._reaching():
             response = self._checked(self._http.request(method, path, **more))
             return msgspec.json.decode(response.content or b"null", type=kind)
+
+    def info(self, session: str) -> SessionInfo:
+        return self.call("GET", session_path(session), SessionInfo)
+
+    def view(self, agent: str) -> SessionView:
+        return self.call("GET", session_path(agent, "overview"), SessionView)
+
+    def order(self, session: str, route: str, **body: object) -> None:
+        """Post to one of a session's routes, which answer with nothing."""
+        self.call("POST", session_path(session, route), type(None), json=body)
+
+    def send(
+        self, session: str, text: str, *, queue: bool, pictures: Sequence[bytes], typed: str | None
+    ) -> None:
+        attached = [base64.b64encode(each).decode() for each in pictures]
+        self.order(session, "messages", text=text, queue=queue, pictures=attached, typed=typed)
+
+    def interrupt(self, agent: str) -> None:
+        with contextlib.suppress(UsageError):  # It has just ended.
+            self.order(agent, "interrupt")
 
     def log(self, session: str, after: int = 0, **more: Any) -> list[e.Record]:
         lines = self.call(
@@ -114,3 +138,8 @@ class ServerApi:
 def _record(line: e.Json) -> e.Record:
     event = msgspec.convert(line, e.Event, str_keys=True)
     return e.Record(line["session"], line["number"], line["time"], event)
+
+
+def session_path(session: str, route: str = "") -> str:
+    """Return the path of a session, or of one of its routes, below /v1."""
+    return f"sessions/{quote(session, safe='')}/{route}".rstrip("/")

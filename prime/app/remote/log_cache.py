@@ -2,23 +2,17 @@
 
 import itertools
 import threading
-from typing import TYPE_CHECKING, cast
 
-from prime.app.log_reader import LogReader, Overview
+from prime.app.log_reader import LogReader, Overview, SessionView
+from prime.app.remote.api import ServerApi
 from prime.core import events as e
-from prime.core.home import Home
-from prime.store.store import Store
-
-if TYPE_CHECKING:
-    from prime.app.remote.controls import RemoteControls
 
 
-class RemoteLogCache(LogReader):
-    """Logs are fetched as they grow, so that drawing waits for no network."""
+class RemoteLogCache:
+    """Fetches logs as they grow, so that drawing waits for no network."""
 
-    def __init__(self, client: "RemoteControls") -> None:
-        super().__init__(cast(Store, self), Home.find())
-        self._client, self.root = client, ""
+    def __init__(self, api: ServerApi) -> None:
+        self._api = api
         self._logs: dict[str, list[e.Record]] = {}
         self._adding = threading.Lock()
 
@@ -39,7 +33,7 @@ class RemoteLogCache(LogReader):
 
     def fetch(self, session: str) -> None:
         log = self._logs.setdefault(session, [])
-        while page := self._client.api.log(session, len(log)):
+        while page := self._api.log(session, len(log)):
             for record in page:
                 self.add(record)
 
@@ -48,10 +42,22 @@ class RemoteLogCache(LogReader):
             if record.number == len(log := self._logs.setdefault(record.session, [])) + 1:
                 log.append(record)
 
+
+class RemoteLogReader(LogReader):
+    """Reads pages from the cache, and asks the server for what is not in the log."""
+
+    def __init__(self, api: ServerApi, cache: RemoteLogCache) -> None:
+        super().__init__(cache)
+        self._api = api
+        self._cache = cache
+        self.root = ""  # the session that the screen shows
+        self.last_view: SessionView | None = None
+
     def overview(self, root: str, agent: str) -> Overview:
-        self.root, known = root, self._client.last_view
-        self.fetch(agent)
-        return (known if known and agent == root else self._client.view(agent)).overview
+        self.root = root
+        self._cache.fetch(agent)
+        known = self.last_view if agent == root else None
+        return (known or self._api.view(agent)).overview
 
     def conversation(self, session: str) -> list[str]:
         return []  # a search goes by titles

@@ -4,22 +4,27 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from prime.agent.budget import Budget
-from prime.app.remote.api import PATIENCE_SECONDS
+from prime.app.remote.api import PATIENCE_SECONDS, ServerApi
+from prime.app.remote.log_cache import RemoteLogCache
 from prime.core import events as e
 from prime.core.errors import UsageError
 from prime.core.settings import Settings
 from prime.core.text import well_formed
 
-if TYPE_CHECKING:
-    from prime.app.remote.controls import RemoteControls
-
 
 class RemoteSession:
-    def __init__(self, client: "RemoteControls", session: str, listener: e.Listener) -> None:
-        self.id, self._client, self._listener = session, client, listener
+    """Follows a session's events on a server, and posts its task there."""
+
+    def __init__(
+        self, api: ServerApi, log_cache: RemoteLogCache, session: str, listener: e.Listener
+    ) -> None:
+        self.id = session
+        self._api = api
+        self._log_cache = log_cache
+        self._listener = listener
         self._task: str | None = None
         self._typed: str | None = None
         self._pictures: Sequence[bytes] = ()
@@ -38,18 +43,17 @@ class RemoteSession:
         self._task, self._pictures, self._typed = task, pictures, typed
 
     def stop(self, reason: str) -> None:
-        self._client.interrupt(self.id)
+        self._api.interrupt(self.id)
         if not self._stopped.done():
             self._stopped.set_result(reason)
 
     async def serve(self) -> None:
-        mirror = self._client.mirror
-        await asyncio.to_thread(mirror.fetch, self.id)
-        async for news in self._client.api.follow(
-            self.id, mirror.last_number(self.id), self._lost, self._found
+        await asyncio.to_thread(self._log_cache.fetch, self.id)
+        async for news in self._api.follow(
+            self.id, len(self._log_cache.read(self.id)), self._lost, self._found
         ):
             if isinstance(news, e.Record):
-                mirror.add(news)
+                self._log_cache.add(news)
             self._listener(news)
 
     async def run(self) -> e.Result:
@@ -70,29 +74,36 @@ class RemoteSession:
 
     def _found(self) -> None:
         """A server that was killed in a turn does not take it up again by itself."""
-        client = self._client
-        if client.info(self.id).status == "interrupted" or client.has_unread(self.id):
-            [*_, last] = [None, *client.api.log(self.id, limit=-1)]
-            if not (last and isinstance(last.event, e.TurnEnded)) or client.has_unread(self.id):
+        if (
+            self._api.info(self.id).status == "interrupted"
+            or self._api.view(self.id).overview.unread
+        ):
+            [*_, last] = [None, *self._api.log(self.id, limit=-1)]
+            if (
+                not (last and isinstance(last.event, e.TurnEnded))
+                or self._api.view(self.id).overview.unread
+            ):
                 self._tell("The server is back, and goes on from where it stopped.")
                 with contextlib.suppress(UsageError):  # a worker has taken it up meanwhile
-                    client.resume(self.id)
+                    self._api.order(self.id, "resume")
 
     def _tell(self, text: str) -> None:
         """The log is the server's, so this notice has no number in it."""
         self._listener(e.Record(self.id, 0, time.time(), e.Notice(text)))
 
     async def _turn(self, budget: Budget) -> e.TurnEnded:
-        client, begun = self._client, self._task is None
-        [*_, last] = [None, *client.api.log(self.id, limit=-1)]
+        begun = self._task is None
+        [*_, last] = [None, *self._api.log(self.id, limit=-1)]
         if self._task is not None:
-            client.send(self.id, self._task, queue=True, pictures=self._pictures, typed=self._typed)
-        elif (status := client.info(self.id).status) == "done":
-            return cast(e.TurnEnded, client.api.log(self.id, limit=-1, kind="turn_ended")[0].event)
+            self._api.send(
+                self.id, self._task, queue=True, pictures=self._pictures, typed=self._typed
+            )
+        elif (status := self._api.info(self.id).status) == "done":
+            return cast(e.TurnEnded, self._api.log(self.id, limit=-1, kind="turn_ended")[0].event)
         elif status != "running":
-            client.resume(self.id)
+            self._api.order(self.id, "resume")
         after = last.number if last else 0
-        async for news in client.api.follow(self.id, after, self._lost, self._found):
+        async for news in self._api.follow(self.id, after, self._lost, self._found):
             self._listener(news)
             if isinstance(news, e.Record):
                 budget.apply(event := news.event)

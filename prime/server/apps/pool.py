@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import NoReturn
 
 import httpx2
-from msgspec.structs import replace
 
 from prime.core.errors import PrimeError
 from prime.server.service import Service
-from prime.sessions.approvals import NO_GRANTS
-from prime.sessions.profiles import for_team, profiled
+from prime.sessions.policy import SessionPolicy, isolated
+from prime.sessions.profiles import profiled
 from prime.sessions.sandboxing import Sandboxing
 from prime.store.apps import App
 from prime_kernels.web_app import WebApp
@@ -63,12 +62,10 @@ class AppPool:
                 await self._stop(key)
 
     async def _start(self, app: App) -> RunningApp:
-        info = self._service.info(app.session)
+        info = self._service.controls.info(app.session)
         settings = self._service.settings_in(info)
-        settings = profiled(
-            for_team(settings, info.id, Path(info.workspace)) if info.audience else settings
-        )
-        settings = replace(settings, sandbox="strict", **NO_GRANTS)
+        policy = SessionPolicy(is_team=bool(info.audience))
+        settings = isolated(profiled(policy.restrict(settings, info.id, Path(info.workspace))))
         place = Sandboxing.find(settings, self._service.home, Path(info.workspace))
         if not place.confined:
             raise PrimeError(f"An app runs only in a sandbox. {place.problem}")

@@ -40,6 +40,11 @@ def plain(entry: str | None) -> str | None:
     return entry.replace(f" {IGNORED} ", " ") if entry and content_key(entry) else entry
 
 
+def is_shown(before: str | None, after: str | None) -> bool:
+    """Say whether a change belongs in a diff, which leaves out the files that git ignores."""
+    return any(entry and not is_ignored(entry) for entry in (before, after))
+
+
 def why_no_copy(entry: str | None) -> str | None:
     if entry == IGNORED:
         return "it is ignored or installed, and no copy was kept"

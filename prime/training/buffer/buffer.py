@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from prime.agent.config import AgentConfig
 from prime.agent.history import effective
-from prime.agent.prompts import AgentConfig, Prompts
+from prime.agent.prompts import Prompts
 from prime.core import events as e
 from prime.learning.episode import Episode, read_episodes
 from prime.library.library import Library

@@ -1,62 +1,58 @@
-"""What training and its status share: the model, its adapter, and what it may learn from."""
+"""Build the buffer for the runner's model, from what it and its adapters have done."""
 
-import dataclasses
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
 from prime.agent.prompts import Prompts
 from prime.core.adapters import Adapter, adapter_for
-from prime.core.text import counted
-from prime.evaluation.search_backend import SessionBackend
+from prime.evaluation.runner import RolloutRunner
+from prime.evaluation.splits import splits_of
 from prime.learning.episode import digest_of_prompt
-from prime.learning.worker import LearningWorker
-from prime.library.library import Library
 from prime.library.redaction import redact
 from prime.training.buffer.buffer import TrainingBuffer, TrainingTarget
 
 
-class BufferBuilder(SessionBackend):
-    def _serving_adapter(self, revision: str = "") -> Adapter | None:
-        found = adapter_for(self._home, self.settings_for(self.variant).adapter, self._model.name)
-        fits = found and revision in ("", found.revision)
-        return (
-            found if found and fits and found.audience in (None, self.settings.audience) else None
-        )
+def active_adapter(runner: RolloutRunner, revision: str = "") -> Adapter | None:
+    """Return the adapter that new sessions get, if it fits these weights and this audience."""
+    key = runner.settings_for(runner.variant).adapter
+    adapter = adapter_for(runner.runtime.home, key, runner.model.name)
+    if not adapter or revision not in ("", adapter.revision):
+        return None
+    return adapter if adapter.audience in (None, runner.settings.audience) else None
 
-    def _buffer(self, adapters: Collection[str | None]) -> TrainingBuffer:
-        settings = replace(self.settings_for(self.variant), check=None)
-        library = Library(self._home, self._store, settings, None, self.notify)
-        teachers = {*settings.train_teachers, self._teacher.get("model", "")}
-        target = TrainingTarget(
-            self._model.name, self._model.profile, adapters, Prompts(self.variant)
-        )
-        parts = self.splits()
-        sealed, open_ = (
-            {digest_of_prompt(task.prompt, redact) for day in parts[part] for task in day}
-            for part in ("sealed", "train")
-        )
-        return TrainingBuffer(
-            library, dataclasses.replace(target, teachers=teachers), sealed - open_
-        )
 
-    def _live_buffer(self, adapter: Adapter | None) -> TrainingBuffer:
-        """Samples of the adapter before are near enough to be corrected for."""
-        buffer = self._buffer([adapter.id, adapter.parent] if adapter else [None])
-        buffer.add_live()
-        return buffer
+def empty_buffer(
+    runner: RolloutRunner, adapters: Collection[str | None], teacher: str = ""
+) -> TrainingBuffer:
+    """Return a buffer that takes the samples of these adapters, and no sealed task."""
+    settings = replace(runner.settings_for(runner.variant), check=None)
+    library = runner.runtime.library(settings, None, runner.notify)
+    model = runner.model
+    teachers = {*settings.train_teachers, teacher}
+    target = TrainingTarget(
+        model.name, model.profile, adapters, Prompts(runner.variant), teachers=teachers
+    )
+    parts = splits_of(runner.runtime.store, runner.suite)
+    sealed, for_training = (
+        {digest_of_prompt(task.prompt, redact) for day in parts[part] for task in day}
+        for part in ("sealed", "train")
+    )
+    return TrainingBuffer(library, target, sealed - for_training)
 
-    def _unjudged(self) -> list[str]:
-        """The model's sessions that ended before learning had read them."""
-        name, store = self._model.name, self._store
-        return [
-            each for each in store.lessons.backlog() if store.options(each).get("model") == name
-        ]
 
-    async def catch_up(self) -> None:
-        if self.settings.learn != "off" and (sessions := self._unjudged()):
-            self.notify(f"Judging {counted(len(sessions), 'session')} first.")
-            with LearningWorker(database_url=self._store.url or None) as student:
-                problems = [each for session in sessions async for each in student.work(session)]
-            for problem in filter(None, problems):
-                self.notify(problem)
+def buffer_of_sessions(
+    runner: RolloutRunner, adapter: Adapter | None, teacher: str = ""
+) -> TrainingBuffer:
+    """Return a buffer with the user's own sessions."""
+    # The samples of the adapter before this one are near enough to be corrected for.
+    buffer = empty_buffer(runner, [adapter.id, adapter.parent] if adapter else [None], teacher)
+    buffer.add_live()
+    return buffer
+
+
+def unjudged_sessions(runner: RolloutRunner) -> list[str]:
+    """List the model's sessions that ended before learning had read them."""
+    store = runner.runtime.store
+    backlog = store.lessons.backlog()
+    return [each for each in backlog if store.options(each).get("model") == runner.model.name]

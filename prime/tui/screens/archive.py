@@ -9,10 +9,11 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from prime.app.local_controls import LocalControls
+from prime.app import archive_actions
 from prime.core import events as e
 from prime.core.errors import UsageError
 from prime.library.wording import headline
+from prime.runtime.runtime import Runtime
 from prime.tui.blocks import diff_lines
 from prime.tui.editor import edit
 from prime.tui.formats import folded, safe
@@ -38,14 +39,14 @@ class ArchiveScreen(Picker[str]):
     legend = " · ".join(f"^{key} {name}" for key, name in _KEYS.items())
     previews = True
 
-    def __init__(self, client: LocalControls, words: str) -> None:
+    def __init__(self, runtime: Runtime, words: str) -> None:
         super().__init__("Archive", words)
-        self._client, self._archive = client, client.archive
+        self._runtime, self._archive = runtime, runtime.archive
         self._rows: dict[str, evidence.VariantRow] = {}
         self._measuring = False
 
     async def load(self, start: str | None = None) -> None:
-        rows = await asyncio.to_thread(self._client.survey)
+        rows = await asyncio.to_thread(archive_actions.survey, self._runtime)
         self._rows = {row.id: row for row in rows}
         leads = wording.branches(rows)
         choices = [_choice(row, lead) for row, lead in zip(rows, leads, strict=True)]
@@ -70,7 +71,7 @@ class ArchiveScreen(Picker[str]):
             old = self._archive.find(new.parent) if new == old else old
             suite, pairs = await asyncio.to_thread(evidence.compare, self._archive.store, old, new)
             tally = await asyncio.to_thread(wording.tally, suite, pairs)
-            await self.app.push_screen(ComparisonScreen(self._client, (old, new), pairs, tally))
+            await self.app.push_screen(ComparisonScreen(self._runtime, (old, new), pairs, tally))
 
     def action_act(self, name: str) -> None:
         act: Callable[[Variant], Awaitable[None]] = getattr(self, f"_{name}")
@@ -93,7 +94,7 @@ class ArchiveScreen(Picker[str]):
         if file := await self.app.push_screen_wait(screen):
             variant_files.check_name(file)
             text = await edit(self.app, files.get(file, ""), PurePath(file).suffix)
-            with self._client.editor(None, lambda _: None).keeping(text.encode()):
+            with self._runtime.users_editor().keeping(text.encode()):
                 made = self._archive.edit(variant, {file: text})
             await self._changed(f"{made.name} is now {made.id}. Ctrl+R evaluates it.", made.id)
 
@@ -111,7 +112,7 @@ class ArchiveScreen(Picker[str]):
             f"Promote {variant.name}, after up to 400 rollouts on", first
         )
         if name == _UNPROVEN:
-            await self._changed(headline(self._client.promote(variant)))
+            await self._changed(headline(archive_actions.promote(self._runtime, variant)))
         elif name:
             await self._measure(name, variant, self._gate)
 
@@ -120,7 +121,7 @@ class ArchiveScreen(Picker[str]):
             raise UsageError(
                 f"{variant.name} is not active. Go to the one that is, to roll it back."
             )
-        await self._changed(headline(self._client.roll_back()))
+        await self._changed(headline(archive_actions.roll_back(self._runtime)))
 
     async def _ask_for_suite(self, title: str, more: list[Choice[str]]) -> str | None:
         used = [each.suite for row in self._rows.values() for each in row.evidence]
@@ -133,41 +134,46 @@ class ArchiveScreen(Picker[str]):
         self, name: str, variant: Variant, how: Callable[[Suite, Variant], Awaitable[str]]
     ) -> None:
         """It stops when the screen closes, and its scores are kept."""
-        from prime.evaluation.suites import Suites
+        from prime.evaluation.suites import find_suite
 
         if self._measuring:
             raise UsageError("Tasks are running already. Wait for them, or close the screen.")
         self._measuring = True
         try:
-            with Suites(**self._client.model_flags()) as suites:
-                suite = await suites.load(name, self.remark)
+            with self._runtime.with_model_flags() as runtime:
+                suite = await find_suite(runtime, name, self.remark)
             await self._changed(await how(suite, variant))
         finally:
             self._measuring = False
 
     async def _score(self, suite: Suite, variant: Variant) -> str:
-        from prime.evaluation.evaluate import OPEN, Evaluation
+        from prime.evaluation.evaluate import EvaluationPlan, EvaluationProgress, evaluate
+        from prime.evaluation.runner import RolloutRunner
+        from prime.evaluation.splits import OPEN, narrowed
 
         def show(_: Outcome) -> None:
             self.remark(f"{variant.name}: {len(outcomes)} of {len(suite.tasks)} tasks. Esc stops.")
 
-        flags = self._client.model_flags()
-        with Evaluation(suite, self._tell, variant=variant.id, **flags) as evaluation:
-            with contextlib.suppress(UsageError):  # all are sealed
-                evaluation.narrow(OPEN)
-            outcomes, suite = evaluation.progress.outcomes, evaluation.suite
-            await evaluation.run(show, _JOBS, resume=True)
+        progress = EvaluationProgress(show)
+        outcomes = progress.outcomes
+        with self._runtime.with_model_flags(variant=variant.id) as runtime:
+            with contextlib.suppress(UsageError):  # All of its tasks are sealed.
+                suite = narrowed(runtime.store, suite, OPEN)
+            plan = EvaluationPlan(jobs=_JOBS, resumes=True)
+            await evaluate(RolloutRunner(runtime, suite, self._tell), plan, progress)
         unscored = [each for each in outcomes.values() if each.score is None]
         passed = sum(each.score == 1 for each in outcomes.values())
         problem = f" {len(unscored)} could not be tried: {unscored[0].feedback}" if unscored else ""
         return f"{variant.name} passed {passed} of {len(suite.tasks)}.{problem}"
 
     async def _gate(self, suite: Suite, variant: Variant) -> str:
-        from prime.evolution.evolve import Evolution, EvolutionPlan
+        from prime.evaluation.runner import RolloutRunner
+        from prime.evolution.evolve import evolve
+        from prime.evolution.plan import EvolutionPlan
 
         plan = EvolutionPlan(jobs=_JOBS, challenger=variant.id)
-        with Evolution(suite, plan, self._tell, **self._client.model_flags()) as evolution:
-            report = await evolution.evolve()
+        with self._runtime.with_model_flags() as runtime:
+            report = await evolve(RolloutRunner(runtime, suite, self._tell), plan)
         return f"{report.verdict} It is {'' if report.promoted else 'not '}promoted."
 
     def _tell(self, news: e.Notice | e.Live) -> None:
@@ -199,13 +205,13 @@ class ComparisonScreen(Picker[int]):
 
     def __init__(
         self,
-        client: LocalControls,
+        runtime: Runtime,
         variants: tuple[Variant, Variant],
         pairs: list[tuple[Outcome, Outcome]],
         tally: str,
     ) -> None:
         super().__init__(f"From {variants[0].name} to {variants[1].name}")
-        self._store, self._variants, self._pairs = client.archive.store, variants, pairs
+        self._store, self._variants, self._pairs = runtime.archive.store, variants, pairs
         self.legend = tally
 
     async def load(self) -> None:

@@ -2,7 +2,7 @@
 
 from textual.content import Content
 
-from prime.app.local_controls import LocalControls
+from prime.app.controls import SessionControls
 from prime.app.log_reader import Edit
 from prime.tui.blocks import diff_heading, diff_lines
 from prime.tui.formats import folded
@@ -14,9 +14,9 @@ class DiffScreen(Picker[str]):
     placeholder = "Search files"
     previews = True
 
-    def __init__(self, client: LocalControls, title: str, edits: dict[str, Edit]) -> None:
+    def __init__(self, controls: SessionControls, title: str, edits: dict[str, Edit]) -> None:
         super().__init__(title)
-        self._client, self._edits = client, edits
+        self._controls, self._edits = controls, edits
 
     async def load(self) -> None:
         self.offer(
@@ -27,12 +27,12 @@ class DiffScreen(Picker[str]):
         )
 
     def preview(self, value: str) -> Content:
-        diff = self._client.diff(value, *self._edits[value])
+        diff = self._controls.diff(value, *self._edits[value])
         lines = diff_lines(folded("\n".join(diff.lines), None))
         return Content("\n").join([diff_heading(diff), lines])
 
     async def pick(self, value: str | None) -> None:
         if value:
-            diff = self._client.diff(value, *self._edits[value])
+            diff = self._controls.diff(value, *self._edits[value])
             self.app.copy_to_clipboard("\n".join([diff.path, *diff.lines]))
             self.remark("Copied.")

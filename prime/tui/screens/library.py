@@ -7,7 +7,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from prime.library import wording
+from prime.library import change_details, wording
 from prime.library.editor import LibraryEditor
 from prime.store.changes import Change
 from prime.tui import formats
@@ -104,8 +104,8 @@ class ChangeScreen(Picker[str]):
 
     def preview(self, value: str) -> Content:
         library, change = self._editor.library, self._changes.find(value)
-        heading, *story, _ = wording.story(library, change)
-        lines = diff_lines(folded("\n".join(wording.diff(library, change)), None))
+        heading, *story, _ = change_details.story(library, change)
+        lines = diff_lines(folded("\n".join(change_details.diff(library, change)), None))
         return Content("\n").join([safe(heading, "bold"), *map(safe, story), safe(""), lines])
 
     async def pick(self, value: str | None) -> None:

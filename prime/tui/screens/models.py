@@ -2,7 +2,7 @@
 
 from prime.app.local_controls import LocalControls
 from prime.engine.process import INSTALL_HINT
-from prime.models.selection import ModelAddress
+from prime.models.selection import ModelAddress, offers, typed_address
 from prime.tui.screens.picker import Choice, Picker
 
 _NONE_FOUND = (
@@ -16,18 +16,18 @@ class ModelScreen(Picker[ModelAddress]):
     placeholder = "Search, or type provider/name, name@URL or a server's URL"
     nothing = "None that was found matches. Enter uses what you typed."
 
-    def __init__(self, client: LocalControls, session: str | None) -> None:
-        current = client.in_use(session).model
+    def __init__(self, controls: LocalControls, session: str | None) -> None:
+        current = controls.settings_in_use(session).model
         super().__init__(f"Pick a model in place of {current}" if current else "Pick a model")
-        self._client, self._session = client, session
+        self._controls, self._session = controls, session
 
     async def load(self) -> None:
-        found = await self._client.models(self._session)
+        found = await offers(self._controls.settings(self._session))
         self.offer([Choice(address, address.name, where) for address, where in found])
         if not found:
             self.remark(_NONE_FOUND, "$text-warning")
 
     async def pick(self, value: ModelAddress | None) -> None:
         if not value and (typed := self.search.value.strip()):
-            value = await self._client.address(self._session, typed)
+            value = await typed_address(typed, self._controls.settings(self._session))
         await super().pick(value)

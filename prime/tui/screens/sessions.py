@@ -5,7 +5,7 @@ from pathlib import Path
 
 from textual.content import Content
 
-from prime.app.local_controls import LocalControls
+from prime.app.controls import SessionControls
 from prime.core.events import TurnEnded, UserMessage
 from prime.store.store import SessionInfo
 from prime.tui import formats
@@ -19,22 +19,24 @@ class SessionScreen(Picker[str]):
     nothing = "No session matches."
     previews = True
 
-    def __init__(self, client: LocalControls, current: str | None, words: str) -> None:
+    def __init__(self, controls: SessionControls, current: str | None, words: str) -> None:
         super().__init__("Sessions", words)
-        self._client, self._current = client, current
+        self._controls, self._current = controls, current
 
     async def load(self) -> None:
-        client, here = self._client, str(self._client.workspace(self._current))
-        found = sorted(await asyncio.to_thread(client.sessions), key=lambda s: s.workspace != here)
+        controls, here = self._controls, str(self._controls.workspace(self._current))
+        found = sorted(
+            await asyncio.to_thread(controls.sessions), key=lambda s: s.workspace != here
+        )
         self.offer([self._choice(info, here, []) for info in found])
         self.offer(
             await asyncio.to_thread(
-                lambda: [self._choice(s, here, client.read.conversation(s.id)) for s in found]
+                lambda: [self._choice(s, here, controls.read.conversation(s.id)) for s in found]
             )
         )
 
     def preview(self, value: str) -> Content:
-        info, read = self._client.info(value), self._client.read
+        info, read = self._controls.info(value), self._controls.read
         lines = [safe(f"{info.id} · {info.status} · step {read.last_step(value)}", "dim")]
         lines.append(safe(_place(info.workspace), "dim"))
         for record in read.kept(value, "user_message", "turn_ended", limit=-6):

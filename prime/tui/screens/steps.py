@@ -6,6 +6,7 @@ from typing import Any
 from textual.content import Content
 
 from prime.app.local_controls import LocalControls
+from prime.app.rewind_and_fork import rewind_session
 from prime.core.errors import UsageError
 from prime.core.events import Replied, TurnEnded, UserMessage
 from prime.core.text import counted
@@ -20,7 +21,7 @@ class StepScreen(Picker[int]):
     previews = True
 
     def __init__(
-        self, client: LocalControls, session: str, step: int | None, scope: dict[str, Any] | None
+        self, controls: LocalControls, session: str, step: int | None, scope: dict[str, Any] | None
     ) -> None:
         """`scope` has a rewind's options, and is None for a fork."""
         forking = scope is None
@@ -28,7 +29,7 @@ class StepScreen(Picker[int]):
         super().__init__(f"{'Fork from' if forking else 'Rewind to'} the end of a step")
         self.tasks: dict[int, UserMessage] = {}  # by the step that each followed
         self.keys = "enter forks" if forking else "enter rewinds"
-        self._client, self._session, self._step, self._forking = client, session, step, forking
+        self._controls, self._session, self._step, self._forking = controls, session, step, forking
 
     async def load(self) -> None:
         choices = await asyncio.to_thread(self._steps)
@@ -41,7 +42,9 @@ class StepScreen(Picker[int]):
         if self._forking:
             text = f"The fork gets the files as they were after step {value}, in a new folder."
             return safe(f"{text} This folder stays as it is.", "bold")
-        plan = self._client.rewind(self._session, value, dry_run=True, **self._scope)
+        plan = rewind_session(
+            self._controls.runtime, self._session, value, dry_run=True, **self._scope
+        )
         count = counted(len(plan.restored) + len(plan.removed), "file")
         keeps = "paths" in self._scope or self._scope.get("only") == "files"
         heading = (
@@ -65,7 +68,7 @@ class StepScreen(Picker[int]):
     def _steps(self) -> list[Choice[int]]:
         rows = [["the task, before any work", ""]]
         ended = False
-        for record in self._client.read.kept(
+        for record in self._controls.read.kept(
             self._session, "user_message", "replied", "turn_ended"
         ):
             match record.event:

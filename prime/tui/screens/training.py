@@ -6,10 +6,10 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from prime.app.local_controls import LocalControls
+from prime.runtime.runtime import Runtime
 from prime.training import wording
 from prime.training.process_state import TrainingState
-from prime.training.status import TrainingInspector, TrainingStatus
+from prime.training.status import TrainingStatus, refreshed, training_status
 from prime.tui.formats import safe
 from prime.tui.screens.picker import Choice, Picker
 
@@ -23,18 +23,19 @@ class TrainingScreen(Picker[str]):
     placeholder = "Search runs"
     previews = True
 
-    def __init__(self, client: LocalControls) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         super().__init__("Training")
-        self._flags, self._switches = client.model_flags(), TrainingState(client.archive.home)
+        self._runtime = runtime
+        self._switches = TrainingState(runtime.home)
         self._sections: dict[str, wording.Sections] = {}
 
     async def load(self) -> None:
-        with TrainingInspector.of(**self._flags) as inspector:
-            status = await inspector.status()
+        with self._runtime.with_model_flags() as runtime:
+            status = await training_status(runtime)
             while True:  # the buffer takes long to read, and changes slowly
                 self._show(status)
                 await asyncio.sleep(_REFRESH_SECONDS)
-                status = await inspector.refreshed(status)
+                status = await refreshed(runtime, status)
 
     def preview(self, value: str) -> Content:
         parts = []

@@ -1,0 +1,30 @@
+"""A project's settings and MCP servers count only once the user has trusted their content."""
+
+from pathlib import Path
+
+from prime.core.errors import UsageError
+from prime.core.project import SERVERS, SETTINGS, ProjectConfig
+from prime.core.settings import parse
+from prime.runtime.runtime import Runtime
+from prime.tools.mcp_servers import entries_in
+
+_READERS = {SETTINGS: parse, SERVERS: entries_in}
+
+
+def trust(runtime: Runtime, name: str | None = None) -> Path:
+    """Trust one of this folder's files as it is now: by default its settings, if it has any."""
+    folder = runtime.folder
+    names = [each for each in _READERS if not name or Path(name).name == each.name] or [*_READERS]
+    found = (ProjectConfig.find(runtime.home, folder, each) for each in names)
+    project = next(filter(None, found), None)
+    if not project or (name and len(names) > 1):
+        raise UsageError(f"There is no {name or SETTINGS} to trust at or above {folder}.")
+    _READERS[project.name](project.file, project.content)  # This raises if it cannot be read.
+    runtime.store.grants.add(project.folder, "trust", project.identity)
+    return project.file
+
+
+def is_trusted(runtime: Runtime, project: ProjectConfig | None) -> bool:
+    """Say whether a project's file may be used. The user's own files have no project."""
+    granted = runtime.store.grants.held(runtime.folder)
+    return not project or project.is_trusted(runtime.settings().trusted, granted)

@@ -1,0 +1,72 @@
+"""Keep each task's outcome, so that no variant does a task twice under the same conditions."""
+
+from prime.agent.prompts import root_digest
+from prime.core.settings import Settings
+from prime.evaluation.runner import RolloutRunner
+from prime.variants.variant_files import SETTABLE
+from prime_archive.backend import Attempt
+from prime_archive.rollouts import PLAIN
+from prime_archive.tasks import Day, Outcome, Task
+from prime_archive.variant import Variant, digest_of
+
+_SCORE_SETTINGS = [*SETTABLE, "max_steps", "cell_timeout", "context_window", "sandbox", "skills"]
+_SCORE_SETTINGS += ["base_url", "prices"]
+
+
+class OutcomeCache:
+    """Reads and writes the stored outcomes of one runner's suite."""
+
+    def __init__(self, runner: RolloutRunner, conditions: str | None = None) -> None:
+        """`conditions` stand for the root's files and the library, by default as they are now."""
+        store = runner.runtime.store
+        library = store.changes.library_generation() if runner.settings.skills else 0
+        self.conditions = conditions or digest_of([root_digest(), library])
+        self._runner = runner
+        self._table = store.variants
+        self._by_variant: dict[str, dict[str, Outcome]] = {}
+
+    def get(self, variant: Variant, day: Day, attempt: Attempt = PLAIN) -> list[Outcome] | None:
+        """Return the day's outcomes if all of them are known."""
+        known = self._known(variant)
+        found = [known[key] for task in day if (key := outcome_key(day, task, attempt)) in known]
+        return found if len(found) == len(day) else None
+
+    def put(self, variant: Variant, day: Day, outcome: Outcome, attempt: Attempt = PLAIN) -> None:
+        """Store an outcome, unless its task could not be tried."""
+        if outcome.score is None:
+            return
+        key = outcome_key(day, next(task for task in day if task.id == outcome.id), attempt)
+        self._known(variant)[key] = outcome
+        self._table.keep(
+            key,
+            outcome,
+            variant=variant.digest,
+            conditions=self._conditions_of(variant),
+            suite=self._runner.suite.name if attempt == PLAIN else None,
+            root=root_digest(),
+        )
+
+    def forget(self, variant: Variant, days: list[Day]) -> None:
+        keys = [outcome_key(day, task) for day in days for task in day]
+        self._table.forget(variant.digest, self._conditions_of(variant), keys)
+        self._by_variant.pop(variant.digest, None)
+
+    def _conditions_of(self, variant: Variant) -> str:
+        return digest_of([self.conditions, score_settings(self._runner.settings_for(variant))])
+
+    def _known(self, variant: Variant) -> dict[str, Outcome]:
+        if variant.digest not in self._by_variant:
+            stored = self._table.recall(variant.digest, self._conditions_of(variant))
+            self._by_variant[variant.digest] = stored
+        return self._by_variant[variant.digest]
+
+
+def score_settings(settings: Settings) -> list[object]:
+    """Return the values of the settings that a score depends on."""
+    return [getattr(settings, name) for name in _SCORE_SETTINGS]
+
+
+def outcome_key(day: Day, task: Task, attempt: Attempt = PLAIN) -> str:
+    """Name a task's outcome. It also depends on the other tasks of its day."""
+    whole_day = digest_of([(each.digest, each.setup) for each in day])
+    return f"{task.id} {whole_day} {'' if attempt == PLAIN else digest_of(attempt)}"

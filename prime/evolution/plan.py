@@ -1,0 +1,22 @@
+"""A plan holds the options of `prime evolve`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from prime_archive import gate
+
+OPERATORS = "bootstrap", "reflect", "settings", "code", "roles", "model"
+
+
+@dataclass(frozen=True)
+class EvolutionPlan:
+    """Says how much a search may spend, and how it may change variants."""
+
+    rollouts: int = 2 * gate.MOST  # That is enough for the gate by itself.
+    jobs: int = 4
+    teacher: str | None = None
+    operators: Sequence[str] = OPERATORS
+    models: Sequence[str] = ()  # to try for the agent
+    challenger: str | None = None  # This variant goes straight to the gate, with no search.
+    restart: bool = False
+    seed: int | None = None

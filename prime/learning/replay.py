@@ -1,0 +1,80 @@
+"""Do a session's first turn again, in a scratch copy of the files that it began with."""
+
+import dataclasses
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from prime.core.events import UserMessage
+from prime.core.settings import Settings
+from prime.learning.episode import Episode
+from prime.learning.models import LearningModels
+from prime.runtime.runtime import Runtime
+from prime.runtime.trial_session import open_trial, scratch
+from prime.sessions.files.entries import files_after
+from prime.sessions.fork import lay_out
+from prime.sessions.policy import isolated
+from prime.sessions.sandboxing import Sandboxing, project_environment
+from prime.sessions.trial import Trial
+
+_MOST_STEPS = 30  # A longer turn costs too much to do twice.
+_SPARE_STEPS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class FirstTurnReplay:
+    """Replays a turn that had a check, and whose files were all kept."""
+
+    runtime: Runtime
+    settings: Settings
+    workspace: Path
+    models: LearningModels
+
+    async def __call__(self, episode: Episode, trial: Trial) -> tuple[str, float] | None:
+        """Return the replay's session and its score, or None if it could not be tried."""
+        store = self.runtime.store
+        home = self.runtime.home
+        [reply] = store.read(episode.session, "replied", limit=1)
+        past = store.read(episode.session, until=reply.number)
+        asked = {each.number: each.event for each in past if isinstance(each.event, UserMessage)}
+        if not (self.settings.check and self.settings.track_files and [*asked] == [episode.number]):
+            return None
+        task = asked[episode.number]
+        files = files_after(past, self.workspace, home)
+        lacks_files = any(entry.startswith("untracked") for entry in files.values())
+        if task.inputs or lacks_files or len(episode.steps) > _MOST_STEPS:
+            return None
+        # Its code is the model's, and runs with nobody watching.
+        if not Sandboxing.find(self.settings, home, self.workspace).backend:
+            return None
+        trial = dataclasses.replace(trial, project=self.workspace)
+        with scratch() as copy:
+            if not lay_out(past, self.workspace, copy, home):
+                return None
+            async with open_trial(
+                self.runtime,
+                copy,
+                self._settings_for(episode),
+                trial=trial,
+                purpose="retry",
+                limits=self.models.own_limits(),
+            ) as session:
+                result = await session.run(trial.prompt(self.models.prompts, task.text))
+        used_its_steps = result.status == "limit" and trial.max_steps
+        if result.status in ("done", "failed") or used_its_steps:
+            return result.session, 1.0 if result.status == "done" else 0.0
+        return None
+
+    def _settings_for(self, episode: Episode) -> Settings:
+        return replace(
+            isolated(self.settings),
+            check_attempts=1,
+            max_tokens=None,
+            max_cost=None,
+            max_steps=len(episode.steps) + _SPARE_STEPS,
+            min_time=None,
+            min_tokens=None,
+            database_url=self.runtime.store.url or None,
+            venv=str(project_environment(self.settings, self.workspace) or "none"),
+            track_files=False,
+        )

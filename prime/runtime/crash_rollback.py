@@ -1,0 +1,28 @@
+"""Roll a promoted variant back as soon as its code crashes in a real session."""
+
+from prime.agent.extension import AgentContext, Extension
+from prime.core.events import Crashed, Learned, Record
+from prime.library.wording import headline
+from prime.runtime.runtime import Runtime
+from prime.variants.promotions import Promotions
+from prime_archive.variant import Variant
+
+
+class CrashRollback(Extension):
+    """Watches a session's events for a crash in one of the variant's hooks."""
+
+    def __init__(self, runtime: Runtime, variant: Variant, audience: str | None) -> None:
+        self._promotions = Promotions(runtime.home, runtime.store, audience)
+        self._variant = variant
+
+    def on_open(self, root: AgentContext) -> None:
+        self._root = root
+
+    def on_event(self, record: Record) -> None:
+        # In plan mode, any hook that writes must fail.
+        if not isinstance(record.event, Crashed) or self._root.permissions.mode == "plan":
+            return
+        recorder = self._root.recorder
+        why = f"Its code crashed in {record.event.hook}, in session {recorder.session}."
+        if change := self._promotions.roll_back(why, "learning", self._variant.id):
+            recorder.record(Learned(change.id, headline(change), change.place))

@@ -1,0 +1,27 @@
+"""Find the sessions that were killed in a workspace, and look at what they wrote last."""
+
+from pathlib import Path
+
+from prime.core.events import Notice
+from prime.core.masking import Secrets
+from prime.library.project_files import ProjectFileWatcher
+from prime.runtime.runtime import Runtime
+from prime.sessions.recovery import recover, was_cut_off
+
+_LATEST_SESSIONS = 50
+
+
+def recover_killed(runtime: Runtime, workspace: Path) -> list[str]:
+    """Finish each killed session's last scan of its files, and return what to tell the user."""
+    store = runtime.store
+    notices = []
+    for info in store.latest(workspace, _LATEST_SESSIONS, "all"):
+        if not was_cut_off(runtime.home, info.id):
+            continue
+        with store.claim_if_free(info.id) as log:
+            if log:
+                review = ProjectFileWatcher(store.changes, workspace, info.id).review
+                secrets = Secrets.of(workspace, runtime.settings(workspace, info.id))
+                events = recover(log, info, runtime.home, secrets, review)
+                notices += [event.text for event in events if isinstance(event, Notice)]
+    return notices

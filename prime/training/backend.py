@@ -1,0 +1,54 @@
+"""Run the rollouts of training: sampled for practice, or with weights that are not in the archive."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from prime.evaluation.rollout import Rollout
+from prime.evaluation.runner import RolloutRunner
+from prime.evaluation.search_backend import SessionBackend
+from prime.sessions.trial import Trial
+from prime_archive.backend import Attempt
+from prime_archive.tasks import Day, Outcome
+from prime_archive.variant import Variant
+
+_TEMPERATURE = 0.8
+
+
+class TrainingBackend(SessionBackend):
+    """Differs from evolution's backend in how a rollout is set up, and counts their energy."""
+
+    def __init__(self, runner: RolloutRunner) -> None:
+        super().__init__(runner)
+        self.adapter_urls: dict[str | None, str] = {}  # where a server of its own has an adapter
+        self.on_energy: Callable[[float | None], None] = lambda _: None
+
+    def rollout(self, variant: Variant, day: Day, attempt: Attempt) -> Rollout:
+        rollout = super().rollout(variant, day, attempt)
+        settings = replace(rollout.settings, learn="auto")  # Only then are token ids asked for.
+        if url := self.adapter_urls.get(settings.adapter):
+            settings = replace(settings, base_url=url)
+        if variant.operator == "draft":  # It differs from the active variant only in its settings.
+            variant = self.runner.variant
+            settings = replace(settings, variant=variant.id)
+        trial = rollout.trial
+        if attempt.draw:  # The weights are to do without the skills that were learned.
+            trial = Trial(without=self._learned_skills, temperature=_TEMPERATURE)
+        elif attempt.examples:
+            trial = Trial(examples=attempt.examples)
+        return dataclasses.replace(rollout, variant=variant, settings=settings, trial=trial)
+
+    async def run(
+        self, variant: Variant, day: Day, attempt: Attempt, pay: Callable[[float], None]
+    ) -> list[Outcome]:
+        outcomes = await super().run(variant, day, attempt, pay)
+        for outcome in outcomes:
+            self.on_energy(outcome.joules)
+        return outcomes
+
+    @functools.cached_property
+    def _learned_skills(self) -> list[str]:
+        skills = self.runner.library.all("skill")
+        return [str(each.place) for each in skills if each.entry.origin == "learned"]
