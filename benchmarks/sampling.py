@@ -92,8 +92,9 @@ def compare(folder: Path, scratch: Path, loads: list[Prompts], options: argparse
 def llama_cpp(folder: Path, scratch: Path, prompt: list[int], server: Path) -> None:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     import httpx2
-    from gguf_model import convert
-    from serving import free_port, serving
+
+    from support.gguf_model import convert
+    from support.serving import free_port, serving
 
     def complete(url: str, prompts: Prompts) -> None:
         body = {"prompt": prompts[0], "n_predict": NEW, "temperature": HEAT, "ignore_eos": True}

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import tui
 from instant_model import InstantModel, Json, tool_call
 from overhead import make_repository
 from targets import report
 
+import tui
 from prime.store.database import Database
 
 MIB = 1024**2

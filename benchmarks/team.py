@@ -22,8 +22,8 @@ from prime.store.schema import schedules
 from prime.store.store import Store
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-from postgres import postgres
-from serving import free_port
+from support.postgres import postgres
+from support.serving import free_port
 
 SESSIONS, TURNS, JOBS = 100, 2, 8
 MODEL_SECONDS, KILL_SECONDS, PATIENCE_SECONDS = 2, 12, 900

@@ -5,8 +5,6 @@ import socket
 
 import pytest
 from hypothesis import settings
-from model_server import ModelServer
-from support import BUBBLEWRAP, SANDBOX, Harness
 
 from prime.learning import extension
 from prime.models.selection import PROVIDERS, SERVERS
@@ -15,6 +13,8 @@ from prime_kernels.environment import find_project_environment, prepare_environm
 from prime_kernels.kernel import Kernel
 from prime_kernels.launcher import Launcher, LaunchOptions
 from prime_kernels.sandbox.policy import Sandbox
+from support.harness import BUBBLEWRAP, SANDBOX, Harness
+from support.model_server import ModelServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -41,7 +41,7 @@ def tool():
 
 @pytest.fixture(scope="session")
 def new_database():
-    import postgres
+    from support import postgres
 
     assert postgres.programs() or not os.environ.get("CI"), "PostgreSQL is not installed"
     with postgres.postgres() if postgres.programs() else pytest.skip("needs PostgreSQL") as make:
@@ -50,7 +50,7 @@ def new_database():
 
 @pytest.fixture
 def office(harness, new_database, monkeypatch):
-    from office import Office
+    from support.team import Office
 
     monkeypatch.setenv("PRIME_DATABASE_URL", url := new_database())
     with contextlib.closing(Office(harness, url)) as made:

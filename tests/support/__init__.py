@@ -1,0 +1,1 @@
+"""The tests share these stand-in servers and drivers."""
