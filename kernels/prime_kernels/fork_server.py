@@ -1,4 +1,4 @@
-"""The host's end of a warm process that forks kernels and commands (inside/template.py).
+"""The host's end of a warm process that forks kernels and commands (inside/fork_server.py).
 
 That process lives in the sandbox, if there is one. It ends all that it started as soon as the
 host's socket closes, however the host went.

@@ -160,7 +160,7 @@ class Launcher:
             "IPYTHONDIR": str(self.scratch),  # the user's startup files are no part of the task
         }
         boot = [str(environment.python), str(_PACKAGE / "inside" / "boot.py")]
-        boot += [str(environment.lent or ""), "template"]
+        boot += [str(environment.lent or ""), "fork_server"]
 
         def command(sockets: Path) -> list[str]:
             confined = self._wrap(sandbox, sockets, variables) if sandbox else []

@@ -1,4 +1,4 @@
-"""Run as a script, `boot.py LENT template|kernel ARGUMENT`, in an environment without Prime."""
+"""Run as a script, `boot.py LENT fork_server|kernel ARGUMENT`, in an environment without Prime."""
 
 import importlib.util
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 def main() -> None:
     lent, role, argument = sys.argv[1:]
     sys.path.pop(0)  # this folder, whose modules are not top-level ones
-    if role == "template" and "PRIME_LENT_FIRST" not in os.environ:
+    if role == "fork_server" and "PRIME_LENT_FIRST" not in os.environ:
         with socket.socket(socket.AF_UNIX) as host:
             host.connect(f"{argument}/host")
             os.dup2(host.fileno(), 0)

@@ -1,4 +1,4 @@
-"""A script of `aides/` as a child of this kernel: in its sandbox, with Prime's own packages."""
+"""A script of `sidecars/` as a child of this kernel: in its sandbox, with Prime's own packages."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 from prime_kernels.inside.host import HelperError
 
-_FOLDER = Path(__file__).parent.parent / "aides"
+_FOLDER = Path(__file__).parent.parent / "sidecars"
 
 
 class Sidecar:

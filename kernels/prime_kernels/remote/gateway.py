@@ -37,7 +37,7 @@ if not folder.exists():
     if not folder.exists():
         os.rename(draft, folder)
 sys.path.insert(0, str(folder / "site-packages"))
-from prime_kernels.remote.outpost import accept
+from prime_kernels.remote.server import accept
 get_ipython().kernel.comm_manager.register_target("prime", accept)
 """
 

@@ -63,7 +63,7 @@ class RemoteServer:
 
     async def add(self, name: str, host_calls: list[str], cwd: str, helpers: list[str]) -> None:
         await self.close(name)
-        own = {each: functools.partial(self._wire.call, "power", name, each) for each in host_calls}
+        own = {each: functools.partial(self._wire.call, "host_call", name, each) for each in host_calls}
         self._kernels[name] = self._provider.kernel(own, name, Path(cwd), helpers)
 
     async def execute(self, name: str, code: str, timeout: float, limit: int) -> tuple[Any, ...]:
