@@ -1,1 +1,1 @@
-"""Owning a session while it runs: its lease, budget, kernel and stops."""
+"""This package runs a session: it owns its lease, budget, kernels, sandbox and rewinds."""

@@ -1,4 +1,4 @@
-"""One agent of a tree, the root or a subagent, for as long as this process has it awake."""
+"""This module runs one agent, the root or a subagent, while this process has it in memory."""
 
 import asyncio
 import functools
@@ -27,7 +27,7 @@ Job = Callable[[Agent], Awaitable[TurnEnded | None]]
 
 
 class AgentRunner:
-    """Starts and stops one agent's turns, and records how each has ended."""
+    """The runner starts and stops one agent's turns, and records how each has ended."""
 
     def __init__(
         self,
@@ -52,36 +52,39 @@ class AgentRunner:
             tree, self, parent.recorder.session if parent else None, make_child
         )
         self.running: asyncio.Task[TurnEnded] | None = None
-        self.failure: BaseException | None = None  # that ended the last turn
+        self.failure: BaseException | None = None  # the exception that ended the last turn
         self._model = model
         self._agent: Agent | None = None
-        self._work: asyncio.Task[TurnEnded] | None = None
-        self._stopped: TurnEnded | None = None
+        self._job_task: asyncio.Task[TurnEnded] | None = None
+        self._stop_ending: TurnEnded | None = None
 
     def start(self, *, user_requests: bool = False) -> asyncio.Task[TurnEnded]:
-        """Set it to work on its inbox. Nobody cancels this task; `stop` ends it.
+        """Start the agent on its inbox, unless it is running, and return the task that runs it.
 
-        With `errands`, it begins with the user's cells, and takes a turn only for a message.
+        Never cancel that task: call `stop`. With `user_requests`, the agent first runs the user's
+        own cells, and takes a turn only if a message is waiting.
         """
         if not self.running:
-            first = self._turn
+            first = self._run_turn
             if user_requests:
                 status = self.tree.store.find(self.recorder.session).status
-                first = functools.partial(self._user_requests, status)
+                first = functools.partial(self._run_user_requests, status)
             self.tree.idle.pop(self.recorder.session, None)
             self.recorder.log.update(status="running")
-            self._stopped = None
-            self.running = asyncio.create_task(self._turns(first))
+            self._stop_ending = None
+            self.running = asyncio.create_task(self._run_turns(first))
         return self.running
 
     def stop(self, ending: TurnEnded) -> None:
-        if self.running and not self._stopped:  # once only, so that the cell's result is saved
-            self._stopped = ending
-            if self._work:
-                self._work.cancel()
+        """Interrupt the running turn, and have it end with the given status and reason."""
+        # Cancel only once, so that the cell's result is saved.
+        if self.running and not self._stop_ending:
+            self._stop_ending = ending
+            if self._job_task:
+                self._job_task.cancel()
 
     async def close(self) -> None:
-        """Park it: all that it knows is in the log and in its snapshot."""
+        """Unload the agent and its subagents. Their state stays in the log and in snapshots."""
         self.tree.idle.pop(self.recorder.session, None)
         if self.parent:
             self.recorder.log.release()
@@ -95,49 +98,53 @@ class AgentRunner:
         return self.subagents.find(session)
 
     def announce(self, text: str) -> None:
+        """Record a notice for the user."""
         self.recorder.record(Notice(text))
 
-    async def _turns(self, first: Callable[[], Awaitable[TurnEnded]]) -> TurnEnded:
+    async def _run_turns(self, first: Callable[[], Awaitable[TurnEnded]]) -> TurnEnded:
         try:
             ending = await first()
             # A message may have come after the answer, and before the turn was over.
-            while not self._stopped and ending.status == "done" and self.recorder.log.has_task():
+            while (
+                not self._stop_ending and ending.status == "done" and self.recorder.log.has_task()
+            ):
                 self.recorder.log.update(status="running")
-                ending = await self._turn()
+                ending = await self._run_turn()
         finally:
             self.running = None
         if self.parent:
             self.parent.subagents.ended(self.name, ending)
             self.tree.idle[self.recorder.session] = self
-            await self.tree.park_the_longest_idle()
+            await self.tree.unload_longest_idle()
         return ending
 
-    async def _turn(self) -> TurnEnded:
-        ending = await self._attempt(Agent.run_turn)
+    async def _run_turn(self) -> TurnEnded:
+        ending = await self._run_cancellable(Agent.run_turn)
         if ending.status == "limit":
             state = self.recorder.state
             ending = msgspec.structs.replace(ending, answer=state.answer or state.sent_back)
         await self.subagents.interrupt()
         if self._agent and not self.parent:
-            self._agent.kernel.save(
-                ScanDepth.OBJECTS
-            )  # subagents, jobs and checks change files too
+            # Subagents, jobs and checks change files too.
+            self._agent.kernel.save(ScanDepth.OBJECTS)
         await self._wait_for_save()
         self.recorder.record(ending)
         return ending
 
-    async def _user_requests(self, status: str) -> TurnEnded:
-        """They are no turn, so the session's status is then as it was."""
-        ending = await self._attempt(Agent.run_user_requests)
+    async def _run_user_requests(self, status: str) -> TurnEnded:
+        """Run the user's own cells. As that is not a turn, restore the session's `status`."""
+        ending = await self._run_cancellable(Agent.run_user_requests)
         if self.failure:
             self.announce(ending.reason or "")
         await self._wait_for_save()
         self.recorder.log.update(status=status)
         return ending
 
-    async def _attempt(self, job: Job) -> TurnEnded:
-        self._work = work = asyncio.create_task(self._think(job))
-        if self._stopped:
+    async def _run_cancellable(self, job: Job) -> TurnEnded:
+        """Run the job in a task that `stop` can cancel, and turn a failure into an ending."""
+        work = asyncio.create_task(self._run_job(job))
+        self._job_task = work
+        if self._stop_ending:
             work.cancel()
         await asyncio.wait([work])
         self.failure = None if work.cancelled() else work.exception()
@@ -145,17 +152,17 @@ class AgentRunner:
             expected = isinstance(self.failure, EXPECTED_FAILURES)
             reason = str(self.failure) if expected else f"A bug in Prime: {self.failure!r}"
             return TurnEnded("error", reason=reason)
-        return self._stopped if self._stopped and work.cancelled() else work.result()
+        return self._stop_ending if self._stop_ending and work.cancelled() else work.result()
 
     async def _wait_for_save(self) -> None:
-        if self._agent:  # an idle agent may be parked at any time, so its save is waited out
-            patience = None if self._stopped else self.config.settings.cell_timeout
-            await self._agent.kernel.wait_for_save(patience)
+        if self._agent:  # an idle agent may be unloaded at any time, so its save must finish
+            timeout = None if self._stop_ending else self.config.settings.cell_timeout
+            await self._agent.kernel.wait_for_save(timeout)
         if not self.parent:
             await self.tree.end_turn()
 
-    async def _think(self, job: Job) -> TurnEnded:
-        async with self.tree.places[self.depth]:
+    async def _run_job(self, job: Job) -> TurnEnded:
+        async with self.tree.slots[self.depth]:
             if not self._agent:
                 await self.tree.start(self.announce)
                 self._agent = self._make_agent()

@@ -1,4 +1,4 @@
-"""What a session's agents share: one sandbox, one budget, the models, and the limits on them."""
+"""A session's agents share one sandbox, one budget, the models, and the limits on them."""
 
 import asyncio
 import contextlib
@@ -31,11 +31,11 @@ from prime.store.store import Store
 from prime_kernels.launcher import Launcher
 from prime_kernels.writes import Writes
 
-AWAKE_AND_IDLE = 16  # subagents; those that have been idle for longer are parked
+AWAKE_AND_IDLE = 16  # subagents; those that have been idle for longer are unloaded
 
 
 class AwakeAgent(Protocol):
-    """Is an agent that this process has in memory, whether it is working or idle."""
+    """An awake agent is one that this process has in memory, whether it is working or idle."""
 
     name: str
     depth: int
@@ -51,7 +51,7 @@ class AwakeAgent(Protocol):
 
 @dataclass(frozen=True)
 class SessionParts:
-    """Holds what a session is made from. `prime.runtime.open_session` puts these together."""
+    """These are the parts of a session, which `prime.runtime.open_session` puts together."""
 
     store: Store
     log: SessionLog
@@ -64,7 +64,7 @@ class SessionParts:
 
 
 class AgentTree:
-    """Holds what the root agent and its subagents share, and starts the sandbox when needed."""
+    """The tree holds what the root agent and its subagents share, and starts the sandbox."""
 
     launcher: Launcher
     providers: KernelProviders
@@ -90,18 +90,19 @@ class AgentTree:
         )
         self.subagents = len(store.descendants(self.root))
         self.address: ModelAddress | None = None
-        # By depth: an agent waits only on those below it, so it never holds a place they need.
-        self.places: dict[int, asyncio.Semaphore] = defaultdict(
+        # By depth: an agent waits only on those below it, so it never holds a slot they need.
+        self.slots: dict[int, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(self.settings.max_parallel)
         )
         self.idle: dict[str, AwakeAgent] = {}  # the longest idle first
-        self._first_address: ModelAddress | None = None  # that the settings speak of
+        self._first_address: ModelAddress | None = None  # the one that the settings describe
         self._models: dict[ModelAddress, Model] = {}
         self._cleanup = contextlib.AsyncExitStack()
         for extension in reversed(self.extensions):
             self._cleanup.push_async_callback(extension.close)
 
     async def start(self, announce: Callable[[str], None]) -> None:
+        """Start the sandbox and choose the model, unless that has been done."""
         if not hasattr(self, "launcher"):  # first, so that it warms up while the model connects
             await self._ask_to_waive_sandbox()
             terms = self.sandboxing.terms(self.mode, self.approvals.held())
@@ -123,7 +124,8 @@ class AgentTree:
         await self.start(announce)
         if any(limit.option for limit in self.budget.limits()):
             with contextlib.suppress(Outage):  # the step checks again, once it is over
-                await (model := self.models()[0]).connect(lambda _: None)
+                model = self.models()[0]
+                await model.connect(lambda _: None)
                 require_price(model, self.budget.limits())
 
     def confine(self) -> None:
@@ -133,43 +135,45 @@ class AgentTree:
             self._confine_remotes()
 
     async def end_turn(self) -> None:
-        """What was granted once ends here, with every process that had it."""
+        """Revoke what was granted for one turn, and end every process that had it."""
         self.approvals.end_turn()
         self.confine()
         await self.dismiss()
 
     async def dismiss(self) -> None:
+        """End the processes, local and remote, that were started under earlier sandbox rules."""
         if hasattr(self, "launcher"):
             await self.launcher.dismiss()
             await self.providers.dismiss()
 
     def models(self, name: str | None = None) -> list[Model]:
-        """The session's model or the one named, and then the fallbacks."""
+        """Return the session's model, or the one named, followed by the fallbacks."""
         assert self.address
-        first, spares = self.address, fallbacks(self.settings)
+        first = self.address
+        backups = fallbacks(self.settings)
         if name and name != first.name:
             # Cells name models, but only the user says where requests and keys go.
-            first = next((spare for spare in spares if spare.name == name), first.beside(name))
-            if (
-                first.provider == "local" and first not in spares
-            ):  # the host would fetch and load it
+            first = next((backup for backup in backups if backup.name == name), first.beside(name))
+            # The host would download and load any local model that a cell named.
+            if first.provider == "local" and first not in backups:
                 raise PrimeError(f"{name} is not among the user's models.")
-        return [self._model(address) for address in dict.fromkeys([first, *spares])]
+        return [self._model(address) for address in dict.fromkeys([first, *backups])]
 
-    def on_event(self, news: Record | Live) -> None:
+    def on_event(self, update: Record | Live) -> None:
         """Pass on what any agent has recorded. What an extension records in reply comes after."""
-        if isinstance(news, Record):
-            self.budget.apply(news.event)
-        self._listener(news)
-        if isinstance(news, Record):
+        if isinstance(update, Record):
+            self.budget.apply(update.event)
+        self._listener(update)
+        if isinstance(update, Record):
             for extension in self.extensions:
-                extension.on_event(news)
+                extension.on_event(update)
 
     def after_writes(self, writes: Writes, granted: Sequence[Path]) -> list[Event]:
-        """Return what the extensions have to say of the files that cells have written."""
+        """Return the events that the extensions record about the files that cells have written."""
         return [event for each in self.extensions for event in each.after_writes(writes, granted)]
 
-    async def park_the_longest_idle(self) -> None:
+    async def unload_longest_idle(self) -> None:
+        """Close idle subagents, the longest idle first, until few enough are in memory."""
         while len(self.idle) > AWAKE_AND_IDLE:
             await next(iter(self.idle.values())).close()
 
@@ -177,12 +181,13 @@ class AgentTree:
         await self._cleanup.aclose()
 
     async def _ask_to_waive_sandbox(self) -> None:
-        place, approvals = self.sandboxing, self.approvals
+        sandboxing = self.sandboxing
+        approvals = self.approvals
         can_answer = self.settings.wait_for_approval or ("unconfined", "") in approvals.held()
-        if place.can_be_waived and can_answer and self.mode != "plan":
-            doubt = f"Cells could then do all that you can. {place.problem}"
-            decision = await approvals.ask(self.settings, "unconfined", "", doubt)
-            self.sandboxing = dataclasses.replace(place, is_waived=decision.granted)
+        if sandboxing.can_be_waived and can_answer and self.mode != "plan":
+            warning = f"Cells could then do all that you can. {sandboxing.problem}"
+            decision = await approvals.ask(self.settings, "unconfined", "", warning)
+            self.sandboxing = dataclasses.replace(sandboxing, is_waived=decision.granted)
 
     def _outer_limits(self) -> list[SpendingLimit]:
         payer = self.settings.audience and self.store.people.payer(self.root)
@@ -197,7 +202,8 @@ class AgentTree:
         if address not in self._models:
             settings = self.settings
             if address != self._first_address and address not in fallbacks(settings):
-                settings = replace(settings, context_window=None)  # that was said of another
+                # The configured window is that of another model.
+                settings = replace(settings, context_window=None)
             self._models[address] = Model(address, settings, self.home)
             self._cleanup.push_async_callback(self._models[address].close)
         return self._models[address]

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from prime.core.errors import PrimeError
@@ -15,14 +15,23 @@ from prime.store.log import SessionLog
 from prime.store.store import Store
 
 _POLL_SECONDS = 0.1
-_FLAGS = {"read": "--allow-read", "write": "--allow-write", "command": "--allow-command"}
-_FLAGS |= {"env": "--env", "network": "--sandbox workspace", "cell": "--mode auto"}
-_FLAGS |= {"mcp": "--allow-mcp", "sandbox": "--profile"}
+# The flag that grants each need in advance.
+_FLAGS = {
+    "read": "--allow-read",
+    "write": "--allow-write",
+    "command": "--allow-command",
+    "env": "--env",
+    "network": "--sandbox workspace",
+    "cell": "--mode auto",
+    "mcp": "--allow-mcp",
+    "sandbox": "--profile",
+}
 
-Permit = tuple[Need, str]
+Permit = tuple[Need, str]  # a need and its subject, such as ("read", "/data")
 
 
 def unanswered(records: Iterable[Record]) -> list[Requested]:
+    """Return the requests that have no decision yet."""
     waiting: dict[str, Requested] = {}
     for event in (record.event for record in records):
         if isinstance(event, Requested):
@@ -33,7 +42,7 @@ def unanswered(records: Iterable[Record]) -> list[Requested]:
 
 
 def granted_for_session(records: Iterable[Record]) -> set[Permit]:
-    """Of two answers to one request, the first counts."""
+    """Return what was granted for the whole session. A request's first answer counts."""
     events = [record.event for record in records]
     first = {each.request: each for each in reversed(events) if isinstance(each, Decided)}
     lasting = {key for key, each in first.items() if each.granted and each.scope == "session"}
@@ -41,17 +50,23 @@ def granted_for_session(records: Iterable[Record]) -> set[Permit]:
 
 
 class Approvals:
+    """This class decides a session's requests from its policy, its grants or the user's answer."""
+
     def __init__(self, store: Store, log: SessionLog, workspace: Path, listener: Listener) -> None:
-        self._store, self._log, self._workspace, self._listener = store, log, workspace, listener
+        self._store = store
+        self._log = log
+        self._workspace = workspace
+        self._listener = listener
         past = store.read(log.session, "requested", "decided")
         self._for_session = granted_for_session(past)
         self._for_turn: set[Permit] = set()
         self.policy = SessionPolicy()  # It is set once the settings, and so the variant, are known.
-        self._decisions: dict[str, Decided | None] = {}  # by the requests that wait
+        self._decisions: dict[str, Decided | None] = {}  # by the id of each waiting request
         for request in unanswered(past):
             self._record(Decided(request.id, False, "nobody", comment="Prime had stopped."))
 
     def held(self) -> set[Permit]:
+        """Return all that is granted now: for the turn, the session or the workspace."""
         if not self.policy.holds_grants:
             return set()
         return self._for_turn | self._for_session | self._store.grants.held(self._workspace)
@@ -68,15 +83,18 @@ class Approvals:
         agent: str = "",
         doubt: str = "",
     ) -> Decided:
-        """With a `doubt`, nothing that was granted in advance counts."""
+        """Record a request and return its decision, waiting for the user if that is needed.
+
+        `doubt` is a warning to the user. With one, nothing that was granted in advance counts.
+        """
         request = Requested(secrets.token_hex(4), need, subject, why, agent, doubt)
-        if decision := self._foregone(settings, request):
+        if decision := self._decide_without_user(settings, request):
             self._record(request, decision)
             return decision
         self._decisions[request.id] = None
         self._record(request)
         try:
-            decision = await self._wait(request, self._log.has_stop if need == "trust" else bool)
+            decision = await self._wait(request)
         except BaseException:
             self._record(Decided(request.id, False, "nobody", comment="It was interrupted."))
             raise
@@ -91,11 +109,14 @@ class Approvals:
         return decision
 
     def refuse(self, need: Need, subject: str, why: str, agent: str, reason: str) -> Decided:
+        """Record a request together with its refusal, without asking the user."""
         request = Requested(secrets.token_hex(4), need, subject, why, agent)
-        self._record(request, decision := Decided(request.id, False, "settings", comment=reason))
+        decision = Decided(request.id, False, "settings", comment=reason)
+        self._record(request, decision)
         return decision
 
-    def _foregone(self, settings: Settings, request: Requested) -> Decided | None:
+    def _decide_without_user(self, settings: Settings, request: Requested) -> Decided | None:
+        """Return the decision if it needs no user, or None if the user must be asked."""
         if why := self.policy.refusal(request.need):
             return Decided(request.id, False, "settings", comment=why)
         if request.doubt:
@@ -116,15 +137,17 @@ class Approvals:
         comment = f"Nobody is there to ask. The user can grant it in advance with `{flag}`."
         return Decided(request.id, False, "nobody", comment=comment)
 
-    async def _wait(self, request: Requested, stopped: Callable[[], bool]) -> Decided:
+    async def _wait(self, request: Requested) -> Decided:
         while not (decision := self._decisions[request.id]):
             await asyncio.sleep(_POLL_SECONDS)
-            if stopped():  # before the session is open, nothing else reads stops
+            # Trust is asked for before the session is open, when nothing else reads stops.
+            if request.need == "trust" and self._log.has_stop():
                 raise PrimeError("Stopped by the user.")
             for record in self._log.take_mail("decision")[0]:
                 self._listener(record)
-                if isinstance(late := record.event, Decided) and late.request in self._decisions:
-                    self._decisions[late.request] = self._decisions[late.request] or late
+                answer = record.event
+                if isinstance(answer, Decided) and answer.request in self._decisions:
+                    self._decisions[answer.request] = self._decisions[answer.request] or answer
         return decision
 
     def _record(self, *events: Event) -> None:

@@ -1,4 +1,4 @@
-"""Look at the workspace before and after each cell, and record what changed and by whom."""
+"""Scan the workspace before and after each cell, and record what changed and by whom."""
 
 import asyncio
 import time
@@ -21,14 +21,15 @@ from prime_kernels.sandbox.repository import common_folder
 from prime_kernels.writes import Writes
 
 GIT_STATE = "git.json"  # in the session's folder, until the session is closed in good order
-_PATIENCE_SECONDS = 3  # after which a wait for the copies is explained
+_NOTICE_AFTER_SECONDS = 3  # a longer wait for the first copies is explained to the user
+_LISTING_CHARACTERS = 300
 
 Review = Callable[[Writes, Sequence[Path]], list[Event]]
-"""Looks at what the session has written, in a thread, and returns the events to record."""
+"""A review inspects the session's writes, in a thread, and returns the events to record."""
 
 
 class WorkspaceTrackers:
-    """The trackers of one session's files and git history. Its methods block."""
+    """This class tracks one session's files and git history. Its methods block."""
 
     def __init__(
         self, session: str, workspace: Path, home: Home, files: Files, secrets: Secrets
@@ -73,24 +74,22 @@ class WorkspaceTrackers:
             self._secrets.refresh()
         if not (paths := restore_secrets(events, files.workspace, self._secrets, files.contents)):
             return []
-        mending = Writes({f"{files.workspace}/{path}" for path in paths}, until=time.time_ns())
+        restoring = Writes({f"{files.workspace}/{path}" for path in paths}, until=time.time_ns())
         notice = f"A cell wrote a secret's mask in {', '.join(paths)}. The value was put back."
-        return [*files.save_again(paths, mending), Notice(notice)]
+        return [*files.save_again(paths, restoring), Notice(notice)]
 
     def uncopied(self) -> list[Event]:
-        """Name what a rewind could not bring back."""
+        """Return a notice that names the files which a rewind could not restore, if any."""
         files = self.files.files.items()
         paths = sorted(path for path, entry in files if entry.startswith("untracked "))
-        listing = clip(well_formed(", ".join(paths)), 300)
-        return (
-            [Notice(f"A rewind cannot restore these, as no copy is kept: {listing}")]
-            if paths
-            else []
-        )
+        if not paths:
+            return []
+        listing = clip(well_formed(", ".join(paths)), _LISTING_CHARACTERS)
+        return [Notice(f"A rewind cannot restore these, as no copy is kept: {listing}")]
 
 
 class Checkpoints:
-    """Runs one scan at a time, in a thread, for all the agents of a session."""
+    """This class runs one scan at a time, in a thread, for all the agents of a session."""
 
     def __init__(
         self, trackers: WorkspaceTrackers | None, review: Review, recorder: Recorder
@@ -105,20 +104,24 @@ class Checkpoints:
         self._is_first = True
 
     def watch(self, launcher: Launcher) -> None:
+        """Start reading the sandbox's log of writes. No scan runs before this call."""
         self._launcher = launcher
         self._read_for_trackers = launcher.writes.reader()
         self._read_for_review = launcher.writes.reader()
 
     def begin(self, depth: ScanDepth) -> None:
         """Start a scan, or have another follow the one that runs."""
-        self._due = max(depth, self._due or depth, ScanDepth.FILES if self._is_first else depth)
+        if self._is_first:
+            depth = max(depth, ScanDepth.FILES)
+        self._due = max(depth, self._due or depth)
         if self._launcher and not self._scanning:
             self._scanning = asyncio.create_task(self._scan_while_due())
 
     async def wait(self) -> None:
         """Wait for the scans that were begun. A caller that is cancelled does not stop them."""
         if scanning := self._scanning:
-            if not (await asyncio.wait([scanning], timeout=_PATIENCE_SECONDS))[0]:
+            done, _ = await asyncio.wait([scanning], timeout=_NOTICE_AFTER_SECONDS)
+            if not done:
                 if self._is_first:
                     self._recorder.record(
                         Notice("Copying the workspace's files, so that a rewind has them.")
@@ -127,7 +130,7 @@ class Checkpoints:
             scanning.result()
 
     async def close(self) -> None:
-        """Take a last look, once the sandbox has ended with all its jobs."""
+        """Run a last scan, once the sandbox has ended with all its jobs."""
         if self._launcher:
             self.begin(ScanDepth.WRITTEN)
             await self.wait()
@@ -153,5 +156,6 @@ class Checkpoints:
         if trackers := self._trackers:
             step = self._recorder.state.steps
             events += trackers.scan(self._read_for_trackers, granted, depth=depth, step=step)
-            events += trackers.uncopied() if self._is_first else []
+            if self._is_first:
+                events += trackers.uncopied()
         return events + self._review(self._read_for_review(), granted)

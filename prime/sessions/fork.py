@@ -1,4 +1,4 @@
-"""Give a new session the past of another, with the files, variables and packages of then."""
+"""Fork a session: copy its history, with the files, variables and packages that it had then."""
 
 import contextlib
 from pathlib import Path, PurePosixPath
@@ -22,8 +22,12 @@ from prime_kernels.launcher import SNAPSHOTS
 def fork(
     past: list[Record], log: SessionLog, origin: Path, workspace: Path, home: Home
 ) -> RewindPlan:
-    """`origin` is the old session's workspace, and `workspace` the new one's, which is empty."""
-    old, new = (home.session_folder(session) for session in (past[0].session, log.session))
+    """Copy the `past` events into a new session's log, and restore their files and variables.
+
+    `origin` is the old session's workspace, and `workspace` the new one's, which is empty.
+    """
+    old = home.session_folder(past[0].session)
+    new = home.session_folder(log.session)
     _copy(old, "inputs", new / "inputs")
     with paused_expiry(home):
         expired = have_variables_expired(home, past)
@@ -39,8 +43,8 @@ def fork(
             events[index] = replace(event, workspace=folder, git={})
     past = log.append(*events, copied=True)
     log.update(status="forked")
-    then = files_after(past, workspace, home)
-    files = {path: entry for path, entry in then.items() if PurePosixPath(path).name != ".git"}
+    all_files = files_after(past, workspace, home)
+    files = {path: entry for path, entry in all_files.items() if PurePosixPath(path).name != ".git"}
     left = write_files(workspace, {**files}, FileContents(home.file_copies))
     if not any(isinstance(event, Saved) and event.workspace == str(workspace) for event in events):
         left["."] = "its files were not tracked"
@@ -56,7 +60,10 @@ def fork(
 
 
 def lay_out(past: list[Record], origin: Path, folder: Path, home: Home) -> bool:
-    """Put the project's files of then in a folder. Returns whether all of them were kept."""
+    """Write the project's files, as they were after `past`, to a folder.
+
+    Return whether all of them could be written.
+    """
     files = project_files(past, origin, home)
     return not write_files(folder, {**files}, FileContents(home.file_copies))
 

@@ -1,4 +1,4 @@
-"""The user's data, copied to where a kernel can read it as a variable."""
+"""Copy the user's data to where a kernel can read it as a variable."""
 
 import contextlib
 import io
@@ -25,7 +25,7 @@ def check_size(name: str, source: BinaryIO) -> None:
 
 
 def keep_inputs(sources: Mapping[str, BinaryIO], folder: Path) -> dict[str, tuple[Path, str]]:
-    """Keep all of them or none."""
+    """Copy all the inputs, or none if one fails. Return each copy and its description by name."""
     kept = {}
     with contextlib.ExitStack() as undo:
         for name, source in sources.items():
@@ -36,7 +36,7 @@ def keep_inputs(sources: Mapping[str, BinaryIO], folder: Path) -> dict[str, tupl
 
 
 def keep_input(name: str, source: BinaryIO, folder: Path) -> tuple[Path, str]:
-    """Copy an input. Returns the copy, and what the model is told of it."""
+    """Copy an input into the folder. Return the copy, and a description for the model."""
     if not name.isidentifier() or keyword.iskeyword(name):
         raise UsageError(f"{name!r} cannot be the name of a variable. Choose another.")
     check_size(name, source)

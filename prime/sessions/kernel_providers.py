@@ -1,4 +1,4 @@
-"""The sites of a session's kernels: this machine, and the user's remote ones."""
+"""A session's kernels run on this machine, or on the user's remote ones."""
 
 import os
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from prime_kernels.remote.provider import RemoteAddress, RemoteProvider, RemoteR
 
 
 def remote_workspace(settings: Settings, name: str) -> Path:
+    """Return the workspace folder on the named remote. Raise if there is no such remote."""
     if name not in settings.remotes:
         known = f"Use {', '.join(settings.remotes)}." if settings.remotes else ""
         raise UsageError(f"There is no remote {name!r}. {known or 'Add it to `remotes` first.'}")
@@ -21,13 +22,19 @@ def remote_workspace(settings: Settings, name: str) -> Path:
 
 
 class KernelProviders:
+    """This class holds a session's local kernel provider, and one for each remote in use."""
+
     def __init__(
-        self, session: str, settings: Settings, launcher: Launcher, tell: Callable[[str], None]
+        self, session: str, settings: Settings, launcher: Launcher, announce: Callable[[str], None]
     ) -> None:
-        self._session, self._settings, self._tell = session, settings, tell
-        self._local, self._remotes = LocalProvider(launcher), dict[str, RemoteProvider]()
+        self._session = session
+        self._settings = settings
+        self._announce = announce
+        self._local = LocalProvider(launcher)
+        self._remotes: dict[str, RemoteProvider] = {}
 
     def provider(self, name: str | None) -> KernelProvider:
+        """Return the provider of the named remote, or the local one for None."""
         if name and name not in self._remotes:
             remote_workspace(self._settings, name)
             remote = self._settings.remotes[name]
@@ -36,25 +43,30 @@ class KernelProviders:
                     f"The token of the remote {name} is missing. Set {remote.token_env}."
                 )
             token = os.environ.get(remote.token_env or "", "").strip()
-            place = RemoteAddress(name, remote.url, token, remote.kernel, remote.workspace)
+            address = RemoteAddress(name, remote.url, token, remote.kernel, remote.workspace)
             self._remotes[name] = RemoteProvider(
-                place, self._session, self._rules(name), self._tell
+                address, self._session, self._rules(name), self._announce
             )
         return self._remotes[name] if name else self._local
 
     def confine(self, mode: Mode, *, network_granted: bool) -> None:
-        self._mode, self._network_granted = mode, network_granted
+        """Bring each remote's sandbox rules into line with the mode and the network grant."""
+        self._mode = mode
+        self._network_granted = network_granted
         for name, provider in self._remotes.items():
             provider.rules = self._rules(name)
 
     async def piece(self, path: str, offset: int) -> str:
-        """Of a value on its way between machines. The host never reads it as more than bytes."""
-        sites: list[KernelProvider] = [
+        """Return a piece of a value that moves between machines, from the one that has it.
+
+        The host treats it as opaque bytes, and never loads it.
+        """
+        providers: list[KernelProvider] = [
             self._local,
-            *sorted(self._remotes.values(), key=lambda x: not x.is_up),
+            *sorted(self._remotes.values(), key=lambda remote: not remote.is_up),
         ]
         why = "That value is no longer on any machine of this session."
-        for provider in sites:
+        for provider in providers:
             try:
                 if (found := await provider.piece(path, offset)) is not None:
                     return found
@@ -63,6 +75,7 @@ class KernelProviders:
         raise PrimeError(why)
 
     async def dismiss(self) -> None:
+        """End the remote processes that were started under earlier sandbox rules."""
         for provider in self._remotes.values():
             await provider.dismiss()
 
@@ -71,15 +84,17 @@ class KernelProviders:
             await provider.close()
 
     def _rules(self, name: str) -> RemoteRules:
-        settings, own, plans = self._settings, self._settings.remotes[name], self._mode == "plan"
-        caps = settings.max_memory, settings.max_processes
+        settings = self._settings
+        remote = settings.remotes[name]
+        is_plan_mode = self._mode == "plan"
         return RemoteRules(
-            settings.sandbox != "off" or plans,
-            settings.sandbox != "strict" or self._network_granted,
-            plans,
-            *caps,
-            settings.hide,
-            own.allow_read,
-            own.allow_write,
-            own.env,
+            confined=settings.sandbox != "off" or is_plan_mode,
+            network=settings.sandbox != "strict" or self._network_granted,
+            read_only=is_plan_mode,
+            memory=settings.max_memory,
+            processes=settings.max_processes,
+            hidden=settings.hide,
+            readable=remote.allow_read,
+            writable=remote.allow_write,
+            passed=remote.env,
         )

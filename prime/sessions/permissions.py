@@ -1,4 +1,4 @@
-"""One agent's way to the user's consent: for its cells, and for `request` and `outside`."""
+"""Get the user's consent for an agent's cells, and for the `request` and `outside` helpers."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ import msgspec
 
 from prime.agent.extension import AgentContext, Extension
 from prime.core.errors import PrimeError
-from prime.core.events import Decided, Json, Mode, ModeSet, Need, Nudged
+from prime.core.events import Decided, Event, Json, Mode, ModeSet, Need, Nudged
 from prime.core.text import clip
 from prime.sessions.agent_tree import AgentTree
 from prime.sessions.policy import NOT_IN_A_TEAM
@@ -21,16 +21,21 @@ from prime_kernels.kernel import HostCall
 from prime_kernels.output import OutputCapture
 from prime_kernels.programs import search_path
 
-_SUBJECT_CHARACTERS, _WHY_CHARACTERS, _OUTPUT_CHARACTERS = 10_000, 500, 16_000
+_SUBJECT_CHARACTERS = 10_000
+_WHY_CHARACTERS = 500
+_OUTPUT_CHARACTERS = 16_000
+_READ_BYTES = 2**16
 _NEW_REPOSITORY = "This repository was made in the sandbox, so git would run what a cell set up."
 _SHELL_SYNTAX = {"|", "||", "&", "&&", ";", ">", ">>", "<", "2>&1"}
 
 
 class AgentPermissions(Extension):
-    """Asks the user before a cell in ask mode, and when a cell wants more than the sandbox gives."""
+    """This extension asks the user before a cell in ask mode, and when a cell wants more access."""
 
     def __init__(self, tree: AgentTree, name: str, remote: str | None) -> None:
-        self._tree, self._name, self._remote = tree, name, remote
+        self._tree = tree
+        self._name = name
+        self._remote = remote
         self._render = tree.config.prompts.render
 
     @property
@@ -39,11 +44,11 @@ class AgentPermissions(Extension):
 
     @property
     def is_offline(self) -> bool:
-        """Whether cells are kept from the network, so that the host must not lend them its own."""
-        return not self._has("network", "")
+        """Say whether cells are kept from the network, so the host must not use it for them."""
+        return not self._has_access("network", "")
 
     async def require(self, need: Need, subject: str, why: str = "") -> None:
-        """Asks, unless it is granted already. Raises if it is refused."""
+        """Ask the user, unless the need is granted already. Raise if it is refused."""
         if (need, subject) not in self._tree.approvals.held():
             await self._require(need, subject, why)
             self._tree.confine()
@@ -57,43 +62,47 @@ class AgentPermissions(Extension):
 
     def before_step(self, agent: AgentContext) -> None:
         """Tell the model when the session has entered or left plan mode."""
-        told = agent.recorder.state.mode
-        if self.mode == told:
+        previous = agent.recorder.state.mode
+        if self.mode == previous:
             return
-        note = "mode_plan" if self.mode == "plan" else "mode_left" if told == "plan" else None
-        agent.recorder.record(ModeSet(self.mode), *([Nudged(self._render(note))] if note else []))
+        events: list[Event] = [ModeSet(self.mode)]
+        if self.mode == "plan":
+            events.append(Nudged(self._render("mode_plan")))
+        elif previous == "plan":
+            events.append(Nudged(self._render("mode_left")))
+        agent.recorder.record(*events)
 
     async def before_cell(self, agent: AgentContext, code: str) -> str | None:
         if self.mode != "ask":
             return None
         decision = await self._decide("cell", code, "")
-        return (
-            None
-            if decision.granted
-            else self._render("cell_refused", comment=self._comment(decision))
-        )
+        if decision.granted:
+            return None
+        return self._render("cell_refused", comment=self._comment(decision))
 
     async def request(self, need: Need, subject: str, why: str) -> str:
+        """Widen the sandbox as a cell asks, if the user agrees. Return a note for the model."""
         tree = self._tree
         if need not in ("read", "write", "env", "network"):
             raise PrimeError(f"{need!r} cannot be requested.")
         if self._remote and need != "network":
             raise PrimeError(f"On {self._remote}, only the network can be requested.")
-        if tree.approvals.policy.is_team:  # Looking for the path would tell what exists.
+        if tree.approvals.policy.is_team:  # Looking for the path would reveal what exists.
             raise PrimeError(NOT_IN_A_TEAM)
-        subject = _checked(need, subject)
+        subject = _checked_subject(need, subject)
         terms = tree.launcher.terms
         if need in ("read", "write"):
             tree.sandboxing.check_place(Path(subject))
-        if self._has(need, subject):
+        if self._has_access(need, subject):
             return self._render("had_already")
         await self._require(need, subject, why)
         tree.confine()
         return self._render("granted" if tree.launcher.terms != terms else "had_already")
 
     async def sandbox(self, name: str | None) -> Json | str:
-        """Lists the profiles, or moves this machine's kernels to one."""
-        tree, profiles = self._tree, self._tree.settings.profiles
+        """Move this machine's kernels to the named profile, or with no name list the profiles."""
+        tree = self._tree
+        profiles = self._tree.settings.profiles
         if name is None:
             return dict(msgspec.to_builtins(profiles))
         sandboxing = tree.sandboxing.with_profile(name)
@@ -107,7 +116,10 @@ class AgentPermissions(Extension):
         return self._render("granted")
 
     async def outside(self, command: str, why: str) -> Json:
-        """No shell takes part, so what was approved is all that runs."""
+        """Run a command outside the sandbox, once it is approved. Return its output and status.
+
+        No shell takes part, so what was approved is all that runs.
+        """
         if self._remote:
             raise PrimeError(f"On {self._remote}, no command can run outside the sandbox.")
         try:
@@ -116,7 +128,7 @@ class AgentPermissions(Extension):
             raise PrimeError(f"The command cannot be split into words: {error}.") from error
         if not words or "\0" in command or _SHELL_SYNTAX & set(words):
             raise PrimeError("outside takes one program with its arguments, and no shell syntax.")
-        await self._require("command", _checked("command", shlex.join(words)), why)
+        await self._require("command", _checked_subject("command", shlex.join(words)), why)
         with self._tree.launcher.host_at_work():
             return await self._run_outside(words)
 
@@ -138,7 +150,7 @@ class AgentPermissions(Extension):
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._tree.settings.cell_timeout):
-                    while data := await process.stdout.read(2**16):
+                    while data := await process.stdout.read(_READ_BYTES):
                         capture.write(data)
                     await process.wait()
         finally:
@@ -149,10 +161,12 @@ class AgentPermissions(Extension):
         return {"output": capture.finish(_OUTPUT_CHARACTERS), "status": status}
 
     def _comment(self, decision: Decided) -> str:
-        said = decision.by == "user" and decision.comment
-        return self._render("user_said", comment=said) if said else decision.comment
+        if decision.by == "user" and decision.comment:
+            return self._render("user_said", comment=decision.comment)
+        return decision.comment
 
-    def _has(self, need: Need, subject: str) -> bool:
+    def _has_access(self, need: Need, subject: str) -> bool:
+        """Say whether the sandbox already gives cells this access."""
         terms = self._tree.launcher.terms
         if need == "env":
             hidden = is_secret(subject, os.environ[subject]) or subject in terms.secret
@@ -161,15 +175,17 @@ class AgentPermissions(Extension):
             return True
         if need == "network":
             return sandbox.network
-        places = [self._tree.launcher.workspace, *sandbox.writable]
-        places += sandbox.readable if need == "read" else []
+        folders = [self._tree.launcher.workspace, *sandbox.writable]
+        if need == "read":
+            folders += sandbox.readable
         blocked = need == "write" and sandbox.read_only
         if need == "write" and {".git", ".prime"} & set(Path(subject).parts):
             raise PrimeError("Hooks and settings stay read-only. Change them with outside().")
-        return not blocked and any(Path(subject).is_relative_to(place) for place in places)
+        return not blocked and any(Path(subject).is_relative_to(folder) for folder in folders)
 
     async def _require(self, need: Need, subject: str, why: str) -> None:
-        why = why if need == "trust" else clip(str(why), _WHY_CHARACTERS)  # that is the whole file
+        if need != "trust":  # for trust, `why` is the file to approve, which is shown whole
+            why = clip(str(why), _WHY_CHARACTERS)
         decision = await self._decide(need, subject, why)
         if not decision.granted:
             raise PrimeError(self._render("refused", comment=self._comment(decision)))
@@ -180,12 +196,12 @@ class AgentPermissions(Extension):
             return tree.approvals.refuse(
                 need, subject, why, self._name, "Plan mode changes nothing."
             )
-        doubt = _NEW_REPOSITORY if need == "command" and tree.launcher.has_new_repository else ""
-        return await tree.approvals.ask(tree.settings, need, subject, why, self._name, doubt)
+        warning = _NEW_REPOSITORY if need == "command" and tree.launcher.has_new_repository else ""
+        return await tree.approvals.ask(tree.settings, need, subject, why, self._name, warning)
 
 
-def _checked(need: Need, subject: str) -> str:
-    """As it is shown to the user. A cell can send anything."""
+def _checked_subject(need: Need, subject: str) -> str:
+    """Return a request's subject as the user will see it. Validate it: a cell can send anything."""
     if not isinstance(subject, str) or len(subject) > _SUBJECT_CHARACTERS:
         raise PrimeError(f"A request has at most {_SUBJECT_CHARACTERS:,} characters.")
     if need in ("read", "write"):

@@ -20,12 +20,10 @@ _NO_GRANTS = dict.fromkeys(["allow_read", "allow_write", "allow_command", "allow
 
 @dataclass(frozen=True)
 class SessionPolicy:
-    """Says what kind of session this is, and what follows from that."""
+    """The policy says what kind of session this is, and what such a session may do."""
 
     is_team: bool = False  # It runs for one of a team's people, who is not the operator.
-    is_trial: bool = (
-        False  # It is an evaluation or a retry in a scratch folder, and nobody watches.
-    )
+    is_trial: bool = False  # It is an unattended evaluation or retry, in a scratch folder.
     is_quarantined: bool = False  # Its variant has code that has not been promoted.
 
     @property

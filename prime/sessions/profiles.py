@@ -7,6 +7,7 @@ from prime.core.settings import Settings
 
 
 def profiled(settings: Settings) -> Settings:
+    """Return the settings with their profile applied. A team's sandbox is strict by default."""
     if settings.audience:
         settings = replace(settings, sandbox=settings.sandbox or "strict")
     if not settings.profile:

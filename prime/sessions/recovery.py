@@ -1,4 +1,4 @@
-"""Do for a session that was killed in a cell what it would have done once that cell had ended."""
+"""Recover a session that was killed during a cell, by running the scans that follow a cell."""
 
 import os
 from pathlib import Path
@@ -20,15 +20,20 @@ from prime_kernels.writes import Writes, read_paths
 
 
 def was_cut_off(home: Home, session: str) -> bool:
-    """Say whether a session that is not open has left writes that nobody has looked at."""
+    """Say whether a session that is not open has left writes that no scan has recorded."""
     return any((home.session_folder(session) / name).exists() for name in (GIT_STATE, WRITE_LOG))
 
 
 def recover(
     log: SessionLog, info: SessionInfo, home: Home, secrets: Secrets, review: Review
 ) -> list[Event]:
-    """Record its last writes, and set aside hooks among them. `info` predates the claim."""
-    folder, workspace, records = home.session_folder(info.id), Path(info.workspace), log.read()
+    """Record the session's last writes, set aside any hooks among them, and return the events.
+
+    `info` must have been read before the session was claimed.
+    """
+    folder = home.session_folder(info.id)
+    workspace = Path(info.workspace)
+    records = log.read()
     write_log = folder / WRITE_LOG
     began = max((r.time for r in records if isinstance(r.event, Replied | UserCell)), default=0)
     if write_log.exists():  # the supervisor touched it as the sandbox ended

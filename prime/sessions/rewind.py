@@ -20,7 +20,7 @@ from prime.store.log import SessionLog
 
 
 class RewindPlan(msgspec.Struct, frozen=True):
-    """What a rewind or a fork does, or would do."""
+    """The plan says what a rewind or a fork does, or would do."""
 
     session: str
     step: int
@@ -37,7 +37,8 @@ class RewindPlan(msgspec.Struct, frozen=True):
 
 def is_saved_exactly(past: list[Record]) -> bool:
     """Say whether the variables were saved just as the last cell left them."""
-    state, exact = AgentState(), False
+    state = AgentState()
+    exact = False
     for record in effective(past):
         state.apply(event := record.event)
         if isinstance(event, Saved) and not (event.files or event.git or event.inventory):
@@ -46,7 +47,7 @@ def is_saved_exactly(past: list[Record]) -> bool:
 
 
 class Rewinder:
-    """Takes back the session's own edits, and leaves those of the user and of other sessions."""
+    """The rewinder takes back a session's own edits, and keeps those of everyone else."""
 
     def __init__(self, session: str, workspace: Path, home: Home, records: list[Record]) -> None:
         self._session = session
@@ -56,11 +57,13 @@ class Rewinder:
         self._tracker = FileTracker(workspace, home, {})
 
     def preview(self, rewound: Rewound) -> RewindPlan:
-        plan, _ = self._plan_files(rewound, self._present(rewound))
+        """Return what the rewind would do, without changing the workspace or the log."""
+        plan, _ = self._plan_files(rewound, self._current_entries(rewound))
         return _with_git(plan, self._revert_git(rewound, dry_run=True))
 
     def rewind(self, log: SessionLog, rewound: Rewound) -> RewindPlan:
-        present = self._present(rewound)
+        """Record the rewind and restore the files. Raise on conflicts, unless told how to act."""
+        present = self._current_entries(rewound)
         plan, wanted = self._plan_files(rewound, present)
         if plan.conflicts and not rewound.conflicts:
             raise UsageError(
@@ -68,49 +71,53 @@ class Rewinder:
                 f"{', '.join(plan.conflicts)}. Give --conflicts keep to leave that as it is, "
                 "or --conflicts overwrite to restore it. An undo brings back what is overwritten."
             )
-        # First the log, so that an undo has the present files and a crash can be made good.
+        # First the log, so that an undo has the present files and a crash can be recovered from.
         log.append(Saved(files=present, workspace=str(self._workspace)), rewound)
         if rewound.to < len(self._records):
             log.update(status="rewound")
-        return self._carry_out(log, rewound, plan, present, wanted)
+        return self._apply(log, rewound, plan, present, wanted)
 
     def finish(self, log: SessionLog) -> None:
         """Complete a rewind that is the last event in the log, as after a crash."""
         if self._records and isinstance(rewound := self._records[-1].event, Rewound):
             logged = files_after(self._records, self._workspace, self._home)
-            present = {path: logged.get(path) for path in self._present(rewound)}
+            present = {path: logged.get(path) for path in self._current_entries(rewound)}
             plan, wanted = self._plan_files(rewound, present)
-            self._carry_out(log, rewound, plan, present, wanted)
+            self._apply(log, rewound, plan, present, wanted)
 
-    def _present(self, rewound: Rewound) -> FileChanges:
-        edits = own_edits(self._records, self._workspace, _files_point(rewound))
+    def _current_entries(self, rewound: Rewound) -> FileChanges:
+        """Return the current entry of each path that the rewind covers."""
+        edits = own_edits(self._records, self._workspace, _files_target(rewound))
         return {path: self._tracker.look(path) for path in edits if _is_chosen(path, rewound)}
 
     def _plan_files(self, rewound: Rewound, present: FileChanges) -> tuple[RewindPlan, FileChanges]:
-        edits = own_edits(self._records, self._workspace, _files_point(rewound))
+        """Return the plan, and the entry that each file which must change is to have."""
+        edits = own_edits(self._records, self._workspace, _files_target(rewound))
         wanted: FileChanges = {}
         left = self._untracked_changes(rewound)
         logged = files_after(self._records, self._workspace, self._home)
-        merged, conflicts = [], []
+        merged = []
+        conflicts = []
         for path, now in sorted(present.items()):
-            first = edits[path][0][0]
+            original = edits[path][0][0]
             try:
                 entry = revert(now, edits[path], self._tracker.contents, self._workspace)
             except NotKept as error:
-                if first or now or path in logged:
+                if original or now or path in logged:
                     left[path] = str(error)
                 continue
             except Conflict:
-                if plain(now) == first:
+                if plain(now) == original:
                     continue
                 conflicts.append(path)
-                if rewound.conflicts != "overwrite" or why_no_copy(now) or why_no_copy(first):
+                if rewound.conflicts != "overwrite" or why_no_copy(now) or why_no_copy(original):
                     left[path] = "someone else has changed it too"
                     continue
-                entry = first
+                entry = original
             if entry != plain(now) and UNKNOWN not in (entry, now):
                 wanted[path] = entry
-                merged += [path] if entry != first else []
+                if entry != original:
+                    merged.append(path)
         restored = [path for path, entry in wanted.items() if entry]
         removed = [path for path, entry in wanted.items() if not entry]
         keeps_variables = rewound.to >= len(self._records)
@@ -132,27 +139,27 @@ class Rewinder:
         return plan, wanted
 
     def _untracked_changes(self, rewound: Rewound) -> dict[str, str]:
-        """Name the folders without copies that changed while the session was at work."""
-        since = self._records[_files_point(rewound) :]
+        """Return the uncopied folders that changed while the session ran, each with the reason."""
+        since = self._records[_files_target(rewound) :]
         saves = [(r.time, r.event) for r in since if isinstance(r.event, Saved)]
         if any(each.variables and each.workspace != str(self._workspace) for _, each in saves):
             return {".": "its files were not tracked at every step since"}
-        cells = [moment for moment, each in saves if each.variables]
-        start = self._records[_files_point(rewound) - 1].time if since else time.time()
+        cell_times = [moment for moment, each in saves if each.variables]
+        start = self._records[_files_target(rewound) - 1].time if since else time.time()
         return {
             path: reason
             for path, entry in files_after(self._records, self._workspace, self._home).items()
-            if cells and (reason := why_no_copy(entry)) and _is_chosen(path, rewound)
-            if has_changed_within(self._workspace / path, start, cells[-1])
+            if cell_times and (reason := why_no_copy(entry)) and _is_chosen(path, rewound)
+            if has_changed_within(self._workspace / path, start, cell_times[-1])
         }
 
     def _revert_git(self, rewound: Rewound, *, dry_run: bool) -> RevertOutcome:
-        edits = {} if rewound.paths else own_git_edits(self._records, _files_point(rewound))
+        edits = {} if rewound.paths else own_git_edits(self._records, _files_target(rewound))
         return revert_repositories(
             edits, self._workspace, self._home, move_head=rewound.moves_head, dry_run=dry_run
         )
 
-    def _carry_out(
+    def _apply(
         self,
         log: SessionLog,
         rewound: Rewound,
@@ -187,7 +194,8 @@ def _with_git(plan: RewindPlan, git: RevertOutcome) -> RewindPlan:
     )
 
 
-def _files_point(rewound: Rewound) -> int:
+def _files_target(rewound: Rewound) -> int:
+    """Return the number of the event to which the files go back."""
     return rewound.to if rewound.files_to is None else rewound.files_to
 
 

@@ -1,4 +1,4 @@
-"""A session that this process owns. Its kernel lasts from turn to turn, until it is closed."""
+"""This module runs a session. Its kernel lasts from turn to turn, until the session is closed."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ _BY_THE_USER = "Stopped by the user."
 
 
 class Session:
-    """Runs turns, and obeys what other processes post to the session's inbox."""
+    """A session runs turns, and acts on what other processes post to its inbox."""
 
     def __init__(self, parts: SessionParts, options: Json) -> None:
         """Read the log, which can take seconds. `options` are the settings that a resume keeps."""
@@ -59,8 +59,8 @@ class Session:
         self._root = AgentRunner(self._tree, log, config)
         self._tree.checkpoints = Checkpoints(trackers, self._tree.after_writes, self._root.recorder)
         self._poked = asyncio.Event()
-        self._beaten = time.monotonic()
-        self._woken: set[str] = set()  # agents with mail from the user, which they may have missed
+        self._last_heartbeat = time.monotonic()
+        self._woken: set[str] = set()  # agents that may have missed a message from the user
         self._resumed = False
         self._started: set[asyncio.Task[TurnEnded]] = set()  # for the user, and not by a parent
 
@@ -79,32 +79,41 @@ class Session:
             raise UsageError("This session is in a turn. Await it, or steer it with Client.send.")
         if task is not None:
             self.post(task, inputs, pictures=pictures)
-        budget, settings = self._tree.budget, self._tree.settings
+        budget = self._tree.budget
+        settings = self._tree.settings
         if self._tree.mode == "ask" and not settings.wait_for_approval:
             raise UsageError(
                 "--mode ask needs someone to ask. Use the TUI, --detach or --mode auto."
             )
         budget.reset()
         ending = self._root.recorder.state.ended
-        demands = settings.check or settings.min_time or settings.min_tokens
-        if not (ending and ending.status == "done") or demands or self._log.has_task():
+        has_requirements = settings.check or settings.min_time or settings.min_tokens
+        if not (ending and ending.status == "done") or has_requirements or self._log.has_task():
             try:
                 ending = await self._supervised_turn()
             except StoreError as error:
                 ending = TurnEnded("error", reason=str(error))
-        spent = budget.steps, budget.tokens, budget.cost
-        return Result(self.id, ending.status, ending.answer, *spent, ending.reason)
+        return Result(
+            self.id,
+            ending.status,
+            ending.answer,
+            budget.steps,
+            budget.tokens,
+            budget.cost,
+            ending.reason,
+        )
 
     async def serve(self, has_waited: Callable[[float], bool] = lambda _: False) -> None:
-        """Do whatever comes to the inbox, until it `has_waited` so many idle seconds for more."""
-        root, worked = self._root, time.monotonic()
+        """Act on the inbox until `has_waited`, which is given the idle seconds, returns true."""
+        root = self._root
+        last_busy = time.monotonic()
         self._woken.add(self.id)
         try:
             while True:
                 for task in [task for task in self._started if task.done()]:
                     self._started.remove(task)
                     task.result()
-                self._attend()
+                self._poll()
                 if not self._started:  # jobs must not outlive the rights that they began with
                     await self._tree.dismiss()
                 if not root.running and (self._resumed or self.id in self._woken):
@@ -115,10 +124,10 @@ class Session:
                     self._resumed = False
                     self._woken.discard(self.id)
                 if self._started:
-                    worked = time.monotonic()
-                elif has_waited(time.monotonic() - worked):
+                    last_busy = time.monotonic()
+                elif has_waited(time.monotonic() - last_busy):
                     return
-                await self._pause()
+                await self._wait_for_next_poll()
         finally:
             self.stop()
             await asyncio.gather(*filter(None, [root.running]), return_exceptions=True)
@@ -128,7 +137,7 @@ class Session:
         await self._tree.check(self.notify)
 
     def share(self, limits: Sequence[SpendingLimit]) -> None:
-        """Have it spend from these limits too."""
+        """Count the session's spending against these limits too."""
         self._tree.shared_limits = limits
 
     def begin(self) -> None:
@@ -162,6 +171,7 @@ class Session:
         self._root.stop(TurnEnded("interrupted", reason=reason))
 
     def notify(self, text: str) -> None:
+        """Record a notice for the user."""
         self._root.announce(text)
 
     def record(self, event: Event) -> None:
@@ -176,13 +186,13 @@ class Session:
             await self._tree.checkpoints.wait()
 
     async def _supervised_turn(self) -> TurnEnded:
-        self._attend()  # a stop may have come too late for an earlier turn
+        self._poll()  # a stop may have come too late for an earlier turn
         turn = self._root.start()
         turn.add_done_callback(lambda _: self.poke())
         try:
             while not turn.done():
-                await self._pause()
-                self._attend()
+                await self._wait_for_next_poll()
+                self._poll()
         finally:  # also if the caller is cancelled, or the lease is lost
             self.stop()
             await asyncio.wait([turn])
@@ -193,16 +203,16 @@ class Session:
             raise failure
         return ending
 
-    async def _pause(self) -> None:
+    async def _wait_for_next_poll(self) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_INBOX_SECONDS):
                 await self._poked.wait()
         self._poked.clear()
 
-    def _attend(self) -> None:
-        """Act on signals, keep the time, and keep the lease."""
+    def _poll(self) -> None:
+        """Act on the inbox's signals, enforce the time limit, and renew the lease."""
         for signal in self._log.take_signals():
-            self._obey(signal)
+            self._handle_signal(signal)
         for agent in self._woken - {self.id}:
             runner = self._runner(agent)
             if not (runner and runner.running):
@@ -212,14 +222,17 @@ class Session:
         self._remember_choices()
         if reason := self._tree.budget.overtime():
             self._root.stop(TurnEnded("limit", reason=reason))
-        if time.monotonic() - self._beaten >= HEARTBEAT_SECONDS:
+        if time.monotonic() - self._last_heartbeat >= HEARTBEAT_SECONDS:
             self._log.update()
-            self._beaten = time.monotonic()
+            self._last_heartbeat = time.monotonic()
 
-    def _obey(self, signal: Signal) -> None:
+    def _handle_signal(self, signal: Signal) -> None:
         match signal:
             case Stop(agent):
-                self._woken -= self._woken if agent == self.id else {agent}
+                if agent == self.id:
+                    self._woken.clear()
+                else:
+                    self._woken.discard(agent)
                 self._resumed = False
                 if runner := self._runner(agent):
                     runner.stop(TurnEnded("interrupted", reason=_BY_THE_USER))
@@ -228,10 +241,10 @@ class Session:
             case Resume():
                 self._resumed = not self._root.running
             case Switch(model, url):
-                place = options_for(ModelAddress(model, url), self._tree.settings)
-                self._tree.address = ModelAddress.of(model, url, place["api_key_env"])
-                self._options.pop("context_window", None)  # that was said of another
-                self._options |= place
+                model_options = options_for(ModelAddress(model, url), self._tree.settings)
+                self._tree.address = ModelAddress.of(model, url, model_options["api_key_env"])
+                self._options.pop("context_window", None)  # it described the previous model
+                self._options |= model_options
                 self._log.update(options=self._options)
                 self.notify(f"Switched to {model}.")
             case SetMode(mode):
@@ -240,27 +253,30 @@ class Session:
                 except PrimeError as error:
                     self.notify(str(error))
                     return
-                self._tree.mode = self._options["mode"] = mode
+                self._tree.mode = mode
+                self._options["mode"] = mode
                 self._log.update(options=self._options)
                 self._tree.confine()
             case _:
                 assert_never(signal)
 
     def _runner(self, agent: str) -> AwakeAgent | None:
+        """Return the runner of the root or of any subagent, loading it if that is needed."""
         runner: AwakeAgent | None = self._root
-        for below in self._tree.store.lineage(agent)[1:]:
-            runner = runner and runner.find_child(below)
+        for descendant in self._tree.store.lineage(agent)[1:]:
+            runner = runner and runner.find_child(descendant)
         return runner
 
     def _start(self, runner: AwakeAgent, *, user_requests: bool = False) -> None:
         if not self._root.running and not self._started:
             self._tree.confine()  # the user may have revoked a grant
             self._tree.budget.reset()
-        self._started.add(task := runner.start(user_requests=user_requests))
+        task = runner.start(user_requests=user_requests)
+        self._started.add(task)
         task.add_done_callback(lambda _: self.poke())
 
     def _remember_choices(self) -> None:
-        """So that a resume does not choose again."""
+        """Store the chosen model and profile, so that a resume does not choose again."""
         chosen: Json = {}
         if address := self._tree.address:
             chosen |= {"model": address.name, "base_url": address.url or ""}
@@ -272,9 +288,12 @@ class Session:
 
 
 def options_for(address: ModelAddress, settings: Settings) -> Json:
-    """The settings that lead to a model. A key that the user named goes only where it went."""
-    same_place = (address.url or None) == (settings.base_url or None) and (
+    """Return the settings that select a model.
+
+    A key that the user named is kept only for the same URL or provider.
+    """
+    same_endpoint = (address.url or None) == (settings.base_url or None) and (
         address.url or address.provider == ModelAddress(settings.model or "").provider
     )
-    key = settings.api_key_env if same_place else None
+    key = settings.api_key_env if same_endpoint else None
     return {"model": address.name, "base_url": address.url or "", "api_key_env": key or ""}

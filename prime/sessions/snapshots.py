@@ -1,4 +1,4 @@
-"""Which snapshots of variables a session still needs, and which of them are still on disk."""
+"""Find which snapshots of variables a session still needs, and which are still on disk."""
 
 import contextlib
 from collections.abc import Sequence

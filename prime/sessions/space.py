@@ -38,20 +38,21 @@ CACHE_BYTES = 20 * 1024**3
 # An evaluation's check, or a Prime with another log, uses a cache without a session in this log.
 RECENT_SECONDS = 3600
 
+_BLOCK_BYTES = 512  # the unit of st_blocks
 _SNAPSHOTS = "snapshots"
 _CACHES = "package caches"
 
 
 @dataclass(frozen=True)
 class Bound:
-    """How long after their last use files are kept, and how many bytes of them."""
+    """A bound limits how long after their last use files are kept, and how many bytes of them."""
 
     seconds: float
     size: float
 
 
 class Part(msgspec.Struct, frozen=True):
-    """One kind of thing in the home, with the bytes of disk that it takes."""
+    """A part is one kind of data in the home, with the bytes of disk that it takes."""
 
     name: str
     size: int
@@ -62,7 +63,7 @@ class Part(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class _Removable:
-    """Files that can go, and that were last used together."""
+    """These files can be removed, and were last used together."""
 
     size: int
     last_used: float
@@ -72,7 +73,7 @@ class _Removable:
 def measure(
     home: Home, store: Store, settings: Settings, freed: Counter[str] | None = None
 ) -> list[Part]:
-    """Return what takes room in the home. `freed` is what `free` has just returned."""
+    """Return the disk use of each part of the home. `freed` is what `free` has just returned."""
     sessions = home.data / "sessions"
     database = Path(store.database.name)
     older = f"{settings.snapshot_days} days and {spelled_size(settings.snapshot_space)}"
@@ -108,7 +109,7 @@ def measure(
 
 
 def largest_sessions(home: Home, store: Store, count: int) -> list[tuple[SessionInfo, int]]:
-    """Return the sessions whose folders take the most room, each with its bytes."""
+    """Return the sessions whose folders take the most space, each with its bytes."""
     sizes = [
         (info, _disk_bytes([home.session_folder(info.id)])) for info in store.latest(among="all")
     ]
@@ -116,19 +117,21 @@ def largest_sessions(home: Home, store: Store, count: int) -> list[tuple[Session
 
 
 def free(home: Home, store: Store) -> Counter[str]:
-    """Remove all older snapshots and all caches that are not in use. Returns the bytes by part."""
-    nothing = Bound(-math.inf, 0)
-    return _remove_past(home, store, snapshots=nothing, caches=nothing)
+    """Remove all older snapshots and all caches that are not in use. Return the bytes by part."""
+    keep_nothing = Bound(-math.inf, 0)
+    return _remove_beyond_bounds(home, store, snapshots=keep_nothing, caches=keep_nothing)
 
 
 def expire(home: Home, store: Store, settings: Settings) -> Counter[str]:
     """Remove the older snapshots and the caches that are past their bounds."""
     snapshots = Bound(settings.snapshot_days * DAY_SECONDS, settings.snapshot_space)
-    return _remove_past(home, store, snapshots=snapshots, caches=Bound(CACHE_SECONDS, CACHE_BYTES))
+    return _remove_beyond_bounds(
+        home, store, snapshots=snapshots, caches=Bound(CACHE_SECONDS, CACHE_BYTES)
+    )
 
 
 def expire_daily(home: Home, store: Store) -> None:
-    """Have a process of its own do `expire`, if none has for a day. Nothing waits for it."""
+    """Run `expire` in a background process, unless that was done within the last day."""
     stamp = home.data / "expiry.log"
     with contextlib.suppress(OSError):  # a session must open even so, and the next tries again
         if not stamp.exists():
@@ -143,7 +146,7 @@ def expire_daily(home: Home, store: Store) -> None:
                 stdout=log,
                 stderr=log,
                 cwd="/",
-                env=_variables_for(home, store),
+                env=_environment_for(home, store),
                 start_new_session=True,
             )
         threading.Thread(target=process.wait, daemon=True).start()
@@ -158,8 +161,8 @@ def spelled_size(size: float) -> str:
     return f"{size:.3g} {units[0]}"
 
 
-def _variables_for(home: Home, store: Store) -> dict[str, str]:
-    # The URL may hold a password, so it is no argument.
+def _environment_for(home: Home, store: Store) -> dict[str, str]:
+    # The URL may hold a password, so it must not be on the command line.
     url = store.url or f"sqlite:///{store.database.name}"
     variables = os.environ | {"PRIME_DATABASE_URL": url}
     if variables.get("PRIME_HOME"):  # which may be a relative path
@@ -167,7 +170,9 @@ def _variables_for(home: Home, store: Store) -> dict[str, str]:
     return variables
 
 
-def _remove_past(home: Home, store: Store, *, snapshots: Bound, caches: Bound) -> Counter[str]:
+def _remove_beyond_bounds(
+    home: Home, store: Store, *, snapshots: Bound, caches: Bound
+) -> Counter[str]:
     freed: Counter[str] = Counter()
     for name, found, bound in (
         (_SNAPSHOTS, _older_snapshots(home, store), snapshots),
@@ -194,14 +199,15 @@ def _older_snapshots(home: Home, store: Store) -> Iterator[_Removable]:
         files: dict[str, dict[str, int]] = {}
         for agent in store.family(info.id):
             with contextlib.suppress(OSError):  # it has none, or a cell has put a link there
-                files[agent.id] = _unneeded(store, scratch, agent.id)
+                files[agent.id] = _unneeded_snapshot_files(store, scratch, agent.id)
         if size := sum(sum(sizes.values()) for sizes in files.values()):
             yield _Removable(
                 size, info.updated, partial(_remove_snapshots, home, store, info, files)
             )
 
 
-def _unneeded(store: Store, scratch: Path, agent: str) -> dict[str, int]:
+def _unneeded_snapshot_files(store: Store, scratch: Path, agent: str) -> dict[str, int]:
+    """Return the size of each file that none of the agent's latest snapshots needs."""
     saved_at = snapshot_files(scratch, agent)
     if len(saved_at) < 2:
         return {}
@@ -286,11 +292,12 @@ def _disk_bytes(paths: Iterable[Path], counted: set[tuple[int, int]] | None = No
     size = 0
     while pending:
         with contextlib.suppress(OSError):  # a session has just removed it
-            status = os.lstat(path := pending.pop())
+            path = pending.pop()
+            status = os.lstat(path)
             if (status.st_dev, status.st_ino) in counted:
                 continue
             counted.add((status.st_dev, status.st_ino))
-            size += status.st_blocks * 512
+            size += status.st_blocks * _BLOCK_BYTES
             if stat.S_ISDIR(status.st_mode):
                 pending += [entry.path for entry in os.scandir(path)]
     return size

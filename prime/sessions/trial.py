@@ -1,4 +1,4 @@
-"""A session that measures the library or tries a hint, and so must leave the library as it is."""
+"""A trial is a session that measures the library or tries a hint, and so must not change it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -10,8 +10,10 @@ from prime.agent.prompts import Prompts
 
 @dataclass(frozen=True)
 class Trial:
+    """A trial's options say what the model is shown, and which settings are overridden."""
+
     project: Path | None = None  # whose lessons it sees
-    without: Collection[str] = ()  # skills
+    without: Collection[str] = ()  # the skills to leave out
     hint: str = ""
     failure: tuple[str, str] | None = None  # the task and a wrong cell, shown as the turn before
     examples: tuple[tuple[str, str], ...] = ()  # solved tasks, shown as demonstrations
@@ -19,8 +21,10 @@ class Trial:
     max_steps: int | None = None
 
     def prompt(self, prompts: Prompts, task: str) -> str:
+        """Return the message that gives the task with the hint."""
         return prompts.render("mend" if self.failure else "retry", task=task, hint=self.hint)
 
     def settings(self) -> dict[str, Any]:
+        """Return the settings that this trial overrides."""
         chosen = {"temperature": self.temperature, "max_steps": self.max_steps}
         return {name: value for name, value in chosen.items() if value}

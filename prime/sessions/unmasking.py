@@ -18,16 +18,18 @@ _MAX_BYTES = 4 * 1024**2  # a model does not write a larger file out
 def restore_secrets(
     events: Iterable[Event], workspace: Path, secrets: Secrets, contents: FileContents
 ) -> list[str]:
-    """Mend the files that the session has just changed. Returns the paths of those mended."""
-    mended: FileChanges = {}
+    """Replace masks with their secrets in the files just changed. Return the repaired paths."""
+    repaired: FileChanges = {}
     for saved in (event for event in events if isinstance(event, Saved)):
         for path, before in saved.replaced.items():
-            entry, old_key = saved.files[path], content_key(before)
+            entry = saved.files[path]
+            old_key = content_key(before)
             if not (entry and (key := content_key(entry)) and contents.size(key) <= _MAX_BYTES):
                 continue
             content = contents.get(key) or b""
             if b"[secret:" in content and MASK.search(content.decode(errors="replace")):
                 earlier = (contents.get(old_key) if old_key else None) or b""
-                if (whole := secrets.unmasked(content, earlier, workspace / path)) != content:
-                    mended[path] = file_entry(mode_of(entry), contents.put(whole))
-    return sorted(mended.keys() - write_files(workspace, mended, contents).keys())
+                unmasked = secrets.unmasked(content, earlier, workspace / path)
+                if unmasked != content:
+                    repaired[path] = file_entry(mode_of(entry), contents.put(unmasked))
+    return sorted(repaired.keys() - write_files(workspace, repaired, contents).keys())

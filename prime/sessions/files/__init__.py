@@ -1,1 +1,1 @@
-"""The workspace's files: what each step changed, and how to take that back."""
+"""This package tracks what each step changed in the workspace's files, and takes that back."""

@@ -1,4 +1,4 @@
-"""The log's way to say what is at a path.
+"""An entry is the string with which the log describes what is at a path.
 
 An entry is "file MODE HASH", with "ignored" before the hash if git ignores the file, or "link
 TARGET". Where no copy is kept, it is "ignored" or "untracked WHY". For a folder, those two stand
@@ -16,14 +16,16 @@ from prime.store.file_contents import FileContents
 IGNORED = "ignored"
 UNKNOWN = "untracked someone else changed it before it could be saved"
 
-Files = dict[str, str]
+Files = dict[str, str]  # entries by path
 
 
 def file_entry(mode: int, key: str, *, ignored: bool = False) -> str:
+    """Return the entry of a regular file whose content is stored under `key`."""
     return f"file {mode & 0o777:o} {IGNORED} {key}" if ignored else f"file {mode & 0o777:o} {key}"
 
 
 def content_key(entry: str | None) -> str | None:
+    """Return the key of the entry's stored content, or None if no content is stored."""
     return entry.rpartition(" ")[2] if entry and entry.startswith("file ") else None
 
 
@@ -46,6 +48,7 @@ def is_shown(before: str | None, after: str | None) -> bool:
 
 
 def why_no_copy(entry: str | None) -> str | None:
+    """Return why no copy of the entry was kept, or None if nothing is missing."""
     if entry == IGNORED:
         return "it is ignored or installed, and no copy was kept"
     return entry.removeprefix("untracked ") if entry and entry.startswith("untracked ") else None
@@ -71,14 +74,15 @@ def project_files(records: Iterable[Record], workspace: Path, home: Home) -> Fil
 def remove_copies(removed: Iterable[Record], others: Iterable[Record], home: Home) -> None:
     """Delete the copies and inventories that only the `removed` events need."""
     inventories = Inventories(home)
-    lists, copies = _needs(removed, inventories)
+    lists, copies = _keys_in_use(removed, inventories)
     if lists or copies:
-        other_lists, other_copies = _needs(others, inventories)
+        other_lists, other_copies = _keys_in_use(others, inventories)
         inventories.contents.remove(lists - other_lists)
         FileContents(home.file_copies).remove(copies - other_copies)
 
 
-def _needs(records: Iterable[Record], inventories: Inventories) -> tuple[set[str], set[str]]:
+def _keys_in_use(records: Iterable[Record], inventories: Inventories) -> tuple[set[str], set[str]]:
+    """Return the keys of the inventories and of the file copies that the records refer to."""
     logged: set[str | None] = set()
     keys: set[str | None] = set()
     for saved in (record.event for record in records if isinstance(record.event, Saved)):

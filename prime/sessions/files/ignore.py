@@ -1,4 +1,4 @@
-"""The `.gitignore` files on the way to a folder."""
+"""Apply the `.gitignore` files of a folder and of the folders above it."""
 
 import functools
 import re
@@ -11,21 +11,25 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class IgnoreRules:
-    """Says whether git ignores a path, given relative to the workspace."""
+    """The rules say whether git ignores a path, given relative to the workspace."""
 
     files: tuple[tuple[str, bytes], ...] = ()  # each one's folder and content, outermost first
     ignores_all: bool = False  # as in a folder that is ignored
 
     def adding(self, folder: str, content: bytes) -> "IgnoreRules":
+        """Return these rules with a folder's `.gitignore` added as the innermost."""
         return IgnoreRules((*self.files, (folder, content)), self.ignores_all)
 
     def ignores(self, path: str) -> bool:
-        """A folder's path ends with a slash."""
-        verdict = False
-        for folder, content in () if self.ignores_all else self.files:
-            found = _spec(content).check_file(path.removeprefix(folder)).include
-            verdict = verdict if found is None else found
-        return verdict or self.ignores_all
+        """Say whether git ignores the path. A folder's path must end with a slash."""
+        if self.ignores_all:
+            return True
+        is_ignored = False
+        for folder, content in self.files:
+            verdict = _spec(content).check_file(path.removeprefix(folder)).include
+            if verdict is not None:
+                is_ignored = verdict
+        return is_ignored
 
 
 @functools.lru_cache(1024)

@@ -1,4 +1,4 @@
-"""Whole lists of a workspace's files, which are kept in the home and not in the log."""
+"""An inventory lists all of a workspace's files. It is kept in the home and not in the log."""
 
 import zlib
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ class _Index(msgspec.Struct, frozen=True):
 
 
 class Inventories:
-    """Stores lists in pieces by their hash, so one that differs in a few files adds a few."""
+    """This class stores inventories in hashed pieces, so similar ones share most of their space."""
 
     def __init__(self, home: Home) -> None:
         self.contents = FileContents(home.inventories)

@@ -41,8 +41,9 @@ def own_edits(records: Iterable[Record], workspace: Path, after: int) -> dict[st
         event = record.event
         if isinstance(event, Saved) and event.workspace == str(workspace):
             own = {p: files.get(p) for p in event.files} if follows_rewind else event.replaced
-            for path, before in own.items() if record.number > after else ():
-                extend_chain(edits[path], (plain(before), plain(event.files[path])))
+            if record.number > after:
+                for path, before in own.items():
+                    extend_chain(edits[path], (plain(before), plain(event.files[path])))
             files |= event.files
         follows_rewind = isinstance(event, Rewound)
     return dict(edits)
@@ -50,14 +51,19 @@ def own_edits(records: Iterable[Record], workspace: Path, after: int) -> dict[st
 
 def extend_chain(chain: list[Edit], edit: Edit) -> None:
     """Add an edit, and join it to the last if nobody else made a change between the two."""
-    is_joined = chain and chain[-1][1] == edit[0]
-    chain.append((chain.pop()[0], edit[1]) if is_joined else edit)
+    before, after = edit
+    if chain and chain[-1][1] == before:
+        before, _ = chain.pop()
+    chain.append((before, after))
 
 
 def revert(
     entry: str | None, edits: list[Edit], contents: FileContents, workspace: Path
 ) -> str | None:
-    """Return a file's entry with the edits taken back, the last first."""
+    """Return a file's entry with the edits taken back, the last first.
+
+    Raise `Conflict` if someone else's edits do not merge, and `NotKept` if a copy is missing.
+    """
     entry = plain(entry)
     for before, after in reversed(edits):
         if after == UNKNOWN:
@@ -76,12 +82,14 @@ def revert(
 def _merge(
     ours: str | None, base: str | None, theirs: str | None, contents: FileContents, workspace: Path
 ) -> str:
+    """Merge two versions of a file with their common base, and return the result's entry."""
     keys = [key for entry in (ours, base, theirs) if (key := content_key(entry))]
     if not (ours and base and theirs and len(keys) == 3):
         raise Conflict
     mode = mode_of(theirs if mode_of(ours) == mode_of(base) else ours)
-    if keys[1] in (keys[0], keys[2]):  # one side changed only the mode
-        return file_entry(mode, keys[2] if keys[1] == keys[0] else keys[0])
+    our_key, base_key, their_key = keys
+    if base_key in (our_key, their_key):  # one side changed only the mode
+        return file_entry(mode, their_key if base_key == our_key else our_key)
     with tempfile.TemporaryDirectory() as folder:
         for key in keys:
             if (content := contents.get(key)) is None:
@@ -102,7 +110,9 @@ def has_changed_within(folder: Path, start: float, end: float) -> bool:
             return start <= os.lstat(path).st_ctime <= end
         return False
 
-    for above, folders, files in os.walk(folder) if not folder.is_symlink() else ():
+    if folder.is_symlink():
+        return False
+    for above, folders, files in os.walk(folder):
         has_new_cache = any(is_within(f"{above}/{name}") for name in CACHES.intersection(folders))
         folders[:] = set(folders) - CACHES
         if any(is_within(f"{above}/{name}") for name in files):

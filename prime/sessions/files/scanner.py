@@ -1,4 +1,4 @@
-"""Walk the workspace, and say what may have changed since the last walk. It follows no link."""
+"""Walk the workspace, following no link, and report what may have changed since the last walk."""
 
 import os
 from collections.abc import Collection
@@ -22,15 +22,18 @@ _GITIGNORE_BYTES = 1024**2
 
 @dataclass
 class ScanChanges:
-    """What a walk has found."""
+    """This holds the files that a scan found changed, and the folders that it did not enter."""
 
     files: dict[str, os.stat_result | None] = field(default_factory=dict)  # None if it has gone
     ignored: set[str] = field(default_factory=set)  # those of them that git ignores
-    left_alone: dict[str, str] = field(default_factory=dict)  # all such folders, with their entries
+    left_alone: dict[str, str] = field(default_factory=dict)  # skipped folders, with entries
 
 
 class WorkspaceScanner:
-    """Keeps a listing of each folder. A folder's path is empty, or ends with a slash."""
+    """The scanner keeps a listing of each folder, so that it can report only what has changed.
+
+    A folder's path is empty for the workspace itself, and otherwise ends with a slash.
+    """
 
     def __init__(self, workspace: Path, skipped: Collection[Path]) -> None:
         self._workspace = workspace
@@ -38,32 +41,39 @@ class WorkspaceScanner:
         self._is_home = Path.home().is_relative_to(workspace)
         self._listings: dict[str, FolderListing] = {}
         self._too_large: set[str] = set()
-        self._of_project: set[str] = set()  # the folders that git did not ignore at the first scan
+        self._project_folders: set[str] = set()  # those not ignored at the first scan
         self._has_scanned = False
-        self._verdicts: dict[tuple[IgnoreRules, str], bool] = {}
+        self._ignore_cache: dict[tuple[IgnoreRules, str], bool] = {}
 
     def scan(self, written: Collection[str] | None = None) -> ScanChanges:
-        """Given the full paths that were `written`, look only at the folders that hold them."""
+        """Return what may have changed since the last scan.
+
+        Given the full paths that were `written`, check only the files in the folders that hold
+        them, and in folders whose names have changed.
+        """
         touched = {path.rpartition("/")[0] for path in written or ()}
-        changes, walked = ScanChanges(), set()
+        changes = ScanChanges()
+        walked = set()
         queue = [("", IgnoreRules())]
-        files = ignored = 0
+        files = 0
+        ignored = 0
         for folder, rules in queue:
             if not rules.ignores_all and folder and self._ignores(rules, folder):
                 rules = IgnoreRules(ignores_all=True)
-                if folder not in self._of_project:  # a cell's new `.gitignore` hides nothing
-                    most = min(MAX_IGNORED_IN_FOLDER, MAX_IGNORED - ignored)
-                    ignored += self._count(folder, most)
+                if folder not in self._project_folders:  # a cell's new `.gitignore` hides nothing
+                    limit = min(MAX_IGNORED_IN_FOLDER, MAX_IGNORED - ignored)
+                    ignored += self._count_ignored(folder, limit)
             elif not (rules.ignores_all or self._has_scanned):
-                self._of_project.add(folder)
+                self._project_folders.add(folder)
             try:
-                if entry := self._reason_to_leave(folder, files):
+                if entry := self._entry_if_skipped(folder, files):
                     changes.left_alone[folder[:-1] or "."] = entry
                     continue
                 listing = self._listings[folder]
                 rules = self._rules_in(folder, rules)
                 is_due = written is None or listing.path in touched or listing.has_new_names
-                for name, status in listing.read_changes().items() if is_due else ():
+                changed = listing.read_changes() if is_due else {}
+                for name, status in changed.items():
                     changes.files[folder + name] = status
                     if status and (name == ".git" or rules.ignores(folder + name)):
                         changes.ignored.add(folder + name)
@@ -90,7 +100,7 @@ class WorkspaceScanner:
         self._listings[folder].read_names()
         return self._listings[folder]
 
-    def _reason_to_leave(self, folder: str, files_so_far: int) -> str | None:
+    def _entry_if_skipped(self, folder: str, files_so_far: int) -> str | None:
         """Return the folder's entry if it is not to be walked."""
         name = folder[:-1].rpartition("/")[2]
         is_hidden = self._is_home and name.startswith(".")  # from cells too
@@ -104,16 +114,17 @@ class WorkspaceScanner:
             return IGNORED
         return None
 
-    def _count(self, folder: str, most: int) -> int:
+    def _count_ignored(self, folder: str, limit: int) -> int:
         """Count an ignored folder's files. One that has too many is left alone from now on."""
-        count, queue = 0, [] if folder in self._too_large else [folder]
+        count = 0
+        queue = [] if folder in self._too_large else [folder]
         for each in queue:
             try:
                 listing = self._listing(each)
             except OSError:
                 continue
             count += len(listing.files) + len(listing.folders)
-            if count > most:
+            if count > limit:
                 self._too_large.add(folder)
                 return 0
             queue += [f"{each}{name}/" for name in listing.folders]
@@ -129,9 +140,9 @@ class WorkspaceScanner:
             return outer
 
     def _ignores(self, rules: IgnoreRules, folder: str) -> bool:
-        if (rules, folder) not in self._verdicts:
-            self._verdicts[rules, folder] = rules.ignores(folder)
-        return self._verdicts[rules, folder]
+        if (rules, folder) not in self._ignore_cache:
+            self._ignore_cache[rules, folder] = rules.ignores(folder)
+        return self._ignore_cache[rules, folder]
 
 
 def project_paths(workspace: Path, skipped: Collection[Path]) -> list[str]:

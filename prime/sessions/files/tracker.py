@@ -27,7 +27,7 @@ from prime.sessions.files.entries import (
     plain,
 )
 from prime.sessions.files.inventory import Inventories
-from prime.sessions.files.listing import Stamp, is_settled, read_in, stamp_of
+from prime.sessions.files.listing import Stamp, has_reliable_stamp, read_in, stamp_of
 from prime.sessions.files.scanner import ScanChanges, WorkspaceScanner
 from prime.store.file_contents import FileContents
 from prime_kernels import nofollow
@@ -36,16 +36,17 @@ from prime_kernels.writes import Writes
 MAX_FILE_BYTES = 64 * 1024**2
 MAX_BYTES = 1024**3  # that one scan copies, the smallest files first
 MAX_IGNORED_BYTES = 256 * 1024**2  # of those
-# From so many, the next session is spared reading them again, and the log a list of them.
+# From this many files on, their hashes are cached for the next session, and their list is stored
+# as an inventory instead of in the log.
 MANY_FILES = 200
 
 Entry = TypeVar("Entry", bound=str | None)
-_Folder = Callable[[], int]  # gives its descriptor
+_FolderOpener = Callable[[], int]  # returns the folder's descriptor
 _Hashes = dict[str, tuple[Stamp, str]]  # by path: the content's key, while the file has that stamp
 
 
 class FileTracker:
-    """Compares the workspace with `files`, which is how the session's log last saw it."""
+    """The tracker compares the workspace with `files`, its state according to the session's log."""
 
     def __init__(self, workspace: Path, home: Home, files: Files) -> None:
         self.workspace = workspace
@@ -59,10 +60,15 @@ class FileTracker:
         self._left_alone: Files | None = None  # None before the first scan
 
     def changes(self, written: Collection[str] | None = None) -> ScanChanges:
+        """Scan the workspace, or only around the `written` paths, without copying anything."""
         return self._scanner.scan(written)
 
     def save(self, found: ScanChanges, writes: Writes) -> list[Saved]:
-        """Copy what has changed, and return the events that say so."""
+        """Copy what has changed, and return the events that record it.
+
+        A change counts as the session's own if `writes` covers it. A file that someone else changed
+        again before this scan is first recorded as unknown.
+        """
         is_first = self._left_alone is None
         gone = self.files if self._left_alone is None else self._left_alone
         self._hashes = self._read_hashes() if is_first else {}
@@ -75,27 +81,29 @@ class FileTracker:
             self._write_hashes(found)
         changed: FileChanges = {}
         own: FileChanges = {}
-        mixed: FileChanges = {}
+        mixed: FileChanges = {}  # written by the session, and then by someone else
         may_be_own = writes.paths or writes.unlogged
         for path, entry in entries.items():
-            before, status = self.files.get(path), found.files.get(path)
+            before = self.files.get(path)
+            status = found.files.get(path)
             is_rewritten = status and uncopied.get(path, stamp_of(status)) != stamp_of(status)
             if entry == before and not is_rewritten:
                 continue
             changed[path] = entry
             if not may_be_own:
                 continue
-            is_out_of_sight = not entry and any(
+            is_in_skipped_folder = not entry and any(
                 str(above) in found.left_alone for above in PurePosixPath(path).parents
             )
             if plain(entry) == plain(before) and not is_rewritten:
                 continue
-            if writes.include(full := f"{self.workspace}/{path}") and not is_out_of_sight:
+            full = f"{self.workspace}/{path}"
+            if writes.include(full) and not is_in_skipped_folder:
                 if not (status and writes.precede(full, status.st_ctime_ns)):
                     own[path] = before
                 elif writes.names(full):
                     mixed[path] = before
-        self._accept(changed)
+        self._update_files(changed)
         inventory = None
         if is_first and len(changed) - len(own) >= MANY_FILES:
             inventory = Inventories(self._home).keep(_as_text(self.files))
@@ -131,7 +139,7 @@ class FileTracker:
             is_folder = stat.S_ISDIR(status.st_mode)
             return None if is_folder else self._entry(path, status, folder, MAX_BYTES)
 
-    def _accept(self, changed: FileChanges) -> None:
+    def _update_files(self, changed: FileChanges) -> None:
         for path, entry in changed.items():
             if key := content_key(self.files.pop(path, None)):
                 self.contents.touch(key)  # from now on, only this copy has it
@@ -140,14 +148,15 @@ class FileTracker:
         self.contents.prune(keep=map(content_key, self.files.values()))
 
     def _copy(self, found: ScanChanges) -> Files:
-        room = {"project": MAX_BYTES, "ignored": MAX_IGNORED_BYTES}
+        """Copy the changed files, smallest first while the byte limits last, and return entries."""
+        bytes_left = {"project": MAX_BYTES, "ignored": MAX_IGNORED_BYTES}
         by_folder: dict[str, list[tuple[str, os.stat_result, int]]] = defaultdict(list)
         present = [(path, status) for path, status in found.files.items() if status]
         for path, status in sorted(present, key=lambda each: each[1].st_size):
             kind = "ignored" if path in found.ignored else "project"
-            by_folder[path.rpartition("/")[0]].append((path, status, room[kind]))
-            if status.st_size <= min(room[kind], MAX_FILE_BYTES):
-                room[kind] -= status.st_size
+            by_folder[path.rpartition("/")[0]].append((path, status, bytes_left[kind]))
+            if status.st_size <= min(bytes_left[kind], MAX_FILE_BYTES):
+                bytes_left[kind] -= status.st_size
         entries: Files = {}
         for name, files in by_folder.items():
             with self._folder(name) as folder:
@@ -161,7 +170,7 @@ class FileTracker:
         return entries
 
     @contextlib.contextmanager
-    def _folder(self, name: str) -> Iterator[_Folder]:
+    def _folder(self, name: str) -> Iterator[_FolderOpener]:
         """Open a folder once for all its files, and only if one of them must be read."""
         with contextlib.ExitStack() as opened:
             yield functools.cache(
@@ -172,8 +181,8 @@ class FileTracker:
         self,
         path: str,
         status: os.stat_result,
-        folder: _Folder,
-        room: int,
+        folder: _FolderOpener,
+        bytes_left: int,
         *,
         ignored: bool = False,
     ) -> str:
@@ -184,7 +193,7 @@ class FileTracker:
                 return f"link {well_formed(str((self.workspace / path).readlink()))}"
             if not stat.S_ISREG(status.st_mode):
                 return IGNORED
-            if status.st_size <= min(room, MAX_FILE_BYTES):
+            if status.st_size <= min(bytes_left, MAX_FILE_BYTES):
                 return file_entry(status.st_mode, self._key(path, status, folder), ignored=ignored)
         except OSError as error:
             return f"untracked {error.strerror}"
@@ -194,12 +203,13 @@ class FileTracker:
             return f"untracked it is over {MAX_FILE_BYTES // 1024**2} MiB"
         return f"untracked smaller files took the {MAX_BYTES // 1024**2:,} MiB that are copied"
 
-    def _key(self, path: str, status: os.stat_result, folder: _Folder) -> str:
+    def _key(self, path: str, status: os.stat_result, folder: _FolderOpener) -> str:
+        """Return the key of a file's content, and store the content unless its copy is known."""
         stamp, key = self._hashes.get(path, (None, ""))
         if stamp != stamp_of(status) or not self.contents.touch(key):
             now = time.time_ns()
             key = self.contents.put(read_in(folder(), path.rpartition("/")[2], status.st_size + 1))
-            if is_settled(status, now):
+            if has_reliable_stamp(status, now):
                 self._hashes[path] = stamp_of(status), key
         return key
 

@@ -1,4 +1,4 @@
-"""A copy of a repository's objects and small files in Prime's home, which all sessions share."""
+"""Back up a repository's objects and small files in Prime's home, for all sessions to share."""
 
 import contextlib
 import filecmp
@@ -35,7 +35,7 @@ _SMALL_BYTES = 1024**2  # up to which finding a file again takes longer than cop
 
 
 class GitBackup:
-    """Holds each file under the path that it has in git's folder."""
+    """The backup holds each file under the path that it has in git's folder."""
 
     def __init__(self, home: Home, git_folder: Path) -> None:
         self._source = git_folder.relative_to(_ROOT)
@@ -45,7 +45,7 @@ class GitBackup:
         return os.path.exists(f"{self._folder}/{name}")
 
     def keep(self, names: Iterable[str], *, may_link: Container[str] = ()) -> None:
-        """Copy files. For those that it `may_link`, a hard link costs no time and no space."""
+        """Back up the files. Hard-link those in `may_link`, which costs no time and no space."""
         for above, group in itertools.groupby(names, os.path.dirname):
             (self._folder / above).mkdir(parents=True, exist_ok=True)
             with (
@@ -58,7 +58,8 @@ class GitBackup:
                         self._keep(name, folder, may_link=name in may_link)
 
     def _keep(self, name: str, folder: int, *, may_link: bool) -> None:
-        source, copy = name.rpartition("/")[2], f"{self._folder}/{name}"
+        source = name.rpartition("/")[2]
+        copy = f"{self._folder}/{name}"
         status = os.lstat(source, dir_fd=folder)
         if not stat.S_ISREG(status.st_mode):
             return
@@ -82,12 +83,14 @@ class GitBackup:
 
     def differs(self, name: str) -> bool:
         """Say whether the repository lacks a file that is kept here, or has other bytes."""
-        copy, source = self._folder / name, _ROOT / self._source / name
+        copy = self._folder / name
+        source = _ROOT / self._source / name
         if not source.is_file():
             return True
         return not (copy.samefile(source) or filecmp.cmp(copy, source, shallow=False))
 
     def restore(self, name: str) -> None:
+        """Copy a file back into the repository, replacing any that is there."""
         path = self._source / name
         with nofollow.folder(_ROOT, path.parent, create=True) as folder:
             draft = f"tmp_prime_{secrets.token_hex(4)}"
@@ -100,13 +103,17 @@ class GitBackup:
             os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def objects(self) -> list[str]:
+        """Return the names of the backed-up object files, with the packs' indexes last."""
         start = len(str(self._folder)) + 1
-        names = (f"{above}/{n}"[start:] for above, _, files in os.walk(self._folder) for n in files)
+        names = (
+            f"{above}/{file}"[start:] for above, _, files in os.walk(self._folder) for file in files
+        )
         return sorted(filter(is_object, names), key=lambda name: name.endswith(".idx"))
 
     def expire(self, present: Collection[str]) -> None:
-        """Drop the objects that the repository has long been without."""
-        record, now = self._folder / "gone.json", time.time()
+        """Drop the objects that have been missing from the repository for `KEPT_SECONDS`."""
+        record = self._folder / "gone.json"
+        now = time.time()
         known: dict[str, float] = {}
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             known = msgspec.json.decode(record.read_bytes(), type=dict[str, float])

@@ -1,4 +1,4 @@
-"""Keep up with one of git's folders: back up what is new, and say who changed what."""
+"""Track one of git's folders: back up what is new, and work out who changed what."""
 
 import contextlib
 import os
@@ -16,19 +16,21 @@ from prime.store.file_contents import FileContents
 from prime_kernels import nofollow
 from prime_kernels.writes import Writes
 
-FILE, OBJECTS = "file ", "objects"  # in a state: a small file that is kept, and whole objects
-UNDER_WAY = "under way "  # and a file by which git knows of an unfinished merge or rebase
+# These name more parts of a repository's state.
+FILE = "file "  # followed by the name of a small file that is backed up
+OBJECTS = "objects"  # maps to "whole" or "damaged"
+UNDER_WAY = "under way "  # followed by a file by which git knows of an unfinished merge or rebase
 _LEAST_OBJECT_BYTES = 32 * 1024  # what one counts as, since each file takes time to copy
-_OF_SERIES = ("rebase-merge/", "rebase-apply/", "sequencer/")
-_OF_OPERATIONS = (
+_SEQUENCE_FOLDERS = ("rebase-merge/", "rebase-apply/", "sequencer/")
+_OPERATION_FILES = (
     "MERGE_",
     "CHERRY_PICK_HEAD",
     "REVERT_HEAD",
     "REBASE_HEAD",
     "SQUASH_MSG",
-    *_OF_SERIES,
+    *_SEQUENCE_FOLDERS,
 )
-_WALKED = (
+_WALKED_FOLDERS = (
     "refs/",
     "reftable/",
     "logs/",
@@ -36,13 +38,13 @@ _WALKED = (
     "info/",
     "objects/",
     "lfs/objects/",
-    *_OF_SERIES,
+    *_SEQUENCE_FOLDERS,
 )
-_OF_REFS = ("HEAD", "packed-refs", "refs/", "reftable/", "logs/refs/stash", "config", "commondir")
+_REF_FILES = ("HEAD", "packed-refs", "refs/", "reftable/", "logs/refs/stash", "config", "commondir")
 
 
 class GitFolderTracker:
-    """Follows one of git's folders. It runs git only when a file there has changed."""
+    """The tracker follows one of git's folders, and runs git only when a file there has changed."""
 
     def __init__(self, folder: GitFolder, backup: GitBackup, contents: FileContents) -> None:
         self.path = folder.path
@@ -55,39 +57,49 @@ class GitFolderTracker:
         self._listings: dict[str, FolderListing] = {}
         self._by_cells: dict[str, Stamp] = {}  # small files whose version is not the user's
 
-    def scan(self, writes: Writes, room: int, *, thorough: bool) -> int:
-        """Bring `state` up to date. Returns the size of the new objects."""
-        folder, is_first = self._folder, not self._listings
+    def scan(self, writes: Writes, bytes_left: int, *, thorough: bool) -> int:
+        """Bring `state` and the backup up to date, and return the size of the new objects.
+
+        New objects beyond `bytes_left` are hard-linked instead of copied.
+        """
+        folder = self._folder
+        is_first = not self._listings
         wrote_more = self._wrote_more_than_index(writes)
         changes = self._changes(thorough=thorough or (wrote_more and not writes.unlogged))
         if not changes and not is_first:
             return 0
-        size, lost_objects = self._keep_objects(changes, room)
+        size, lost_objects = self._keep_objects(changes, bytes_left)
         small = self._keep_small_files(changes, is_own=wrote_more) | self._keep_operations(changes)
         state = {name: value for name, value in (self.state | small).items() if value}
         if is_first:
             self._backup.expire(changes)
             state = {
-                n: v for n, v in state.items() if not n.startswith((FILE, UNDER_WAY)) or n in small
+                name: value
+                for name, value in state.items()
+                if not name.startswith((FILE, UNDER_WAY)) or name in small
             }
         reads_all = is_first or lost_objects or "HEAD" in changes
-        if reads_all or any(name.startswith(_OF_REFS) for name in changes):
+        if reads_all or any(name.startswith(_REF_FILES) for name in changes):
             state = {
-                n: v for n, v in state.items() if n.startswith((INDEX, FILE, OBJECTS, UNDER_WAY))
+                name: value
+                for name, value in state.items()
+                if name.startswith((INDEX, FILE, OBJECTS, UNDER_WAY))
             }
             state |= folder.read_refs()
         if reads_all or "index" in changes:
-            state = {n: v for n, v in state.items() if not n.startswith(INDEX)}
+            state = {name: value for name, value in state.items() if not name.startswith(INDEX)}
             state |= folder.read_index()
         if not self.state:
             state[OBJECTS] = "whole"
         elif (lost_objects or is_first) and not folder.is_of_worktree:
             is_whole = "overwritten" not in lost_objects and folder.is_whole(commits_in(self.state))
             state[OBJECTS] = "whole" if is_whole else "damaged"
-        self.last, self.state = self.state, state
+        self.last = self.state
+        self.state = state
         return size
 
     def own(self, edits: GitEdits, writes: Writes) -> GitEdits:
+        """Return the edits that the session made, and note other people's in `theirs`."""
         wrote_more = self._wrote_more_than_index(writes)
         is_damaged = OBJECTS in edits or "HEAD" in edits  # then the index cannot be read either
         wrote_index = writes.include(self._folder.path / "index") or (wrote_more and is_damaged)
@@ -107,7 +119,10 @@ class GitFolderTracker:
         return own
 
     def _wrote_more_than_index(self, writes: Writes) -> bool:
-        """Even `git status` writes the index, while the user may be committing."""
+        """Say whether the session wrote anything in the repository besides the index.
+
+        Even `git status` writes the index, and the user may be committing at the same time.
+        """
         folder = self._folder
         common = folder.path.parents[1] if folder.is_of_worktree else folder.path
         inside = (path for path in writes.paths if path.startswith(f"{common}/"))
@@ -116,7 +131,7 @@ class GitFolderTracker:
         )
 
     def losses(self, edits: GitEdits) -> Iterator[str]:
-        """Name what these edits have put out of reach, apart from refs of the session's making."""
+        """Yield what these edits have made unreachable, apart from refs that the session made."""
         if edits.get("HEAD", ("", ""))[1] is None:
             if commits_in(self.last) and self.theirs and not self._folder.is_of_worktree:
                 yield "all of it"
@@ -142,7 +157,8 @@ class GitFolderTracker:
 
     def _changes(self, *, thorough: bool) -> dict[str, os.stat_result | None]:
         changes: dict[str, os.stat_result | None] = {}
-        queue, walked = [""], set()
+        queue = [""]
+        walked = set()
         for name in queue:
             if name not in self._listings:
                 self._listings[name] = FolderListing(f"{self._folder.path}/{name}".rstrip("/"))
@@ -157,25 +173,27 @@ class GitFolderTracker:
                 continue
             walked.add(name)
             below = (f"{name}{each}/" for each in listing.folders)
-            queue += [each for each in below if each.startswith(_WALKED) or each == "lfs/"]
+            queue += [each for each in below if each.startswith(_WALKED_FOLDERS) or each == "lfs/"]
         for name in self._listings.keys() - walked:
             changes |= {name + file: None for file in self._listings[name].stamps}
             self._listings[name].stamps = {}
         return {name: status for name, status in changes.items() if name == well_formed(name)}
 
     def _keep_objects(
-        self, changes: dict[str, os.stat_result | None], room: int
+        self, changes: dict[str, os.stat_result | None], bytes_left: int
     ) -> tuple[int, set[str]]:
-        """Back up new objects. Returns their size, and the ways in which others were lost."""
-        size, lost = 0, set()
-        new, linked = [], set()
+        """Back up new objects. Return their size, and the ways in which others were lost."""
+        size = 0
+        lost = set()
+        new = []
+        linked = set()
         for name in filter(is_object, changes):
             if not (status := changes[name]):
                 lost.add("removed")
             elif not self._backup.has(name):
                 size += max(status.st_size, _LEAST_OBJECT_BYTES)
                 new.append(name)
-                if size > room:
+                if size > bytes_left:
                     linked.add(name)
             elif self.state and self._backup.differs(name):
                 lost.add("overwritten")
@@ -183,8 +201,9 @@ class GitFolderTracker:
         return size, lost
 
     def _keep_operations(self, changes: dict[str, os.stat_result | None]) -> State:
+        """Copy the changed files of an unfinished merge or rebase, and return their state."""
         state = {}
-        for name in (name for name in changes if name.startswith(_OF_OPERATIONS)):
+        for name in (name for name in changes if name.startswith(_OPERATION_FILES)):
             state[UNDER_WAY + name] = ""
             with contextlib.suppress(OSError), nofollow.reader(self.path, name) as file:
                 key = self._contents.put(file.read(MAX_FILE_BYTES) or b"")
@@ -194,7 +213,7 @@ class GitFolderTracker:
     def _keep_small_files(
         self, changes: dict[str, os.stat_result | None], *, is_own: bool
     ) -> State:
-        """Back them up, but keep the user's version of one that a cell has changed."""
+        """Back up config, hooks and logs, but keep the user's version of any a cell changed."""
         state = {}
         for name in filter(is_small_file, changes):
             status = changes[name]

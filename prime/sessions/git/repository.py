@@ -1,4 +1,4 @@
-"""One of git's own folders, read and changed through git itself.
+"""Read and change one of git's own folders through git itself.
 
 Its state is a flat mapping. "HEAD" and each ref map to their targets, "stash ID" to its message,
 and "index PATH" to the index's lines for that path.
@@ -12,15 +12,16 @@ from pathlib import Path
 from prime_kernels.git import GitError, git
 
 State = dict[str, str]
-STASH, INDEX = "stash ", "index "
+STASH = "stash "
+INDEX = "index "
 
 
 @dataclass(frozen=True)
 class GitFolder:
-    """A repository's `.git`, or the folder in it of a worktree or a submodule."""
+    """A git folder is a repository's `.git`, or the folder in it of a worktree or a submodule."""
 
     path: Path
-    workspace: Path  # from which no program is run
+    workspace: Path  # no program from this folder is run, as cells can write there
 
     @property
     def is_of_worktree(self) -> bool:
@@ -28,10 +29,12 @@ class GitFolder:
         return self.path.parent.name == "worktrees"
 
     def run(self, *words: str, stdin: str = "") -> str:
-        place = [f"--git-dir={self.path}", "--work-tree=/", "-c", "core.quotePath=true"]
-        return git(self.workspace, *place, *words, stdin=stdin.encode()).decode(errors="replace")
+        """Run a git command on this folder, and return its output."""
+        options = [f"--git-dir={self.path}", "--work-tree=/", "-c", "core.quotePath=true"]
+        return git(self.workspace, *options, *words, stdin=stdin.encode()).decode(errors="replace")
 
     def works(self, *words: str, stdin: str = "") -> bool:
+        """Say whether a git command succeeds."""
         try:
             self.run(*words, stdin=stdin)
         except GitError:
@@ -82,6 +85,7 @@ class GitFolder:
         return ""
 
     def is_reachable(self, commit: str) -> bool:
+        """Say whether any ref leads to the commit."""
         with contextlib.suppress(GitError):
             return not self.run("rev-list", "-1", commit, "--not", "--all", "--")
         return False
@@ -97,6 +101,7 @@ class GitFolder:
 
 
 def commits_in(state: State) -> list[str]:
+    """Return the commits at which HEAD, the refs and the stashes point."""
     targets = [target for name, target in state.items() if name.startswith(("refs/", "HEAD"))]
     stashes = [name.removeprefix(STASH) for name in state if name.startswith(STASH)]
     return [target for target in targets if not target.startswith("refs/")] + stashes

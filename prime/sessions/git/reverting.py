@@ -33,7 +33,7 @@ _DERIVED = [
 
 @dataclass
 class RevertOutcome:
-    """What a rewind does to the repositories, or would do."""
+    """The outcome says what a rewind does to the repositories, or would do."""
 
     edits: dict[str, GitEdits] = field(default_factory=dict)  # by folder
     restored: list[str] = field(default_factory=list)  # each in words
@@ -55,6 +55,10 @@ def own_git_edits(records: Iterable[Record], after: int) -> dict[str, Chains]:
 def revert_repositories(
     edits: dict[str, Chains], workspace: Path, home: Home, *, move_head: bool, dry_run: bool
 ) -> RevertOutcome:
+    """Take back the session's edits to each git folder, or with `dry_run` only describe that.
+
+    A branch that has only gained commits, and a HEAD that has moved, go back only with `move_head`.
+    """
     outcome = RevertOutcome()
     for name, own in sorted(edits.items()):  # a repository comes before its worktrees
         folder = GitFolder(Path(name), workspace)
@@ -62,7 +66,7 @@ def revert_repositories(
             if (folder.path / "HEAD").exists():  # it may hold the only copy of someone's commits
                 outcome.left[name] = "the session made it, and a rewind removes no repository"
             continue
-        reverter = _Reverter(folder, GitBackup(home, folder.path), own, outcome, dry_run)
+        reverter = _Reverter(folder, GitBackup(home, folder.path), own, outcome, dry_run=dry_run)
         try:
             reverter.repair()
             reverter.restore_refs(move_head=move_head)
@@ -74,18 +78,26 @@ def revert_repositories(
 
 
 class _Reverter:
+    """The reverter takes back the edits to one git folder, and adds its results to the outcome."""
+
     def __init__(
         self,
         folder: GitFolder,
         backup: GitBackup,
         edits: Chains,
         outcome: RevertOutcome,
+        *,
         dry_run: bool,
     ) -> None:
         self._folder = folder
         self._backup = backup
         # A name's later edits are taken back first.
-        self._edits = [(n, e) for n, chain in edits.items() for e in chain[::-1] if e[0] != e[1]]
+        self._edits = [
+            (name, (before, after))
+            for name, chain in edits.items()
+            for before, after in reversed(chain)
+            if before != after
+        ]
         self._names = {name for name, (before, _) in self._edits if before}
         self._now: State = {}
         self._outcome = outcome
@@ -94,44 +106,49 @@ class _Reverter:
         is_outermost = folder.path.name == ".git" and folder.workspace.is_relative_to(
             folder.path.parent
         )
-        self._where = "" if is_outermost else f" in {folder.path}"
+        self._location_suffix = "" if is_outermost else f" in {folder.path}"
 
     def repair(self) -> None:
         """Bring back missing files and objects, so that git can read the repository."""
-        folder, backup = self._folder, self._backup
+        folder = self._folder
+        backup = self._backup
         if links := folder.links():
             raise GitError(f"{links[0]} is a link. Remove it, and rewind again")
-        then: State = {name: before for name, (before, _) in self._edits if before}
-        names = [name.removeprefix(FILE) for name in then if name.startswith(FILE)]
+        earlier: State = {name: before for name, (before, _) in self._edits if before}
+        names = [name.removeprefix(FILE) for name in earlier if name.startswith(FILE)]
         is_made_anew = {OBJECTS, FILE + "config"} <= self._names
         names = [
             n for n in names if not (folder.path / n).exists() or (is_made_anew and n == "config")
         ]
-        if OBJECTS in self._names or not folder.is_whole(commits_in(then)):
+        if OBJECTS in self._names or not folder.is_whole(commits_in(earlier)):
             if lacking := [name for name in backup.objects() if backup.differs(name)]:
-                self._render(counted(len(lacking), "file") + " of objects")
+                self._report_restored(counted(len(lacking), "file") + " of objects")
             names = lacking + names
         if self._dry_run or not self._edits:
             return
         for name in filter(backup.has, names):
             backup.restore(name)
-        for name in () if folder.is_of_worktree else ("refs", "objects"):
-            with nofollow.folder(Path("/"), folder.path.relative_to("/") / name, create=True):
-                pass
-        if (head := then.get("HEAD")) and "HEAD" not in folder.read_refs():
+        if not folder.is_of_worktree:
+            for name in ("refs", "objects"):
+                with nofollow.folder(Path("/"), folder.path.relative_to("/") / name, create=True):
+                    pass
+        if (head := earlier.get("HEAD")) and "HEAD" not in folder.read_refs():
             text = f"ref: {head}\n" if head.startswith("refs/") else f"{head}\n"
             nofollow.write(folder.path, "HEAD", text.encode())
-        for name in _DERIVED if OBJECTS in self._names else ():
-            with (
-                contextlib.suppress(FileNotFoundError),
-                nofollow.folder(folder.path, Path(name).parent) as above,
-            ):
-                os.unlink(Path(name).name, dir_fd=above)
+        if OBJECTS in self._names:
+            for name in _DERIVED:
+                with (
+                    contextlib.suppress(FileNotFoundError),
+                    nofollow.folder(folder.path, Path(name).parent) as above,
+                ):
+                    os.unlink(Path(name).name, dir_fd=above)
         self._set_aside_if_unreadable("packed-refs", "for-each-ref")
         self._set_aside_if_unreadable("index", "ls-files")
 
     def restore_refs(self, *, move_head: bool) -> None:
-        now = self._now = self._folder.read_refs()
+        """Bring back stashes, HEAD and refs, and report those that stay where they are."""
+        now = self._folder.read_refs()
+        self._now = now
         for name, (before, after) in self._edits:
             current = now.get(name)
             if name.startswith(STASH) and before and current is None:
@@ -140,13 +157,15 @@ class _Reverter:
                 if not (after and current) or (move_head and current == after):
                     self._move(name, current, before)
                 else:
-                    place = f"HEAD is on {_short(current)}, and was on {_short(before)}"
-                    self._stays(name, place, can_move=current == after)
+                    description = f"HEAD is on {_short(current)}, and was on {_short(before)}"
+                    self._report_unmoved(name, description, can_move=current == after)
             elif name.startswith("refs/") and before and current != before:
                 self._restore_ref(name, (before, after), move_head=move_head)
             elif name == now.get("HEAD") and current and not before and "HEAD" not in self._names:
                 self._is_head_back = False
-                self._outcome.left[_short(name) + self._where] = "a branch's first commit stays"
+                self._outcome.left[_short(name) + self._location_suffix] = (
+                    "a branch's first commit stays"
+                )
 
     def restore_index(self) -> None:
         """Take back each staged path that is as the session left it."""
@@ -161,10 +180,10 @@ class _Reverter:
                 digits = len((before or after or "").split()[1])
                 lines.append(f"0 {'0' * digits} 0\t{path}\n")  # removes all of its stages
                 lines += [f"{entry}\t{path}\n" for entry in (before or "").splitlines()]
-                self._note(name, after, before)
+                self._record_edit(name, after, before)
         if lines:
             self._run("update-index", "--index-info", stdin="".join(lines))
-            self._render("the index")
+            self._report_restored("the index")
 
     def restore_operations(self, contents: FileContents) -> None:
         """End a merge or a rebase that the session began, or take up one that it ended."""
@@ -172,20 +191,22 @@ class _Reverter:
             return
         wanted: FileChanges = {}
         for name, (before, after) in self._edits:
-            if (path := name.removeprefix(UNDER_WAY)) == name:
+            if not name.startswith(UNDER_WAY):
                 continue
+            path = name.removeprefix(UNDER_WAY)
             is_there = bool(wanted[path]) if path in wanted else (self._folder.path / path).exists()
             if is_there == bool(after):
                 wanted[path] = before
-                self._note(name, after, before)
+                self._record_edit(name, after, before)
         if wanted:
-            self._render("the state of a merge or rebase")
-            if failed := not self._dry_run and write_files(self._folder.path, wanted, contents):
+            self._report_restored("the state of a merge or rebase")
+            if not self._dry_run and (failed := write_files(self._folder.path, wanted, contents)):
                 raise GitError(", ".join(f"{path}: {why}" for path, why in failed.items()))
 
     def _restore_ref(self, name: str, edit: tuple[str, str | None], *, move_head: bool) -> None:
         before, after = edit
-        now, current = self._now, self._now.get(name)
+        now = self._now
+        current = self._now.get(name)
         if not current:
             self._move(name, None, before)
         elif name.startswith(_BRANCHES) and self._folder.is_ancestor(before, current):
@@ -194,16 +215,17 @@ class _Reverter:
             else:
                 count = self._folder.run("rev-list", "--count", f"{before}..{current}")
                 new = counted(int(count), "commit")
-                place = f"{_short(name)} is at {_short(current)}, {new} past {_short(before)}"
-                self._stays(name, place, can_move=current == after)
+                description = f"{_short(name)} is at {_short(current)}, {new} past {_short(before)}"
+                self._report_unmoved(name, description, can_move=current == after)
         elif name.startswith("refs/remotes/"):
             return  # it says where the remote's branch is now
         elif current == after:
             self._move(name, current, before)
         else:  # the user has gone on from what the session left, so both are kept
-            self._is_head_back &= name != now.get("HEAD")
-            if (spare := f"{name}-{before[:7]}") not in now:
-                self._move(spare, None, before)
+            if name == now.get("HEAD"):
+                self._is_head_back = False
+            if (rescue_ref := f"{name}-{before[:7]}") not in now:
+                self._move(rescue_ref, None, before)
 
     def _move(self, name: str, current: str | None, target: str) -> None:
         if target.startswith("refs/"):
@@ -213,14 +235,14 @@ class _Reverter:
                 with contextlib.suppress(OSError):  # git refuses to replace a broken one
                     (self._folder.path / name).unlink()
             self._run("update-ref", "--no-deref", "-m", "prime: rewind", name, target)
-        self._note(name, current, target)
-        self._render(f"{_short(name)} at {_short(target)}")
+        self._record_edit(name, current, target)
+        self._report_restored(f"{_short(name)} at {_short(target)}")
 
     def _restore_stash(self, name: str, message: str) -> None:
         commit = name.removeprefix(STASH)
         self._run("update-ref", "--create-reflog", "-m", message, "refs/stash", commit)
-        self._note(name, None, message)
-        self._render(f"the stash “{message}”")
+        self._record_edit(name, None, message)
+        self._report_restored(f"the stash “{message}”")
 
     def _set_aside_if_unreadable(self, name: str, command: str) -> None:
         file = self._folder.path / name
@@ -231,21 +253,25 @@ class _Reverter:
         if not self._dry_run:
             self._folder.run("-c", "user.name=Prime", "-c", "user.email=", *words, stdin=stdin)
 
-    def _note(self, name: str, before: str | None, after: str | None) -> None:
+    def _record_edit(self, name: str, before: str | None, after: str | None) -> None:
+        """Add a change to the edits that the rewind will record."""
         done = self._outcome.edits.setdefault(str(self._folder.path), {})
-        done[name] = done.get(name, (before,))[0], after
+        original = done[name][0] if name in done else before
+        done[name] = original, after
         self._now[name] = after or ""
 
-    def _render(self, what: str) -> None:
-        self._outcome.restored.append(what + self._where)
+    def _report_restored(self, what: str) -> None:
+        self._outcome.restored.append(what + self._location_suffix)
 
-    def _stays(self, name: str, place: str, *, can_move: bool) -> None:
-        self._is_head_back &= name not in ("HEAD", self._now.get("HEAD"))
+    def _report_unmoved(self, name: str, description: str, *, can_move: bool) -> None:
+        """Report a ref that is not moved back."""
+        if name in ("HEAD", self._now.get("HEAD")):
+            self._is_head_back = False
         if can_move:
-            self._outcome.ahead.append(place + self._where)
+            self._outcome.ahead.append(description + self._location_suffix)
         else:
-            reason = f"{place}, as someone else has moved it since"
-            self._outcome.left[_short(name) + self._where] = reason
+            reason = f"{description}, as someone else has moved it since"
+            self._outcome.left[_short(name) + self._location_suffix] = reason
 
 
 def _short(name: str) -> str:

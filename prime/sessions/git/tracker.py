@@ -17,11 +17,14 @@ from prime_kernels.git import GitFolders
 from prime_kernels.writes import Writes
 
 COPIED_BYTES = 256 * 1024**2  # of objects, in one scan. The rest are hard links
-_NAMED = 5
+_MAX_LISTED = 5
 
 
 class GitTracker:
-    """Its state is also on disk, so that a cell which Prime did not outlive can be undone."""
+    """The tracker follows every git folder that a session's cells can write.
+
+    Its state is also on disk, so that a cell during which Prime was killed can be undone.
+    """
 
     def __init__(self, workspace: Path, home: Home, state_file: Path) -> None:
         self._workspace = workspace
@@ -34,8 +37,9 @@ class GitTracker:
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             states = msgspec.json.decode(state_file.read_bytes(), type=dict[str, State])
             for path, state in states.items():
-                follower = self._follow(Path(path))
-                follower.state, follower.theirs = state, dict(state)
+                folder_tracker = self._follow(Path(path))
+                folder_tracker.state = state
+                folder_tracker.theirs = dict(state)
 
     def scan(self, roots: list[Path], writes: Writes, *, thorough: bool) -> dict[str, GitEdits]:
         """Back up what is new below these folders, and return all changes by git's folder.
@@ -45,16 +49,19 @@ class GitTracker:
         is_first = not self._roots
         if roots != self._roots:
             expire_backups(self._home)
-            self._roots, self._search = roots, GitFolders(roots)
+            self._roots = roots
+            self._search = GitFolders(roots)
         for path in self._search.find():
             if any(map(path.is_relative_to, roots)):
                 self._follow(path)
-        room, edits, is_changed = COPIED_BYTES, {}, is_first
+        bytes_left = COPIED_BYTES
+        edits = {}
+        is_changed = is_first
         for path, each in sorted(self._followed.items()):
             before = each.state
-            room -= each.scan(writes, room, thorough=thorough)
-            is_changed |= each.state is not before
+            bytes_left -= each.scan(writes, bytes_left, thorough=thorough)
             if each.state is not before:
+                is_changed = True
                 pairs = {n: (before.get(n), each.state.get(n)) for n in before | each.state}
                 edits[str(path)] = {n: pair for n, pair in pairs.items() if pair[0] != pair[1]}
         if is_changed:
@@ -69,17 +76,17 @@ class GitTracker:
         return {path: own for path, own in found.items() if own}
 
     def losses(self, edits: dict[str, GitEdits]) -> Iterator[str]:
-        """Name each repository that these edits have harmed, with what it has lost."""
+        """Yield a message for each repository in which these edits have lost history."""
         for path, own in edits.items():
-            follower = self._followed[Path(path)]
-            commits = {*commits_in(follower.last)}
+            folder_tracker = self._followed[Path(path)]
+            commits = {*commits_in(folder_tracker.last)}
             new = (
                 each
                 for each in self._followed.values()
                 if not each.last and edits.get(str(each.path))
             )
             has_moved = any(commits <= {*commits_in(each.state)} for each in new)
-            if not (has_moved and "HEAD" in own) and (lost := _listed(follower.losses(own))):
+            if not (has_moved and "HEAD" in own) and (lost := _listed(folder_tracker.losses(own))):
                 yield f"History was lost in {path}: {lost}."
 
     def close(self) -> None:
@@ -94,7 +101,7 @@ class GitTracker:
         return self._followed[path]
 
 
-def _listed(things: Iterable[str]) -> str:
-    found = list(things)
-    more = f" and {len(found) - _NAMED:,} more" if len(found) > _NAMED else ""
-    return ", ".join(found[:_NAMED]) + more
+def _listed(losses: Iterable[str]) -> str:
+    found = list(losses)
+    more = f" and {len(found) - _MAX_LISTED:,} more" if len(found) > _MAX_LISTED else ""
+    return ", ".join(found[:_MAX_LISTED]) + more
