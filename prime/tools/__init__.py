@@ -1,1 +1,1 @@
-"""What users already have: MCP servers, a search provider, and their Claude Code files."""
+"""This package connects cells to MCP servers, web search, services and Claude Code's files."""

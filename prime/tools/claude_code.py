@@ -1,4 +1,4 @@
-"""The files of someone who comes from Claude Code, read in place and never written."""
+"""Read the user's Claude Code files in place. Prime never writes to them."""
 
 import contextlib
 import json
@@ -14,17 +14,30 @@ from prime.tools.user_messages import user_skills
 from prime_text import TextError, decode, read_bytes
 
 _MAX_BYTES = 256 * 1024**2
-_SETTINGS = ["hooks", "permissions", "env", "model", "enabledPlugins", "statusLine", "outputStyle"]
+_IGNORED_SETTINGS = [
+    "hooks",
+    "permissions",
+    "env",
+    "model",
+    "enabledPlugins",
+    "statusLine",
+    "outputStyle",
+]
 
 
 class ClaudeServers(msgspec.Struct, rename="camel"):
+    """These are the MCP servers that Claude Code has for one project, or for all."""
+
     mcp_servers: Any = None
     disabled_mcp_servers: list[str] | None = None
     disabled_mcpjson_servers: list[str] | None = None
 
 
 def servers_for(folders: list[Path]) -> list[ClaudeServers]:
-    """Those of each folder, and last those for all. The file can have megabytes of other things."""
+    """Return the servers of each folder that Claude Code knows, and last those for all folders.
+
+    The state file can hold megabytes of other data.
+    """
     try:
         state = json.loads(decode(read_bytes(claude_state(), _MAX_BYTES)).strip() or "{}")
         projects = msgspec.convert(state, dict).get("projects") or {}
@@ -40,7 +53,7 @@ def servers_for(folders: list[Path]) -> list[ClaudeServers]:
 
 
 def ignored(project: Path) -> list[str]:
-    """What Prime has no use for."""
+    """Describe the plugins, settings and skill fields of Claude Code that Prime does not use."""
     found = []
     for folder in dict.fromkeys([claude_folder(), project / ".claude"]):
         if (folder / "plugins").is_dir():
@@ -49,8 +62,9 @@ def ignored(project: Path) -> list[str]:
             keys = ["all"]
             with contextlib.suppress(OSError, ValueError, TypeError):
                 settings = msgspec.json.decode(decode(read_bytes(file, _MAX_BYTES)))
-                keys = [key for key in _SETTINGS if key in settings]
-            found += [f"{', '.join(keys)} in {file}"] * bool(keys)
+                keys = [key for key in _IGNORED_SETTINGS if key in settings]
+            if keys:
+                found.append(f"{', '.join(keys)} in {file}")
     for stored in user_skills(project):
         if fields := stored.entry.ignored_fields:
             found.append(f"{', '.join(fields)} in {stored.file}")

@@ -1,4 +1,4 @@
-"""The helpers that a session has beyond the usual ones, and the host's side of them."""
+"""This module is the host's side of the helpers for web search, MCP and services."""
 
 import asyncio
 import functools
@@ -20,11 +20,12 @@ from prime_kernels.kernel import HostCall
 
 
 def has_browser() -> bool:
+    """Say whether Playwright is installed, which the `browser` helper needs."""
     return bool(importlib.util.find_spec("playwright"))
 
 
 class ToolsExtension(Extension):
-    """Gives cells web search, the user's MCP servers, and the services of `prime serve`."""
+    """This extension gives cells web search, MCP servers, and the services of `prime serve`."""
 
     def __init__(
         self,
@@ -34,15 +35,16 @@ class ToolsExtension(Extension):
         services: ServiceCalls | None = None,
     ) -> None:
         self._services = services
-        self._more = services.host_calls() if services else {}
-        self._settings, self._catalogue = settings, catalogue
+        self._service_calls = services.host_calls() if services else {}
+        self._settings = settings
+        self._catalogue = catalogue
         login = self._login if settings.wait_for_approval and not settings.audience else None
         self._connections = {
             name: McpConnection(server, home, login) for name, server in catalogue.servers.items()
         }
 
     def lines(self, prompts: Prompts) -> dict[str, str]:
-        """For the system prompt, by helper."""
+        """Return the system prompt's line for each helper that is available."""
         lines = {"web": prompts.render("tool_search" if self._settings.search else "tool_web")}
         if has_browser():
             lines["browser"] = prompts.render("tool_browser")
@@ -53,7 +55,7 @@ class ToolsExtension(Extension):
             lines["mcp"] = prompts.render("tool_mcp", names=", ".join(names))
         if profiles := ", ".join(self._settings.profiles):
             lines["sandbox"] = prompts.render("tool_sandbox", names=profiles)
-        return lines | {name: prompts.render(f"tool_{name}") for name in self._more}
+        return lines | {name: prompts.render(f"tool_{name}") for name in self._service_calls}
 
     def on_open(self, root: AgentContext) -> None:
         def announce(text: str) -> None:
@@ -71,9 +73,9 @@ class ToolsExtension(Extension):
             self.mcp_servers,
             self.mcp_tools,
             self.mcp_call,
+            self.mcp_about,
         ]
-        host_calls += [self.mcp_about]
-        host_calls += [host_call for each in self._more.values() for host_call in each]
+        host_calls += [host_call for each in self._service_calls.values() for host_call in each]
         return {each.__name__: functools.partial(each, agent.permissions) for each in host_calls}
 
     async def close(self) -> None:
@@ -90,33 +92,38 @@ class ToolsExtension(Extension):
         return list(self._connections)
 
     async def mcp_tools(self, permissions: Permissions, server: str, fresh: bool) -> list[Json]:
-        tools = await (await self._permitted(permissions, server)).tools(fresh=fresh)
+        tools = await (await self._approved_connection(permissions, server)).tools(fresh=fresh)
         return [
             {"name": name, "description": each.description or "", "schema": each.input_schema}
             for name, each in tools.items()
         ]
 
     async def mcp_about(self, permissions: Permissions, server: str) -> str:
-        return await (await self._permitted(permissions, server)).instructions()
+        """Return a server's instructions on how to use its tools."""
+        return await (await self._approved_connection(permissions, server)).instructions()
 
     async def mcp_call(
         self, permissions: Permissions, server: str, tool: str, arguments: Json
     ) -> Json:
-        connection = await self._permitted(permissions, server)
+        """Call a server's tool, and return its answer with the server's secrets masked."""
+        connection = await self._approved_connection(permissions, server)
         hints = getattr((await connection.tools()).get(tool), "annotations", None)
         if permissions.mode == "plan" and not (hints and hints.read_only_hint):
             raise PrimeError(f"Plan mode changes nothing, and {tool} is not marked as read-only.")
         with permissions.working_outside():
             result = await connection.call(tool, arguments)
-        whole, files = answer_of(result)
-        answer = connection.without_secrets(whole)
+        unmasked, files = answer_of(result)
+        answer = connection.without_secrets(unmasked)
         if result.is_error:
-            said = "\n".join(str(each) for each in (answer["text"], answer["value"]) if each)
-            raise PrimeError(said or f"{tool} failed, and did not say why.")
-        return {**answer, "files": files, "masked": answer != whole}
+            message = "\n".join(str(each) for each in (answer["text"], answer["value"]) if each)
+            raise PrimeError(message or f"{tool} failed, and did not say why.")
+        return {**answer, "files": files, "masked": answer != unmasked}
 
-    async def _permitted(self, permissions: Permissions, name: str) -> McpConnection:
-        """A server runs outside the sandbox, and may have the network."""
+    async def _approved_connection(self, permissions: Permissions, name: str) -> McpConnection:
+        """Return a server's connection, once the user has given any approval that it needs.
+
+        A server runs outside the sandbox, and may have the network.
+        """
         project = self._catalogue.servers[name].project
         if project and not project.is_trusted(self._settings.trusted):
             await permissions.require("trust", project.identity, project.text)

@@ -1,4 +1,4 @@
-"""Mend what MCP servers really send, as the SDK refuses a whole message for one odd field."""
+"""Repair what MCP servers really send, as the SDK refuses a whole message for one odd field."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -14,8 +14,8 @@ _TEXT_FIELDS = {
 }
 
 
-async def mend(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
-    """Stand between the SDK's client and the server, as its middleware."""
+async def repair(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
+    """Send a request, and repair a tool list or a tool's result. This is middleware for the SDK."""
     result = await send(message)
     if message.method == "tools/list":
         tools = [_tool(each) for each in _items(result.get("tools")) if _has_text(each, "name")]
@@ -48,7 +48,8 @@ def _tool(tool: Json) -> Json:
 
 def _part(part: Any) -> Json:
     """Return a part of an answer. One of an unknown shape becomes text, so that it is not lost."""
-    kind, resource = str(_object(part).get("type")), _object(part).get("resource")
+    kind = str(_object(part).get("type"))
+    resource = _object(part).get("resource")
     if kind in _TEXT_FIELDS and _has_text(part, *_TEXT_FIELDS[kind]):
         return _strings(part)
     if kind == "resource" and any(_has_text(resource, "uri", each) for each in ("text", "blob")):
@@ -70,4 +71,7 @@ def _object(value: Any) -> Json:
 
 
 def _items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    """Return the value as a list: empty for None, and with one item for anything but a list."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]

@@ -1,4 +1,4 @@
-"""The result of an MCP tool, in the form in which a cell gets it."""
+"""Convert the result of an MCP tool to the form in which a cell gets it."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ MAX_CHARACTERS = 50_000_000
 
 
 def answer_of(result: Any) -> tuple[Json, list[Json]]:
-    """Return the value with any text that says more, and the pictures and other bytes."""
+    """Return the result's value with any text that adds to it, and its binary parts as files."""
     parts = [getattr(part, "resource", part) for part in result.content]
     files = [
         {"kind": part.mime_type or "", "name": str(getattr(part, "uri", "")), "content": content}
@@ -28,12 +28,14 @@ def answer_of(result: Any) -> tuple[Json, list[Json]]:
     if value.keys() == {"result"}:  # as Python's SDK wraps plain ones
         value = value["result"]
     # Most servers repeat the value as text: whole, or each of its parts.
-    members = (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    )
-    known = {_spelled(each) for each in (result.structured_content, value, *members)}
-    more = [text for text in texts if _spelled(text) not in known]
-    return {"value": _parsed(value), "text": "\n".join(more)}, files
+    items = []
+    if isinstance(value, dict):
+        items = list(value.values())
+    elif isinstance(value, list):
+        items = value
+    known = {_canonical(each) for each in (result.structured_content, value, *items)}
+    extra = [text for text in texts if _canonical(text) not in known]
+    return {"value": _parsed(value), "text": "\n".join(extra)}, files
 
 
 def _text(part: Any) -> str:
@@ -44,13 +46,14 @@ def _text(part: Any) -> str:
 
 
 def _parsed(value: Any) -> Any:
+    """Decode a string that holds a JSON object or array, and return anything else as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(value)
     return value
 
 
-def _spelled(value: Any) -> str:
-    """Return one spelling for a value and for the JSON of it."""
+def _canonical(value: Any) -> str:
+    """Return a text that is the same for a value and for its JSON, to compare the two."""
     value = _parsed(value)
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True)

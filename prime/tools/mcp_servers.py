@@ -1,4 +1,4 @@
-"""The MCP servers that a workspace has, from the files that people already keep."""
+"""Find a workspace's MCP servers in the configuration files that people already keep."""
 
 import contextlib
 import json
@@ -26,6 +26,8 @@ _SPELLINGS = {"serverurl": "url", "httpurl": "url", "transport": "type", "enviro
 
 
 class McpDefinition(msgspec.Struct, frozen=True):
+    """A definition says how to start or reach a server, with its variables not yet expanded."""
+
     type: Literal["stdio", "http", "sse"]
     command: str = ""
     args: list[Scalar] = []
@@ -37,6 +39,8 @@ class McpDefinition(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class McpServer:
+    """A server has a definition, the file that it came from, and the folder that it serves."""
+
     name: str
     file: Path
     definition: McpDefinition
@@ -45,6 +49,7 @@ class McpServer:
     is_general: bool = False  # set up for all folders, so none of them may supply its code
 
     def expand(self, value: Scalar) -> str:
+        """Return the value as text, with each `${NAME}` or `${NAME:-default}` filled in."""
         known = {**os.environ, "workspaceFolder": str(self.folder), "userHome": str(Path.home())}
         known["CLAUDE_PROJECT_DIR"] = str(self.folder)
 
@@ -58,13 +63,15 @@ class McpServer:
 
 @dataclass
 class McpCatalogue:
+    """The catalogue holds the servers that were found, and the problems in reading them."""
+
     servers: dict[str, McpServer] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     disabled: list[str] = field(default_factory=list)
 
     @contextlib.contextmanager
     def noting(self) -> Iterator[None]:
-        """What cannot be read takes nothing else with it."""
+        """Record an error as a problem and go on, so that one bad entry does not lose the rest."""
         try:
             yield
         except (UsageError, OSError) as error:
@@ -79,6 +86,7 @@ class McpCatalogue:
         *,
         general: bool = False,
     ) -> None:
+        """Add a file's servers, skipping names that are already taken or disabled."""
         if not isinstance(entries, dict):
             raise UsageError(f"The servers in {file} are no object. Give each under its name.")
         for name, entry in entries.items():
@@ -93,17 +101,19 @@ class McpCatalogue:
 
 
 def find_servers(home: Home, workspace: Path) -> McpCatalogue:
-    """Of two with one name, the user's own counts, so that a clone cannot stand in for it."""
+    """Return the workspace's servers from Prime's, Claude Code's and the project's files.
+
+    Of two with one name, the user's own counts, so that a cloned project cannot replace it.
+    """
     found = McpCatalogue()
     with found.noting():
         if (file := home.config / "mcp.json").exists():
             found.add(entries_in(file, _content(file)), file, workspace, general=True)
     with found.noting():
-        *own, general = claude_code.servers_for([workspace, repository_of(workspace)])
-        for each in own:
-            found.disabled += (each.disabled_mcp_servers or []) + (
-                each.disabled_mcpjson_servers or []
-            )
+        *per_project, general = claude_code.servers_for([workspace, repository_of(workspace)])
+        for each in per_project:
+            found.disabled += each.disabled_mcp_servers or []
+            found.disabled += each.disabled_mcpjson_servers or []
             found.add(each.mcp_servers or {}, claude_state(), workspace)
         found.add(general.mcp_servers or {}, claude_state(), workspace, general=True)
     with found.noting():
@@ -121,52 +131,57 @@ def _content(file: Path) -> bytes:
 
 
 def entries_in(file: Path, content: bytes) -> Any:
+    """Parse a configuration file, and return the entries of its servers, still unchecked."""
     import json5
 
     try:
         parsed = json5.loads(unfenced(decode(content)).rstrip() or "{}", allow_duplicate_keys=False)
         # json5 leaves the two halves of an escaped emoji apart.
-        whole = _lowered(json.loads(well_formed(json.dumps(parsed, ensure_ascii=False))))
+        config = _with_normal_keys(json.loads(well_formed(json.dumps(parsed, ensure_ascii=False))))
     except TextError as error:
         raise UsageError(f"{file} {error}.") from error
     except (ValueError, RecursionError) as error:
         why = str(error).replace("<string>:", "line ")
         raise UsageError(f"{file} cannot be read: {why}. Write it as JSON.") from error
-    named = [whole[key] for key in ("mcpservers", "servers") if key in whole]
-    if whole and len(named) != 1:
+    named = [config[key] for key in ("mcpservers", "servers") if key in config]
+    if config and len(named) != 1:
         raise UsageError(f'{file} must have its servers under "mcpServers" or "servers". Use one.')
     return named[0] if named else {}
 
 
-def _lowered(value: Any) -> dict[str, Any]:
+def _with_normal_keys(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError("an object in {} was expected")
-    return {_squashed(key): each for key, each in value.items()}
+    return {_normalised(key): each for key, each in value.items()}
 
 
 def _is_on(value: object) -> bool:
     return msgspec.convert(value, bool, strict=False)
 
 
-def _squashed(word: str) -> str:
+def _normalised(word: str) -> str:
     return re.sub("[-_ ]", "", word.lower())
 
 
 def _definition(name: str, entry: Any, file: Path) -> McpDefinition | None:
-    """None if it is turned off."""
+    """Return the definition in a server's entry, or None if the server is turned off."""
     try:
-        own = {_SPELLINGS.get(k, k): v for k, v in _lowered(entry).items() if v is not None}
-        if _is_on(own.get("disabled", False)) or not _is_on(own.get("enabled", True)):
+        fields = {
+            _SPELLINGS.get(k, k): v for k, v in _with_normal_keys(entry).items() if v is not None
+        }
+        if _is_on(fields.get("disabled", False)) or not _is_on(fields.get("enabled", True)):
             return None
-        if "envfile" in own:
+        if "envfile" in fields:
             raise ValueError('Prime reads no envFile. Put its variables in "env"')
-        if "headershelper" in own or "clientid" in _lowered(own.get("oauth") or {}):
+        if "headershelper" in fields or "clientid" in _with_normal_keys(fields.get("oauth") or {}):
             raise ValueError('Prime takes no headersHelper or clientId. Put a token in "headers"')
-        if isinstance(words := own.get("command"), list) and words and "args" not in own:
-            own |= {"command": words[0], "args": words[1:]}
-        own |= {key: own[key].strip() for key in ("command", "url") if type(own.get(key)) is str}
-        kind = _squashed(str(own.get("type", "stdio" if "command" in own else "http")))
-        definition = msgspec.convert(own | {"type": _TRANSPORTS.get(kind, kind)}, McpDefinition)
+        if isinstance(words := fields.get("command"), list) and words and "args" not in fields:
+            fields |= {"command": words[0], "args": words[1:]}
+        fields |= {
+            key: fields[key].strip() for key in ("command", "url") if type(fields.get(key)) is str
+        }
+        kind = _normalised(str(fields.get("type", "stdio" if "command" in fields else "http")))
+        definition = msgspec.convert(fields | {"type": _TRANSPORTS.get(kind, kind)}, McpDefinition)
         if not (definition.command if definition.type == "stdio" else definition.url):
             raise ValueError('it needs a "command" or a "url", to go with its type')
     except ValueError as error:

@@ -1,6 +1,7 @@
-"""The host's side of what outlives a session: `blobs`, `publish`, `schedule` and `secret`.
+"""This module is the host's side of the `blobs`, `publish`, `schedule` and `secret` helpers.
 
-A session reads what all of its audience may see, and changes only what is that audience's own.
+What they manage outlives a session. A session reads what all of its audience may see, and changes
+only what is that audience's own.
 """
 
 import base64
@@ -35,69 +36,75 @@ _COMMAND_CHARACTERS = 10_000
 
 
 class ServiceCalls:
+    """These host calls give one session its audience's blobs, apps, schedules and secrets."""
+
     def __init__(
         self, home: Home, store: Store, settings: Settings, session: str, masked: masking.Secrets
     ) -> None:
-        self._masked = masked
-        self._store, self._settings, self._session = store, settings, session
-        self._blobs, self._secrets = (
-            BlobStore(home, settings.blobs_url),
-            TeamSecretTable(home, store.database),
-        )
+        self._masked_secrets = masked
+        self._store = store
+        self._settings = settings
+        self._session = session
+        self._blobs = BlobStore(home, settings.blobs_url)
+        self._secrets = TeamSecretTable(home, store.database)
         self._audience = settings.audience
         self.announce: Callable[[str], None] = lambda _: None
 
     def host_calls(self) -> dict[str, list[HostCall]]:
-        """By the helpers that are set up."""
+        """Return the host calls of each helper that the settings enable."""
         found: dict[str, list[HostCall]] = {}
         if self._settings.public_url or self._settings.blobs_url:
             found["blobs"] = [self.blob_put, self.blob_get, self.blob_list, self.blob_delete]
         if self._settings.public_url:
             found["publish"] = [self.publish, self.unpublish]
             found["schedule"] = [self.schedule_create, self.schedule_list, self.schedule_delete]
-        return found | ({"secret": [self.secret]} if self._audience else {})
+        if self._audience:
+            found["secret"] = [self.secret]
+        return found
 
     async def blob_put(self, permissions: Permissions, key: str, content: str) -> None:
-        self._act(permissions, "put blob", key)
+        self._authorise_change(permissions, "put blob", key)
         await self._blobs.put(self._audience, key, base64.b64decode(content))
 
     async def blob_get(self, _: Permissions, key: str) -> str:
+        """Return a blob in base64, from the first visible audience that has the key."""
         for audience in self._visible_audiences() or [None]:
             with contextlib.suppress(Missing):
                 content = await self._blobs.get(audience, key)
-                self._saw(audience)
+                self._note_read(audience)
                 return base64.b64encode(content).decode()
         raise Missing(f"There is no blob {key!r}. blobs.list() has their keys.")
 
     async def blob_list(self, _: Permissions, start: str) -> dict[str, int]:
+        """Return the size of each visible blob whose key begins with `start`."""
         found = [
-            x
+            blob
             for each in self._visible_audiences() or [None]
-            for x in await self._blobs.list(each, start)
+            for blob in await self._blobs.list(each, start)
         ]
-        self._saw(*(blob.audience for blob in found))
+        self._note_read(*(blob.audience for blob in found))
         return {blob.key: blob.size for blob in reversed(found)}
 
     async def blob_delete(self, permissions: Permissions, key: str) -> None:
-        self._act(permissions, "delete blob", key)
+        self._authorise_change(permissions, "delete blob", key)
         await self._blobs.delete(self._audience, key)
 
     async def publish(
         self, permissions: Permissions, name: str, folder: str, command: str | None, port: int
     ) -> str:
+        """Register or update an app, and return its URL. With no command, serve the folder."""
         if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,39}", name):
             raise PrimeError("An app's name has up to 40 small letters, digits and hyphens.")
         if self._settings.remote:
             raise PrimeError("An app cannot be published from a remote kernel.")
         serve = command or f"python -P -m http.server --bind 127.0.0.1 {port}"
         command = f"cd {shlex.quote(folder)} && {serve}"
-        if (
-            not (isinstance(port, int) and 1024 <= port < 2**16)
-            or len(command) > _COMMAND_CHARACTERS
-        ):
+        is_valid_port = isinstance(port, int) and 1024 <= port <= 65535
+        if not is_valid_port or len(command) > _COMMAND_CHARACTERS:
             raise PrimeError("Give a port from 1024 to 65535, and put a long command in a file.")
-        self._act(permissions, "publish", name)
-        if name not in (own := self._own_apps()) and len(own) >= MOST_APPS:
+        self._authorise_change(permissions, "publish", name)
+        own = self._own_apps()
+        if name not in own and len(own) >= MOST_APPS:
             raise PrimeError(f"There are {MOST_APPS} apps already. Use publish.delete(name).")
         key = f"{name}-{secrets.token_hex(4)}"
         app = own.get(name) or App(
@@ -110,15 +117,16 @@ class ServiceCalls:
         return app.url(self._settings)
 
     async def unpublish(self, permissions: Permissions, name: str) -> None:
-        if name not in (own := self._own_apps()):
+        own = self._own_apps()
+        if name not in own:
             raise Missing(f"There is no app {name!r}. There are: {', '.join(own) or 'none'}.")
-        self._act(permissions, "unpublish", name)
+        self._authorise_change(permissions, "unpublish", name)
         self._store.apps.remove(own[name])
 
     async def schedule_create(
         self, permissions: Permissions, cron: str, task: str, zone: str | None
     ) -> Json:
-        self._act(permissions, "schedule", cron)
+        self._authorise_change(permissions, "schedule", cron)
         made = self._store.schedules.add(
             cron,
             zone,
@@ -129,59 +137,65 @@ class ServiceCalls:
             options=self._store.options(self._session),
         )
         self.announce(f"Scheduled {made.id} for {made.cron} in {made.zone}.")
-        return _shown(made)
+        return _schedule_as_json(made)
 
     async def schedule_list(self, _: Permissions) -> list[Json]:
-        found = self._store.schedules.all(self._own())
-        self._saw(*(each.audience for each in found))
-        return list(map(_shown, found))
+        found = self._store.schedules.all(self._own_audiences())
+        self._note_read(*(each.audience for each in found))
+        return list(map(_schedule_as_json, found))
 
     async def schedule_delete(self, permissions: Permissions, key: str) -> None:
-        self._act(permissions, "unschedule", key)
-        self._store.schedules.remove(key, self._own())
+        self._authorise_change(permissions, "unschedule", key)
+        self._store.schedules.remove(key, self._own_audiences())
 
     async def secret(self, _: Permissions, name: str | None) -> Any:
+        """Return a secret, and mask it from now on. With no name, list the secrets' names."""
         if name is None:
             found = self._secrets.names(self._visible_audiences() or [])
-            self._saw(*(audience for audience, _ in found))
+            self._note_read(*(audience for audience, _ in found))
             return sorted({name for _, name in found})
         value = self._secrets.get(name, self._visible_audiences() or [])
-        self._masked.add(name, value)
+        self._masked_secrets.add(name, value)
         self._store.lessons.note_secret(self._session, time.time())
         self._store.audit.add(self._actor(), "use secret", self._session, name)
         return value
 
-    def _own(self) -> list[str] | None:
+    def _own_audiences(self) -> list[str] | None:
         return [self._audience] if self._audience else None
 
     def _visible_audiences(self) -> list[Any] | None:
         return self._store.people.visible_audiences(self._audience) if self._audience else None
 
     def _own_apps(self) -> dict[str, App]:
-        """Its audience's, or with no team its folder's, so that a later session can renew one."""
-        here = self._store.find(self._session)
+        """Return the audience's apps by name, or without a team those of the workspace.
+
+        They are not only this session's, so that a later session can update one.
+        """
+        this_session = self._store.find(self._session)
         return {
             app.name: app
             for app in self._store.apps.all(self._visible_audiences())
-            if (there := self._store.find(app.session)).audience == here.audience
-            and (here.audience or there.workspace == here.workspace)
+            if (publisher := self._store.find(app.session)).audience == this_session.audience
+            and (this_session.audience or publisher.workspace == this_session.workspace)
         }
 
     def _actor(self) -> str:
         return self._store.people.payer(self._session) or self._store.find(self._session).owner
 
-    def _act(self, permissions: Permissions, action: str, detail: str) -> None:
+    def _authorise_change(self, permissions: Permissions, action: str, detail: str) -> None:
+        """Refuse a change in plan mode, and otherwise add it to a team's audit log."""
         if permissions.mode == "plan":
             raise PrimeError("Plan mode changes nothing.")
         if self._audience:
             self._store.audit.add(self._actor(), action, self._session, str(detail))
 
-    def _saw(self, *audiences: str | None) -> None:
-        if {*audiences} - {None, EVERYONE}:
+    def _note_read(self, *audiences: str | None) -> None:
+        """Mark the session as having read private data, if any of the audiences is private."""
+        if set(audiences) - {None, EVERYONE}:
             self._store.lessons.note_private(self._session)
 
 
-def _shown(schedule: Schedule) -> Json:
+def _schedule_as_json(schedule: Schedule) -> Json:
     due = datetime.datetime.fromtimestamp(schedule.due, zoneinfo.ZoneInfo(schedule.zone))
     return {
         "id": schedule.id,

@@ -1,5 +1,6 @@
-"""What the user types, as a message: their own `/commands`, and pictures named with `@`."""
+"""Turn what the user types into a message: expand `/commands`, and attach `@` pictures."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -22,66 +23,70 @@ _PICTURE = re.compile(
     r"""(?<!\S)@(?:"([^"\n]+\.{0})"|((?:\\ |\S)+\.{0})\b)""".format("(?:png|jpe?g|gif|webp|bmp)"),
     re.I,
 )
-_MOST_FOLDERS = 200  # of commands, and of the skills that are suggested from one shelf
+_MAX_FOLDERS = 200  # of commands, and of the skills that are suggested from one folder
 
 
 @dataclass(frozen=True)
 class TypedMessage:
+    """This is what the user typed, with its command expanded and its pictures loaded."""
+
     text: str
     pictures: list[bytes]
     typed: str | None = None  # the user's own words, where the text is that of a command's file
 
 
 def find_commands(
-    workspace: Path, tell: Callable[[str], None] = lambda _: None, only: str | None = None
+    workspace: Path, on_problem: Callable[[str], None] = lambda _: None, only: str | None = None
 ) -> dict[str, Entry]:
-    """With skills, which go first. One in a subfolder is `folder:name`, and `name` if that is free.
+    """Return the user's and the project's commands by name. A skill outranks a command file.
 
-    With `only`, no skill of another name is read.
+    A command in a subfolder is `folder:name`, and also `name` if that is free. With `only`, no
+    skill of another name is read. Files that cannot be read are reported to `on_problem`.
     """
-    project, found, short = repository_of(workspace), dict[str, Entry](), dict[str, Entry]()
-    for stored in user_skills(workspace, only, tell):
+    project = repository_of(workspace)
+    found: dict[str, Entry] = {}
+    by_short_name: dict[str, Entry] = {}
+    for stored in user_skills(workspace, only, on_problem):
         if stored.entry.is_command:
             note = Prompts().render("command_skill", folder=stored.place)
             body = f"{stored.text(project)}\n\n{note}"
             found.setdefault(stored.key.lower(), replace(stored.entry, body=body))
-    tops: dict[Path, Path | None] = {claude_folder() / "commands": None}
+    roots: dict[Path, Path | None] = {claude_folder() / "commands": None}
     for each in project_folders(workspace):
-        tops.setdefault(each / ".claude" / "commands", project)
-    for top, within in tops.items():
-        for _, (folder, _, _) in zip(
-            range(_MOST_FOLDERS), os.walk(top, followlinks=not within), strict=False
-        ):
-            shelf = EntryFolder(Path(folder), "prompt", "user", False, within)
-            for key in shelf.list_keys():
+        roots.setdefault(each / ".claude" / "commands", project)
+    for root, within in roots.items():
+        for folder, _, _ in itertools.islice(os.walk(root, followlinks=not within), _MAX_FOLDERS):
+            entry_folder = EntryFolder(Path(folder), "prompt", "user", False, within)
+            for key in entry_folder.list_keys():
                 try:
-                    if (command := shelf.read(key)) and command.entry.is_command:
-                        parts = [*Path(folder).relative_to(top).parts, key[:-3]]
+                    if (command := entry_folder.read(key)) and command.entry.is_command:
+                        parts = [*Path(folder).relative_to(root).parts, key[:-3]]
                         entry = replace(command.entry, body=command.text(project))
                         found.setdefault(":".join(parts).lower(), entry)
-                        short.setdefault(parts[-1].lower(), entry)
+                        by_short_name.setdefault(parts[-1].lower(), entry)
                 except SkillError as error:
-                    tell(str(error))
-    return short | found
+                    on_problem(str(error))
+    return by_short_name | found
 
 
 def user_skills(
-    workspace: Path, only: str | None = None, tell: Callable[[str], None] = lambda _: None
+    workspace: Path, only: str | None = None, on_problem: Callable[[str], None] = lambda _: None
 ) -> Iterator[StoredEntry]:
     """Yield the skills that people wrote. The user's go first, so no project's replaces one."""
     folders = find_folders(Home.find(), "skill", workspace)
-    for shelf in sorted(folders, key=lambda shelf: bool(shelf.within)):
-        keys = [key for key in shelf.list_keys() if only in (None, key.lower())]
-        for key in keys[:_MOST_FOLDERS]:
+    for entry_folder in sorted(folders, key=lambda each: bool(each.within)):
+        keys = [key for key in entry_folder.list_keys() if only in (None, key.lower())]
+        for key in keys[:_MAX_FOLDERS]:
             try:
-                if (stored := shelf.read(key)) and stored.entry.origin in ("user", "project"):
+                stored = entry_folder.read(key)
+                if stored and stored.entry.origin in ("user", "project"):
                     yield stored
             except SkillError as error:
-                tell(str(error))
+                on_problem(str(error))
 
 
 def find_command(name: str, workspace: Path) -> Entry | None:
-    """Raises if its file is there, and cannot be read."""
+    """Return the command with that name, if any. Raise if its file is there but unreadable."""
     problems: list[str] = []
     name = name.lower()
     if entry := find_commands(workspace, problems.append, name).get(name):
@@ -93,45 +98,59 @@ def find_command(name: str, workspace: Path) -> Entry | None:
 
 
 def compose(typed: str, workspace: Path) -> TypedMessage:
-    """Only what the user typed can attach a file, and not a project's command."""
-    text, command = typed, COMMAND.fullmatch(typed.rstrip())
+    """Return the message for what the user typed.
+
+    Only the typed text can attach a file. The text of a project's command cannot.
+    """
+    text = typed
+    command = COMMAND.fullmatch(typed.rstrip())
     if command and (entry := find_command(command[1], workspace)):
-        text = _filled(entry, command[2] or "")
+        text = _with_arguments(entry, command[2] or "")
     names = [quoted or bare.replace("\\ ", " ") for quoted, bare in _PICTURE.findall(typed)]
     files = dict.fromkeys(
         workspace / re.sub("^~(?=/)", lambda _: str(Path.home()), name) for name in names
     )
-    return TypedMessage(text, [_content(file) for file in files], None if text == typed else typed)
+    return TypedMessage(
+        text, [_read_picture(file) for file in files], None if text == typed else typed
+    )
 
 
-def _content(file: Path) -> bytes:
+def _read_picture(file: Path) -> bytes:
     try:
         with file.open("rb") as opened:
-            pictures.fitted(content := opened.read(pictures.MAX_BYTES + 1))
+            content = opened.read(pictures.MAX_BYTES + 1)
+            pictures.fitted(content)  # raises unless it is a usable picture
     except (UsageError, OSError, ValueError) as error:
         why = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
         raise UsageError(f"{file} cannot be attached: {why}. Or leave out its @.") from error
     return content
 
 
-def _filled(entry: Entry, arguments: str) -> str:
-    """A `$2` may belong to awk or to a price, so nothing that was typed is left out."""
+def _with_arguments(entry: Entry, arguments: str) -> str:
+    """Return a command's text with its arguments filled in.
+
+    A `$2` may belong to awk or to a price, so if any word is left unused, all of the arguments are
+    appended.
+    """
     body = entry.body
-    for at, name in enumerate(entry.arguments):
-        body = re.sub(rf"\${name}(?![\w-])", f"$ARGUMENTS[{at}]", body)
+    for index, name in enumerate(entry.arguments):
+        body = re.sub(rf"\${name}(?![\w-])", f"$ARGUMENTS[{index}]", body)
     words = ["".join(found) for found in _WORD.findall(arguments)]
     # Claude Code has counted from both 0 and 1.
-    first = int(all(found[2] != "0" for found in _ARGUMENT.finditer(body)))
+    first = 0 if any(found[2] == "0" for found in _ARGUMENT.finditer(body)) else 1
     unused = set(range(len(words)))
 
     def fill(found: re.Match[str]) -> str:
         if not (found[1] or found[2]):
             unused.clear()
             return arguments
-        unused.discard(at := int(found[1]) if found[1] else int(found[2]) - first)
-        return words[at] if at < len(words) else found[0]
+        index = int(found[1]) if found[1] else int(found[2]) - first
+        unused.discard(index)
+        return words[index] if index < len(words) else found[0]
 
     parts = [_ARGUMENT.sub(fill, body)]
-    parts += [arguments] if unused else []
-    parts += [Prompts().render("command_shell")] if "!`" in body or "```!" in body else []
+    if unused:
+        parts.append(arguments)
+    if "!`" in body or "```!" in body:
+        parts.append(Prompts().render("command_shell"))
     return "\n\n".join(parts)

@@ -13,22 +13,28 @@ _URLS = {
     "brave": "https://api.search.brave.com/res/v1/web/search",
     "tavily": "https://api.tavily.com/search",
 }
-_MOST, _SECONDS = 20, 30
+_MAX_RESULTS = 20
+_TIMEOUT_SECONDS = 30
 
 
 def obstacle(settings: Settings) -> str | None:
+    """Return why search cannot be used, or None if it is set up."""
     if not (provider := settings.search):
         return "No search is set up. The user can set `search` to brave, tavily or searxng."
     if provider not in _URLS:
         return None if settings.search_url else "Set search_url to SearXNG's /search page."
-    return None if os.environ.get(key := _key(provider)) else f"Search needs a key. Set {key}."
+    variable = _key_variable(provider)
+    return None if os.environ.get(variable) else f"Search needs a key. Set {variable}."
 
 
 async def search(settings: Settings, query: str, limit: int) -> list[Json]:
+    """Return up to `limit` results, each with its title, URL and snippet."""
     import httpx2
 
-    provider, limit = str(settings.search), min(max(limit, 1), _MOST)
-    url, key = settings.search_url or _URLS[provider], os.environ.get(_key(provider), "").strip()
+    provider = str(settings.search)
+    limit = min(max(limit, 1), _MAX_RESULTS)
+    url = settings.search_url or _URLS[provider]
+    key = os.environ.get(_key_variable(provider), "").strip()
     request: dict[str, Any] = {"method": "GET", "params": {"q": query, "format": "json"}}
     if provider == "brave":
         request |= {
@@ -36,10 +42,11 @@ async def search(settings: Settings, query: str, limit: int) -> list[Json]:
             "headers": {"X-Subscription-Token": key},
         }
     elif provider == "tavily":
-        body, headers = {"query": query, "max_results": limit}, {"Authorization": f"Bearer {key}"}
+        body = {"query": query, "max_results": limit}
+        headers = {"Authorization": f"Bearer {key}"}
         request = {"method": "POST", "json": body, "headers": headers}
     try:
-        async with httpx2.AsyncClient(timeout=_SECONDS) as client:
+        async with httpx2.AsyncClient(timeout=_TIMEOUT_SECONDS) as client:
             response = await client.request(url=url, **request)
         if not response.is_success:
             raise ValueError(f"it answers {response.status_code} {response.reason_phrase}")
@@ -52,7 +59,7 @@ async def search(settings: Settings, query: str, limit: int) -> list[Json]:
         ) from error
 
 
-def _key(provider: str) -> str:
+def _key_variable(provider: str) -> str:
     return f"{provider.upper()}_API_KEY"
 
 
