@@ -1,1 +1,1 @@
-"""The archive of variants: their files, their evidence, and which one is active."""
+"""This package keeps the variants: their files, their evidence, and which one is active."""

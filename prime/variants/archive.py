@@ -1,4 +1,4 @@
-"""All variants: find one, fork it, and move it between homes."""
+"""Find variants, fork and edit them, and move them between homes."""
 
 import dataclasses
 import re
@@ -22,6 +22,8 @@ _FORMAT = 1
 
 
 class VariantExport(msgspec.Struct, frozen=True):
+    """This is the JSON file that `prime archive export` writes."""
+
     prime_variant: int  # the format
     name: str
     files: dict[str, str]
@@ -30,31 +32,42 @@ class VariantExport(msgspec.Struct, frozen=True):
 
 
 class Archive:
+    """The archive holds all variants, and checks each new one's name and files."""
+
     def __init__(self, home: Home, store: Store, audience: str | None = None) -> None:
-        self.home, self.store = home, store
+        self.home = home
+        self.store = store
         self.promotions = Promotions(home, store, audience)
 
     def all(self) -> list[Variant]:
-        """Each before its children, and those before its siblings."""
+        """Return all variants depth first, so that each is followed by its descendants."""
         children: dict[str | None, list[Variant]] = {}
         for variant in self.store.variants.all():
             children.setdefault(variant.parent, []).append(variant)
-        ordered, waiting = [], [ROOT]
-        while waiting:
-            ordered.append(variant := waiting.pop())
-            waiting += reversed(children.get(variant.id, []))
+        ordered = []
+        stack = [ROOT]
+        while stack:
+            variant = stack.pop()
+            ordered.append(variant)
+            stack += reversed(children.get(variant.id, []))
         return ordered
 
     def find(self, word: str | None) -> Variant:
-        """By name or id. None is the active one."""
+        """Return the variant with this name or id, or the active one for None."""
         word = well_formed(self.promotions.active() if word is None else word).strip().lower()
-        found = [ROOT] if word == ROOT.name else self.store.variants.called(word) if word else []
+        if word == ROOT.name:
+            return ROOT
+        found = self.store.variants.called(word) if word else []
         if len(found) != 1:
             raise UsageError(f"No one variant is called {word!r}. See `prime archive list`.")
         return found[0]
 
     def is_trusted(self, variant: Variant) -> bool:
-        """Whether its code may run outside a strict sandbox, as it is that of a promoted one."""
+        """Say whether the variant may run outside a strict sandbox.
+
+        It may if it has no code, or the code of a promoted variant. Raise if its code was written
+        for another version of the hooks.
+        """
         if variant.code and variant.hooks != HOOKS:
             raise UsageError(
                 f"The code of {variant.name} has hooks of version {variant.hooks}, and this Prime "
@@ -66,11 +79,12 @@ class Archive:
     def fork(
         self, parent: Variant, name: str, changes: Mapping[str, str] = {}, reason: str = ""
     ) -> Variant:
+        """Add a child of the variant under a new name, and return it."""
         child = self._child(parent, changes, reason or f"A fork of {parent.name}.", "user")
-        return self.add(self._named(parent, child, name))
+        return self.add(self._with_name(parent, child, name))
 
     def edit(self, variant: Variant, changes: Mapping[str, str], reason: str = "") -> Variant:
-        """A child, which takes over the name."""
+        """Add a child with the changed files, which takes over the variant's name."""
         self.check_editable(variant)
         reason = reason or f"An edit of {', '.join(changes)}."
         child = self._child(variant, changes, reason, "user", variant.name)
@@ -85,11 +99,12 @@ class Archive:
     def derive(
         self, parent: Variant, changes: Mapping[str, str], reason: str, operator: str
     ) -> Variant:
+        """Add and return the child that an operator made, or the parent if nothing changed."""
         child = self._child(parent, changes, reason, operator)
         return parent if child.digest == parent.digest else self.add(child)
 
     def draft(self, parent: Variant, changes: Mapping[str, str]) -> Variant:
-        """A child that is not added."""
+        """Return a child with the changed files, without adding it to the archive."""
         return self._child(parent, changes, "", "draft")
 
     def add(self, variant: Variant) -> Variant:
@@ -97,12 +112,14 @@ class Archive:
         return variant
 
     def export(self, variant: Variant) -> str:
-        """Its scores stay here, as another home could not check them."""
-        whole = VariantExport(_FORMAT, variant.name, variant.files, variant.reason, variant.hooks)
-        return msgspec.json.format(msgspec.json.encode(whole)).decode() + "\n"
+        """Return the variant as JSON, without its scores, as another home could not check them."""
+        exported = VariantExport(
+            _FORMAT, variant.name, variant.files, variant.reason, variant.hooks
+        )
+        return msgspec.json.format(msgspec.json.encode(exported)).decode() + "\n"
 
     def read(self, file: Path, name: str | None = None) -> Variant:
-        """An exported variant, which is not added yet."""
+        """Return the variant in an exported file, without adding it to the archive."""
         try:
             text = decode(read_bytes(file, 8 * variant_files.MAX_BYTES))
             found = msgspec.json.decode(text, type=VariantExport)
@@ -114,10 +131,13 @@ class Archive:
         if found.prime_variant > _FORMAT or found.hooks > HOOKS:
             raise UsageError(f"{file} was written by a newer Prime. Upgrade this one.")
         child = self._child(ROOT, found.files, found.reason or f"From {file.name}.", "import")
-        return dataclasses.replace(self._named(ROOT, child, name or found.name), hooks=found.hooks)
+        return dataclasses.replace(
+            self._with_name(ROOT, child, name or found.name), hooks=found.hooks
+        )
 
-    def _named(self, parent: Variant, child: Variant, name: str) -> Variant:
-        if not _NAME.fullmatch(name := name.strip().lower()):
+    def _with_name(self, parent: Variant, child: Variant, name: str) -> Variant:
+        name = name.strip().lower()
+        if not _NAME.fullmatch(name):
             raise UsageError("A variant's name has up to 64 letters, digits, dots and hyphens.")
         if name == ROOT.name or any(
             name in (v.name, v.id) for v in self.store.variants.called(name)
@@ -126,10 +146,15 @@ class Archive:
         return parent.child(child.files, child.reason, child.operator, name)
 
     def _child(
-        self, parent: Variant, changes: Mapping[str, str], reason: str, by: str, name: str = ""
+        self,
+        parent: Variant,
+        changes: Mapping[str, str],
+        reason: str,
+        operator: str,
+        name: str = "",
     ) -> Variant:
         files = parent.files | dict(changes)
         own = variant_files.differences({path: files.pop(path) for path in changes})
         reason = clip(" ".join(well_formed(reason).split()), _REASON_CHARACTERS)
         variant_files.check_size(files | own)
-        return parent.child(files | own, reason, by, name)
+        return parent.child(files | own, reason, operator, name)

@@ -1,4 +1,4 @@
-"""What is known of each variant, for people to read."""
+"""Gather what is known of each variant, for people to read."""
 
 from collections.abc import Iterable
 from statistics import fmean
@@ -17,7 +17,7 @@ from prime_archive.variant import Variant
 
 
 class ScoreFigures(msgspec.Struct, frozen=True):
-    """Means for a task."""
+    """These are the means per task over one model's scored outcomes."""
 
     model: str
     tasks: int
@@ -29,12 +29,16 @@ class ScoreFigures(msgspec.Struct, frozen=True):
 
 
 class Evidence(msgspec.Struct, frozen=True):
+    """Evidence is how a variant did on one suite, and whether that still holds."""
+
     suite: str
     figures: ScoreFigures
-    stale: str | None  # why
+    stale: str | None  # why it no longer holds
 
 
 class VariantRow(msgspec.Struct, frozen=True):
+    """A row describes one variant in a listing of the archive."""
+
     id: str
     name: str
     parent: str | None
@@ -48,52 +52,66 @@ class VariantRow(msgspec.Struct, frozen=True):
 
 
 def figures(outcomes: Iterable[Outcome]) -> ScoreFigures | None:
+    """Return the means of the outcomes that have a score, or None if none has."""
     if not (scored := [each for each in outcomes if each.score is not None]):
         return None
 
     def mean(name: str) -> float:
         return fmean(getattr(each, name) for each in scored)
 
-    known = {n: all(getattr(each, n) is not None for each in scored) for n in ("cost", "joules")}
-    cost, joules = (mean(name) if is_known else None for name, is_known in known.items())
+    def mean_if_known(name: str) -> float | None:
+        return mean(name) if all(getattr(each, name) is not None for each in scored) else None
+
     return ScoreFigures(
-        scored[0].model, len(scored), mean("score"), mean("tokens"), mean("seconds"), cost, joules
+        model=scored[0].model,
+        tasks=len(scored),
+        score=mean("score"),
+        tokens=mean("tokens"),
+        seconds=mean("seconds"),
+        cost=mean_if_known("cost"),
+        joules=mean_if_known("joules"),
     )
 
 
 def row(archive: Archive, variant: Variant, model: str | None) -> VariantRow:
-    """`model` is the one that the variant would now run on, if that is known."""
+    """Describe a variant. `model` is the one that it would now run on, if that is known."""
     stack = archive.promotions.all()
     standing: Literal["proven", "unproven", "stale"] | None = None
     for promotion in (each for each in stack if each.variant == variant.id and variant.parent):
-        stale = promotion.staleness(model)
-        standing = "stale" if stale else "proven" if promotion.model else "unproven"
+        if promotion.staleness(model):
+            standing = "stale"
+        else:
+            standing = "proven" if promotion.model else "unproven"
     evidence = [
         Evidence(suite, found, staleness(measured, root, model))
         for (suite, measured, root), outcomes in _runs(archive.store, variant).items()
         if (found := figures(outcomes.values()))
     ]
     return VariantRow(
-        variant.id,
-        variant.name,
-        variant.parent,
-        variant.id == (stack[-1].variant if stack else "root"),
-        standing,
-        bool(variant.code),
-        variant.operator,
-        variant.reason,
-        variant.created,
-        sorted(evidence, key=lambda each: bool(each.stale)),
+        id=variant.id,
+        name=variant.name,
+        parent=variant.parent,
+        active=variant.id == (stack[-1].variant if stack else "root"),
+        standing=standing,
+        code=bool(variant.code),
+        operator=variant.operator,
+        reason=variant.reason,
+        created=variant.created,
+        evidence=sorted(evidence, key=lambda each: bool(each.stale)),
     )
 
 
 def compare(store: Store, old: Variant, new: Variant) -> tuple[str, list[tuple[Outcome, Outcome]]]:
-    """The latest suite that both have done, on one model if they can be, and their tasks there."""
-    theirs = _runs(store, old)
+    """Return a suite that both variants have run, and the old and new outcome of each task.
+
+    Take the latest suite, preferring one that both ran on the same model and root. The tasks whose
+    scores differ most come first.
+    """
+    old_runs = _runs(store, old)
     shared = [
         (key != other, key[0], [(before[k], after[k]) for k in after if k in before])
         for key, after in _runs(store, new).items()
-        for other, before in theirs.items()
+        for other, before in old_runs.items()
         if key[0] == other[0] and before.keys() & after.keys()
     ]
     if not shared:
@@ -106,26 +124,28 @@ def compare(store: Store, old: Variant, new: Variant) -> tuple[str, list[tuple[O
 
 
 def gain(pair: tuple[Outcome, Outcome]) -> float:
-    return (pair[1].score or 0) - (pair[0].score or 0)
+    """Return the new outcome's score less the old one's."""
+    old, new = pair
+    return (new.score or 0) - (old.score or 0)
 
 
 def transcript(store: Store, outcome: Outcome) -> list[str]:
-    """Of its task, and not of the others of that day."""
-    said: list[str] = []
+    """Return the conversation of the outcome's task, without the other tasks of its session."""
+    lines: list[str] = []
     for record in store.read(outcome.session):
         if isinstance(record.event, e.Scored):
             if record.event.task == outcome.id:
                 break
-            said = []
+            lines = []
         elif isinstance(record.event, e.TurnEnded) and record.event.reason:
-            said.append(f"Ended: {record.event.reason}")
+            lines.append(f"Ended: {record.event.reason}")
         elif text := as_text(record.event):
-            said.append(text)
-    return said
+            lines.append(text)
+    return lines
 
 
 def _runs(store: Store, variant: Variant) -> dict[tuple[str, str, str], dict[str, Outcome]]:
-    """By suite, model and root, the latest first, with the latest outcome of each task."""
+    """Return each task's latest outcome, grouped by suite, model and root, the latest first."""
     runs: dict[tuple[str, str, str], dict[str, Outcome]] = {}
     for suite, root, outcome in reversed(store.variants.results(variant.digest)):
         runs.setdefault((suite, outcome.model, root), {}).setdefault(outcome.id, outcome)

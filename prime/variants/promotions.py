@@ -1,4 +1,4 @@
-"""Which variant serves. Each promotion and rollback is a change, which can be undone."""
+"""Track which variant is active. Each promotion and rollback is a change, which can be undone."""
 
 import time
 
@@ -14,12 +14,15 @@ from prime_archive.statistics import chance_of_rise
 from prime_archive.variant import ROOT, Variant
 
 PLACE = "promotions.json"
-_WATCHED = 100  # sessions of each variant
-# It is asked at every start, so each answer must be far surer than a single test would be.
-_CHANCE_OF_RISE, _LEAST_RISE = 0.002, 0.15
+_WATCHED_SESSIONS = 100  # sessions of each variant
+# The test for a rise in failures runs at every start, so it must be far stricter than a single one.
+_CHANCE_OF_RISE = 0.002
+_LEAST_RISE = 0.15
 
 
 class Promotion(msgspec.Struct, frozen=True):
+    """A promotion records that a variant was made active, and on what evidence."""
+
     variant: str
     name: str
     time: float
@@ -27,28 +30,39 @@ class Promotion(msgspec.Struct, frozen=True):
     root: str | None = None  # a digest of the root variant's files then
 
     def staleness(self, model: str | None) -> str | None:
+        """Return why its evidence no longer holds, or None if it holds or there was none."""
         return staleness(self.model, self.root, model) if self.model else None
 
 
 def staleness(measured: str, root: str | None, model: str | None) -> str | None:
-    """Why evidence no longer holds, as far as the model that serves is known."""
+    """Return why evidence from the `measured` model and that root no longer holds, or None.
+
+    `model` is the one in use now. If it is not known, only the root is compared.
+    """
     if model and model != measured:
         return f"it is for {measured}, and the model is now {model}"
     return None if root == root_digest() else "it is from another version of Prime"
 
 
 def promoted_files(changes: ChangeTable, place: str = PLACE) -> Files:
+    """Return the current content of a stack of promotions, as a change's files."""
     return changes.standing(place) or {place: None}
 
 
 class Promotions:
+    """This class keeps the stack of promoted variants, of which the last is active.
+
+    An audience's own promotions lie on top of the team's, and it changes those alone.
+    """
+
     def __init__(self, home: Home, store: Store, audience: str | None = None) -> None:
-        """An audience's own promotions lie on top of the team's, and it changes those alone."""
-        self._home, self._store, self._changes = home, store, store.changes
+        self._home = home
+        self._store = store
+        self._changes = store.changes
         self._place = f"promotions-{audience}.json" if audience else PLACE
 
     def all(self) -> list[Promotion]:
-        """The last one serves, and a rollback returns to the one before."""
+        """Return the promotions, oldest first. A rollback returns to the one before the last."""
         return [
             each for place in dict.fromkeys([PLACE, self._place]) for each in self._stack(place)
         ]
@@ -58,6 +72,7 @@ class Promotions:
         return msgspec.json.decode(content or b"[]", type=list[Promotion])
 
     def active(self) -> str:
+        """Return the id of the active variant."""
         return next((each.variant for each in reversed(self.all())), ROOT.id)
 
     def promote(
@@ -69,17 +84,21 @@ class Promotions:
         *,
         waits: bool = False,
     ) -> Change:
-        """With no `model` that it passed the gate with, it is unproven."""
+        """Make the variant active, or with `waits` propose that for the user's approval.
+
+        `model` is the one that it passed the gate with. Without one, the promotion is unproven.
+        """
         promotion = Promotion(variant.id, variant.name, time.time(), model, root_digest())
         with locked(self._home.library_lock):
-            stack, again = self._stack(self._place), self.active() == variant.id
-            if again and not model:
+            stack = self._stack(self._place)
+            is_active = self.active() == variant.id
+            if is_active and not model:
                 raise UsageError(f"{variant.name} is the active variant already.")
-            stack = [*(stack[:-1] if again else stack), promotion]
-            return self._commit("promote", promotion, stack, why, by, waits)
+            stack = [*(stack[:-1] if is_active else stack), promotion]
+            return self._commit("promote", promotion, stack, why, by, waits=waits)
 
     def taken_back(self) -> dict[str, Author]:
-        """Variants that were rolled back or declined, each with who did that last."""
+        """Return the variants that were rolled back or declined, each with who did that last."""
         found: dict[str, Author] = {}
         for change in reversed(self._changes.latest(place=self._place)):
             if (change.action, change.status) == ("rollback", "applied"):
@@ -89,36 +108,45 @@ class Promotions:
         return found
 
     def roll_back(self, why: str, by: Author, only: str | None = None) -> Change | None:
-        """None unless a variant is promoted, and is the one that `only` names."""
+        """Take back the last promotion.
+
+        Return None if there is none, or if `only` names another variant.
+        """
         with locked(self._home.library_lock):
             if not (stack := self._stack(self._place)) or only not in (None, stack[-1].variant):
                 return None
-            back = f"{next((each.name for each in self.all()[-2:-1]), ROOT.name)} serves again."
-            return self._commit("rollback", stack[-1], stack[:-1], f"{why} {back}".strip(), by)
+            remaining = self.all()[:-1]
+            previous = remaining[-1].name if remaining else ROOT.name
+            why = f"{why} {previous} serves again.".strip()
+            return self._commit("rollback", stack[-1], stack[:-1], why, by)
 
     def watch(self) -> Change | None:
         """Roll back if clearly more of the user's sessions fail than did before, on one model."""
         if not (stack := self._stack(self._place)):
             return None
-        now, failures = stack[-1], self._store.variants.failures
+        latest = stack[-1]
+        failures = self._store.variants.failures
         since = next(c.time for c in self._changes.latest(place=self._place) if c.generation)
-        earlier = failures(stack[-2].variant if stack[1:] else ROOT.id, 0, _WATCHED)
-        for model, after in failures(now.variant, since, _WATCHED).items():
+        earlier = failures(stack[-2].variant if len(stack) > 1 else ROOT.id, 0, _WATCHED_SESSIONS)
+        for model, after in failures(latest.variant, since, _WATCHED_SESSIONS).items():
             before = earlier.get(model, [])
             rose = before and sum(after) / len(after) - sum(before) / len(before) >= _LEAST_RISE
             if rose and chance_of_rise(before, after) <= _CHANCE_OF_RISE:
-                counts = (f"{sum(each)} of {len(each)}" for each in (after, before))
-                why = "{} sessions failed, against {} before.".format(*counts)
-                return self.roll_back(why, "learning", now.variant)
+                why = (
+                    f"{sum(after)} of {len(after)} sessions failed, "
+                    f"against {sum(before)} of {len(before)} before."
+                )
+                return self.roll_back(why, "learning", latest.variant)
         return None
 
     def _commit(
         self,
         action: Action,
-        about: Promotion,
+        promotion: Promotion,
         stack: list[Promotion],
         why: str,
         by: Author,
+        *,
         waits: bool = False,
     ) -> Change:
         change = self._changes.begin(
@@ -127,10 +155,10 @@ class Promotions:
             waits=waits,
             action=action,
             kind="variant",
-            name=about.name,
+            name=promotion.name,
             scope="user",
             place=self._place,
-            origin=about.variant,
+            origin=promotion.variant,
             by=by,
             session=None,
         )

@@ -1,4 +1,4 @@
-"""A variant's files as people write them: checked, and cut down to what differs from the root's."""
+"""Check a variant's files as people write them, and cut them down to what differs from the root."""
 
 import ast
 import difflib
@@ -18,9 +18,23 @@ from prime_text import TextError, decode, read_bytes
 
 MAX_BYTES = 1024**2
 # None of these widens the sandbox, raises a limit on spending, or sends a key elsewhere.
-SETTABLE = ["model", "temperature", "max_reply_tokens", "reasoning_effort", "cell_format", "prompt"]
-SETTABLE += ["context_ceiling", "check_attempts", "max_depth", "max_parallel", "recall_tokens"]
-SETTABLE += ["show_skills", "demonstrations", "adapter", "absorbed"]
+SETTABLE = [
+    "model",
+    "temperature",
+    "max_reply_tokens",
+    "reasoning_effort",
+    "cell_format",
+    "prompt",
+    "context_ceiling",
+    "check_attempts",
+    "max_depth",
+    "max_parallel",
+    "recall_tokens",
+    "show_skills",
+    "demonstrations",
+    "adapter",
+    "absorbed",
+]
 _ROLE = re.compile(rf"{ROLES}\w[\w-]{{0,63}}\.md")
 
 
@@ -34,7 +48,10 @@ class _Examples(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def whole(variant: Variant) -> dict[str, str]:
-    """Tables are stored as bare values, and shown within the root's file and its comments."""
+    """Return all of a variant's files, including those that it takes from the root.
+
+    Notes and settings are stored as bare values, and shown within the root's file and its comments.
+    """
     files = root_files() | variant.files
     for name in variant.files.keys() & {NOTES, SETTINGS}:
         import tomlkit
@@ -46,7 +63,7 @@ def whole(variant: Variant) -> dict[str, str]:
 
 
 def differences(files: Mapping[str, str]) -> dict[str, str]:
-    """An empty file stands for the root's."""
+    """Check the files, and return what differs from the root's. An empty file means the root's."""
     check_size(files)
     found = {}
     for name, written in files.items():
@@ -54,7 +71,11 @@ def differences(files: Mapping[str, str]) -> dict[str, str]:
         text = re.sub("\r\n?", "\n", written.removeprefix("\ufeff")).rstrip() + "\n"
         try:
             text.encode()
-            if text.strip() and text != root_files().get(name) and (kept := _kept(name, text)):
+            if (
+                text.strip()
+                and text != root_files().get(name)
+                and (kept := _text_to_store(name, text))
+            ):
                 found[name] = kept
         except (ValueError, SyntaxError, RecursionError, msgspec.ValidationError) as error:
             raise UsageError(f"The variant's {name} cannot be used: {error}. Mend it.") from error
@@ -82,7 +103,7 @@ def read_text(path: Path) -> str:
 
 
 def read_folder(folder: Path) -> dict[str, str]:
-    """Hidden files and Python's caches are passed over."""
+    """Return a folder's variant files by name, skipping hidden files and Python's caches."""
     paths = [path for pattern in ("[!.]*", f"{ROLES}[!.]*") for path in folder.glob(pattern)]
     names = {str(path.relative_to(folder)): path for path in sorted(paths) if path.is_file()}
     for name in names:
@@ -91,26 +112,33 @@ def read_folder(folder: Path) -> dict[str, str]:
 
 
 def diff(old: Variant, new: Variant) -> list[str]:
-    before, after, lines = whole(old), whole(new), []
+    """Return the lines of a unified diff, with a heading for each file that differs."""
+    before = whole(old)
+    after = whole(new)
+    lines = []
     for name in sorted(before.keys() | after.keys()):
         if before.get(name) != after.get(name):
-            first, second = (each.get(name, "").splitlines() for each in (before, after))
-            lines += [f"± {name}", *list(difflib.unified_diff(first, second, lineterm=""))[2:]]
+            old_lines = before.get(name, "").splitlines()
+            new_lines = after.get(name, "").splitlines()
+            changes = list(difflib.unified_diff(old_lines, new_lines, lineterm=""))
+            lines += [f"± {name}", *changes[2:]]  # without difflib's two lines of heading
     return lines
 
 
-def _kept(name: str, text: str) -> str:
+def _text_to_store(name: str, text: str) -> str:
+    """Validate one file, and return the text to store, which is empty if there is none."""
     import tomlkit
 
     if name == CODE:
-        return text if _does_something(text) else ""
+        return text if _has_statements(text) else ""
     if name == SETTINGS:
         settings = checked(tomllib.loads(text), name)
         if barred := sorted(settings.keys() - {*SETTABLE}):
             raise ValueError(f"it sets {barred[0]}, and may set only {', '.join(SETTABLE)}")
         return tomlkit.dumps(settings, sort_keys=True)
     if name == NOTES:
-        own, shipped = tomllib.loads(text), tomllib.loads(root_files()[NOTES])
+        own = tomllib.loads(text)
+        shipped = tomllib.loads(root_files()[NOTES])
         for key, note in own.items():
             if key not in shipped or not isinstance(note, str):
                 raise ValueError(f"{key} is not one of the root's notes, with a text in quotes")
@@ -120,17 +148,22 @@ def _kept(name: str, text: str) -> str:
     return text
 
 
-def _does_something(code: str) -> bool:
+def _has_statements(code: str) -> bool:
+    """Say whether the code has more than a docstring. Raise if a hook is wrongly defined."""
     module = ast.parse(code, CODE)
     for node in module.body:
         if getattr(node, "name", "") == "summarize":  # it would pass for a helper, and never run
             raise ValueError("the hook summarize is spelled summarise")
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name in ARGUMENTS:
-            given, count = node.args, ARGUMENTS[node.name]
-            named = len(given.posonlyargs + given.args)
-            fits = named - len(given.defaults) <= count and (given.vararg or count <= named)
+            parameters = node.args
+            count = ARGUMENTS[node.name]
+            named = len(parameters.posonlyargs + parameters.args)
+            fits = named - len(parameters.defaults) <= count and (
+                parameters.vararg or count <= named
+            )
             if not fits or isinstance(node, ast.AsyncFunctionDef):
                 raise ValueError(
                     f"{node.name} is a hook, so it is a plain def with {count} arguments"
                 )
-    return len(module.body) > (ast.get_docstring(module) is not None)
+    statements = module.body if ast.get_docstring(module) is None else module.body[1:]
+    return bool(statements)

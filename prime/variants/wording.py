@@ -1,4 +1,4 @@
-"""The archive in words, for every front end."""
+"""Describe the archive in words, for every front end."""
 
 from collections import Counter
 from pathlib import PurePath
@@ -10,31 +10,42 @@ from prime_archive.statistics import paired_gain
 from prime_archive.tasks import Outcome
 from prime_archive.variant import Variant
 
-_DEEPEST = 12  # levels that are drawn
+_MAX_DEPTH = 12  # levels that are drawn
 
 
 def branches(rows: list[VariantRow]) -> list[str]:
-    """What stands before each name, so that the rows make a tree."""
-    left, stems, leads = Counter(row.parent for row in rows), dict[str | None, str](), []
+    """Return the prefix to draw before each row's name, so that the rows make a tree."""
+    children_left = Counter(row.parent for row in rows)
+    indents: dict[str | None, str] = {}  # what is drawn before each variant's children
+    prefixes = []
     for row in rows:
-        left[row.parent] -= 1
-        stem, more = stems.get(row.parent, ""), left[row.parent] > 0
-        leads.append(stem + ("├ " if more else "└ ") if row.parent else "")
-        stems[row.id] = (stem + ("│ " if more else "  "))[-2 * _DEEPEST :] if row.parent else ""
-    return leads
+        children_left[row.parent] -= 1
+        if not row.parent:
+            prefixes.append("")
+            indents[row.id] = ""
+            continue
+        indent = indents.get(row.parent, "")
+        is_last = children_left[row.parent] == 0
+        prefixes.append(indent + ("└ " if is_last else "├ "))
+        indents[row.id] = (indent + ("  " if is_last else "│ "))[-2 * _MAX_DEPTH :]
+    return prefixes
 
 
 def status(row: VariantRow) -> str:
-    return ", ".join(filter(None, ["active" * row.active, row.standing]))
+    """Return whether the variant is active and how it stands, as in "active, proven"."""
+    return ", ".join(filter(None, ["active" if row.active else None, row.standing]))
 
 
 def price(figures: ScoreFigures) -> str:
+    """Return the mean cost of a task in dollars, or in tokens if it has no cost."""
     return f"${figures.cost:.4f}" if figures.cost else f"{figures.tokens:,.0f} tokens"
 
 
 def score(evidence: Evidence) -> str:
+    """Return the score and the number of tasks, as in "80% of 50 (stale)"."""
     figures = evidence.figures
-    return f"{figures.score:.0%} of {figures.tasks}{' (stale)' * bool(evidence.stale)}"
+    stale = " (stale)" if evidence.stale else ""
+    return f"{figures.score:.0%} of {figures.tasks}{stale}"
 
 
 def suite_name(suite: str) -> str:
@@ -42,26 +53,33 @@ def suite_name(suite: str) -> str:
 
 
 def story(row: VariantRow, parent: str) -> list[str]:
-    ways = {"user": "Made by you", "import": "Imported", "train": "Trained"}
-    made = ways.get(row.operator, "Found by a search")
+    """Return the lines that describe a variant: where it came from, and its evidence."""
+    origins = {"user": "Made by you", "import": "Imported", "train": "Trained"}
+    origin = origins.get(row.operator, "Found by a search")
     lines = [f"{row.name} ({row.id}) {status(row)}".strip(), row.reason]
-    lines += [f"{made}, from {parent}."] * bool(row.parent)
+    if row.parent:
+        lines.append(f"{origin}, from {parent}.")
     if row.code and not row.standing:
         lines.append("It has code, which runs only in a strict sandbox until it is promoted.")
     for each in row.evidence:
-        figures, stale = each.figures, f" Stale: {each.stale}." * bool(each.stale)
+        figures = each.figures
+        stale = f" Stale: {each.stale}." if each.stale else ""
         lines.append(
             f"{suite_name(each.suite)} on {figures.model}: {figures.score:.0%} of "
             f"{counted(figures.tasks, 'task')}, {price(figures)} and {figures.seconds:.1f} s "
             f"a task.{stale}"
         )
-    return lines + ["It has not been evaluated."] * (not row.evidence)
+    if not row.evidence:
+        lines.append("It has not been evaluated.")
+    return lines
 
 
 def tally(suite: str, pairs: list[tuple[Outcome, Outcome]]) -> str:
+    """Summarise in a sentence how the new outcomes compare with the old ones."""
     old, new = ([each.score or 0 for each in side] for side in zip(*pairs, strict=True))
     points = [f"{100 * each:+.0f}" for each in paired_gain(old, new)]
-    wins, losses = (sum(sign * gain(pair) > 0 for pair in pairs) for sign in (1, -1))
+    wins = sum(gain(pair) > 0 for pair in pairs)
+    losses = sum(gain(pair) < 0 for pair in pairs)
     models = dict.fromkeys(each.model for each in pairs[0])
     return (
         f"{points[0]} points (95%: {points[1]} to {points[2]}): better on {wins} and worse on "
@@ -71,7 +89,7 @@ def tally(suite: str, pairs: list[tuple[Outcome, Outcome]]) -> str:
 
 
 def attempt(store: Store, variant: Variant, outcome: Outcome) -> list[str]:
-    """A heading, and the transcript."""
+    """Return the lines that show one outcome: a heading, the transcript and any feedback."""
     heading = f"{variant.name} scored {outcome.score:.2g}, in session {outcome.session}."
-    feedback = [f"Feedback: {outcome.feedback}"] * bool(outcome.feedback)
+    feedback = [f"Feedback: {outcome.feedback}"] if outcome.feedback else []
     return [heading, *(transcript(store, outcome) or ["The session has been removed."]), *feedback]
