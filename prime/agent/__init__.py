@@ -1,1 +1,1 @@
-"""The loop, and the prompt that it builds from the log."""
+"""This package has the agent's loop, and the prompt that the loop builds from the log."""

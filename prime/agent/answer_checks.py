@@ -11,7 +11,10 @@ _MAX_OBJECTIONS = 3
 
 
 class AnswerChecks:
-    """Applies the variant's `check` hook, the user's `--check` and the minimums, for one turn."""
+    """These checks decide on each answer of one turn.
+
+    They are the variant's `check` hook, the user's `--check` command, and the minimum effort.
+    """
 
     def __init__(self, resources: AgentResources, cells: CellRunner) -> None:
         self._config = resources.config

@@ -1,4 +1,4 @@
-"""Find what a reply means to run. Half a cell never runs."""
+"""Find the cells that a reply means to run. A cell that is incomplete never runs."""
 
 import ast
 import contextlib
@@ -26,37 +26,45 @@ _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])|(\\)')
 
 @dataclass(frozen=True)
 class CodeBlock:
+    """A code block is the code inside a Markdown fence, whose closing line may be missing."""
+
     code: str
     closed: bool
 
 
 def read_reply(model: str, completion: Completion, *, fences_run: bool) -> Replied:
-    """Where cells are tool calls, a fenced block is only an illustration, and does not run."""
+    """Turn a completion into a reply with its reasoning, text and cells.
+
+    Without `fences_run`, cells are tool calls, and a fenced block is only an illustration.
+    """
     thought, text = split_thought(completion.text)
     cut_off = completion.finish == "length"
-    cells = [_cell_of_call(call, cut_off) for call in completion.calls]
+    cells = [_cell_of_call(call, cut_off=cut_off) for call in completion.calls]
     reasoning = completion.reasoning or thought
     # Where the chat template opens the thought, one that is cut off has no tag at all.
     has_thought = bool(reasoning) or text != completion.text
     may_be_thought = cut_off and not has_thought and not _PYTHON_FENCE.match(text.lstrip())
-    first = next(python_blocks(text), None) if fences_run and not cells else None
+    block = next(python_blocks(text), None) if fences_run and not cells else None
     written = None if cells else written_calls(text, [tool_schema("")])
-    if written and not (first and any(python_blocks(written.prose))):
-        first, text, cells = None, written.prose, _written_cells(written, cut_off)
-    elif first:
-        is_whole = first.closed and not may_be_thought
-        problem = None if is_whole else "cut_off" if cut_off else "unclosed"
-        cells = [Cell(new_call_id(), first.code, problem)]
-    return Replied(model, text, cells, reasoning, bool(first), cut_off, completion.extra)
+    if written and not (block and any(python_blocks(written.prose))):
+        block = None
+        text = written.prose
+        cells = _written_cells(written, cut_off=cut_off)
+    elif block:
+        problem = None
+        if not block.closed or may_be_thought:
+            problem = "cut_off" if cut_off else "unclosed"
+        cells = [Cell(new_call_id(), block.code, problem)]
+    return Replied(model, text, cells, reasoning, bool(block), cut_off, completion.extra)
 
 
 def prose_of(reply: Replied) -> str:
-    """What a reply says before its cell."""
+    """Return the text of a reply that comes before its cell."""
     return (_PYTHON_FENCE.split(reply.text, 1)[0] if reply.fenced else reply.text).strip()
 
 
 def split_thought(text: str) -> tuple[str, str]:
-    """The reasoning that some servers leave at the start of the text, and the rest."""
+    """Return the reasoning that some servers leave at the start of the text, and the rest."""
     if found := _THOUGHT.match(text):
         return found[2].strip(), text[found.end() :]
     # Some chat templates write the opening tag themselves.
@@ -68,22 +76,25 @@ def split_thought(text: str) -> tuple[str, str]:
 
 
 def python_blocks(text: str) -> Iterator[CodeBlock]:
-    """The Python blocks that are neither within a thought nor within another block."""
+    """Yield the Python blocks that are neither within a thought nor within another block."""
     lines = iter(text.replace("\r\n", "\n").split("\n"))
     thinking = False
     for line in lines:
         tags = re.findall(r"(?<!`)</?think>", line)
-        thinking = tags[-1] == "<think>" if tags else thinking
+        if tags:
+            thinking = tags[-1] == "<think>"
         if not thinking and (opening := _FENCE.fullmatch(line) or _LATE_FENCE.search(line)):
             is_python = opening[3].lower() in _PYTHON
-            block = _take_block(lines, opening[1], opening[2], is_python)
+            block = _take_block(lines, opening[1], opening[2], is_python=is_python)
             if is_python:
                 yield block
 
 
-def _take_block(lines: Iterator[str], indent: str, ticks: str, is_python: bool) -> CodeBlock:
+def _take_block(lines: Iterator[str], indent: str, ticks: str, *, is_python: bool) -> CodeBlock:
+    """Consume lines up to the fence that closes a block, or to the end if there is none."""
     code: list[str] = []
-    quote, depth = "", 0
+    quote = ""
+    depth = 0
     for line in lines:
         fence = None if quote else _FENCE.fullmatch(line)
         if fence and fence[2].startswith(ticks):
@@ -97,7 +108,7 @@ def _take_block(lines: Iterator[str], indent: str, ticks: str, is_python: bool) 
 
 
 def _open_quote(line: str, quote: str) -> str:
-    """The triple quote that is open after this line, given the one that was open before it."""
+    """Return the triple quote that is open after this line, given the one open before it."""
     position = 0
     while True:
         pattern = re.compile(rf"\\.|{quote}") if quote else _QUOTES
@@ -108,14 +119,18 @@ def _open_quote(line: str, quote: str) -> str:
             quote = "" if quote else found[0]
 
 
-def _written_cells(written: WrittenCalls, cut_off: bool) -> list[Cell]:
+def _written_cells(written: WrittenCalls, *, cut_off: bool) -> list[Cell]:
+    """Return the cells of tool calls that the model wrote out in its text."""
     if cut_off or not written.calls:
         return [Cell(new_call_id(), written.rest, "cut_off" if cut_off else "written_call")]
-    calls = [ToolCall(None, new_call_id(), name, [json.dumps(x)]) for name, x in written.calls]
-    return [_cell_of_call(call, cut_off) for call in calls]
+    calls = [
+        ToolCall(None, new_call_id(), name, [json.dumps(arguments)])
+        for name, arguments in written.calls
+    ]
+    return [_cell_of_call(call, cut_off=cut_off) for call in calls]
 
 
-def _cell_of_call(call: ToolCall, cut_off: bool) -> Cell:
+def _cell_of_call(call: ToolCall, *, cut_off: bool) -> Cell:
     code = _code_in(call.arguments)
     if call.name.rpartition(".")[2].lower() not in (*_PYTHON, TOOL, ""):
         return Cell(call.id, code or call.arguments, "unknown_tool", call.extra)
@@ -135,7 +150,10 @@ def _code_in(arguments: str) -> str | None:
 
 
 def _decoded(text: str) -> object:
-    """JSON as models get it wrong. It adds no missing end, which would pass off half a cell."""
+    """Decode JSON despite the mistakes that models make in it, or return None.
+
+    A missing end is never added, as that would pass off half a cell as a whole one.
+    """
     text = text.strip()
     escaped = _ESCAPE.sub(lambda found: "\\\\" if found[1] else found[0], text)
     with contextlib.suppress(ValueError, RecursionError):

@@ -33,7 +33,7 @@ class _Answer(NamedTuple):
 
 
 class CellRunner:
-    """Owns one agent's kernel, and gives every cell exactly one result in the log."""
+    """The runner owns one agent's kernel, and gives every cell exactly one result in the log."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class CellRunner:
             await self.kernel.follow_sandbox()
             self._pictures.next_cell()
             finish = functools.partial(self._finish_users_cell, cell.code)
-            await self.kernel.run(cell.code, self.output_limit, finish, shaped=False)
+            await self.kernel.run(cell.code, self.output_limit, finish, observe=False)
             await self.kernel.prepare()
 
     @contextlib.contextmanager
@@ -113,6 +113,7 @@ class CellRunner:
             self._close_pending("skipped")
 
     async def _refusal(self, cell: Cell) -> str | None:
+        """Return what to tell the model instead of running its cell, or None if it may run."""
         if cell.problem:
             return self._render(cell.problem)
         only_answers = cell.code.lstrip().startswith("done(")
@@ -128,7 +129,7 @@ class CellRunner:
         self._pictures.next_cell()
         await self.kernel.follow_sandbox()
         finish = functools.partial(self._finish, cell)
-        result = await self.kernel.run(cell.code, self.output_limit, finish, shaped=True)
+        result = await self.kernel.run(cell.code, self.output_limit, finish, observe=True)
         if cell.id.startswith(_STRATEGY_ID) and result.status != "ok" and not self._answer:
             self.hooks.crash("strategy", f"{result.output}\n{self._ending_note(result)}")
         return result
@@ -148,8 +149,9 @@ class CellRunner:
         reply = self._recorder.state.reply
         lines = [result.output.rstrip(), self._ending_note(result)]
         if self._config.confined:
-            refused = (note for note, sign in _SANDBOX_NOTES.items() if sign.search(result.output))
-            lines += map(self._render, refused)
+            for note, pattern in _SANDBOX_NOTES.items():
+                if pattern.search(result.output):
+                    lines.append(self._render(note))
         if self._answer:
             lines.append(self._render("answered"))
         elif reply and reply.fenced and any(itertools.islice(python_blocks(reply.text), 1, 2)):
@@ -157,6 +159,7 @@ class CellRunner:
         return "\n".join(filter(None, lines)) or self._render("no_output")
 
     def _ending_note(self, result: CellResult) -> str:
+        """Explain to the model why a cell did not run to its end, as after a timeout."""
         if result.status in ("ok", "error"):
             return ""
         limit = f"{self._config.settings.cell_timeout:g}"

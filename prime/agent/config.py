@@ -15,7 +15,7 @@ from prime.models.base import ModelProfile
 
 @dataclass(frozen=True)
 class AgentConfig:
-    """All that an agent is told before its task."""
+    """The configuration holds all that an agent is told before its task."""
 
     prompts: Prompts
     settings: Settings
@@ -25,7 +25,7 @@ class AgentConfig:
     confined: bool = False
     role: str | None = None  # None for the root agent
     notes: tuple[str, ...] = ()
-    tools: Mapping[str, str] = field(default_factory=dict)  # helpers that are set up, with a line
+    tools: Mapping[str, str] = field(default_factory=dict)  # each helper's line in the prompt
     remote: str | None = None  # where its kernel is
     find_role: Callable[[str], str | None] = lambda _: None  # gives a role's text, by its name
     has_own_tmp: bool = True  # whether the sandbox has a /tmp that cells can write
@@ -35,7 +35,9 @@ class AgentConfig:
         return self.role is not None
 
     def configure(self, model: str, profile: ModelProfile, sampling: Json) -> Configured:
-        render, settings = self.prompts.render, self.settings
+        """Return the event that sets the system prompt, the tool and the sampling for a model."""
+        render = self.prompts.render
+        settings = self.settings
         form = "fenced" if profile.tools is False else "tool"
         short = is_short(settings.prompt, profile)
         system = render(
@@ -45,40 +47,60 @@ class AgentConfig:
             surroundings=self._surroundings(),
             tools="".join(f"{line}\n" for line in self._tool_lines(profile)),
         )
-        standing = [
-            render("instructions", path=p, text=text) for p, text in self.instructions.items()
+        instructions = [
+            render("instructions", path=path, text=text) for path, text in self.instructions.items()
         ]
-        standing = [*self._additions(), *standing, *self.notes]
+        sections = [*self._variant_listings(), *instructions, *self.notes]
         if self.subagent and not short:
-            standing.append(render("subagent"))
+            sections.append(render("subagent"))
         if self.role:
-            standing.append(self.role)
-        opening = [{"role": "system", "content": "\n\n".join([system, *standing])}]
-        noted = ""
+            sections.append(self.role)
+        opening = [{"role": "system", "content": "\n\n".join([system, *sections])}]
+        acknowledgement = ""
         if short and form == "fenced":
             opening += self._examples()
-            noted = fence(render("acknowledgement"))  # a small model would else repeat notes back
+            # Without this, a small model would repeat notes back.
+            acknowledgement = fence(render("acknowledgement"))
         tools = [tool_schema(render("tool"))] if form == "tool" else []
         observation = render(f"observation_{form}")
         window = profile.window and min(profile.window, settings.context_ceiling)
         unseen = render("unseen") if profile.vision is False else ""
-        return Configured(model, opening, tools, observation, sampling, noted, window, None, unseen)
+        return Configured(
+            model,
+            opening,
+            tools,
+            observation,
+            sampling,
+            acknowledgement=acknowledgement,
+            window=window,
+            unseen=unseen,
+        )
 
     def _tool_lines(self, profile: ModelProfile) -> list[str]:
-        render, remotes = self.prompts.render, ", ".join(self.settings.remotes)
-        lines = [render("tool_show")] * (profile.vision is not False) + [*self.tools.values()]
-        return lines + [render("tool_remote", names=remotes)] * bool(remotes)
+        lines = []
+        if profile.vision is not False:
+            lines.append(self.prompts.render("tool_show"))
+        lines += self.tools.values()
+        if remotes := ", ".join(self.settings.remotes):
+            lines.append(self.prompts.render("tool_remote", names=remotes))
+        return lines
 
-    def _additions(self) -> list[str]:
+    def _variant_listings(self) -> list[str]:
+        """Return the prompt's lists of the helpers and the roles that the variant adds."""
         variant = self.prompts.variant
         roles = [
             f"- {name}: {text.strip().splitlines()[0]}" for name, text in variant.roles.items()
         ]
         listings = {"more_helpers": helpers_of(variant.code), "roles": roles}
-        return [self.prompts.render(n, listing="\n".join(x)) for n, x in listings.items() if x]
+        return [
+            self.prompts.render(note, listing="\n".join(lines))
+            for note, lines in listings.items()
+            if lines
+        ]
 
     def _surroundings(self) -> str:
-        render, settings = self.prompts.render, self.settings
+        render = self.prompts.render
+        settings = self.settings
         system = render("remote", name=self.remote) if self.remote else platform.system()
         lines = [render("surroundings", workspace=self.workspace, system=system, date=self.date)]
         if self.confined:

@@ -17,7 +17,7 @@ from prime_kernels.writes import Writes
 
 
 class Permissions(Protocol):
-    """Says what an agent may do, and asks the user for more."""
+    """Permissions decide what an agent may do, and ask the user for more."""
 
     @property
     def mode(self) -> Mode:
@@ -25,10 +25,10 @@ class Permissions(Protocol):
 
     @property
     def is_offline(self) -> bool:
-        """Say whether cells are kept from the network, so that the host must not lend its own."""
+        """Return whether cells are kept from the network, so the host must not lend its own."""
 
     async def require(self, need: Need, subject: str, why: str = "") -> None:
-        """Ask the user, unless it is granted already. Raise if it is refused."""
+        """Ask the user for a permission, unless it is granted already. Raise if it is refused."""
 
     def working_outside(self) -> AbstractContextManager[None]:
         """Count the files that change meanwhile as the session's, as an MCP server may write."""
@@ -36,7 +36,7 @@ class Permissions(Protocol):
 
 @dataclass(frozen=True)
 class AgentContext:
-    """Tells a hook which agent it runs for: the session's root agent, or a subagent."""
+    """The context tells a hook which agent it runs for: the session's root, or a subagent."""
 
     recorder: Recorder
     permissions: Permissions
@@ -44,7 +44,7 @@ class AgentContext:
 
 
 class Extension:
-    """Has a hook for each moment of a session. A hook does nothing unless it is overridden."""
+    """An extension has a hook for each moment of a session. By default, each does nothing."""
 
     def on_open(self, root: AgentContext) -> None:
         """Start work. This is called once, in the event loop, when the session has opened."""
@@ -75,7 +75,7 @@ class Extension:
         return []
 
     def is_working(self) -> bool:
-        """Say whether such work is under way, so that the agent has a reason to poll."""
+        """Return whether work handed to it is under way, which gives the agent a reason to poll."""
         return False
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The host's side of `ask`, `compact`, `history` and `budget`."""
+"""Answer a cell's calls of `ask`, `compact`, `history` and `budget` on the host."""
 
 import asyncio
 import hashlib
@@ -21,7 +21,7 @@ _FATAL = Outage, StoreError, OverBudget, UsageError  # they would fail the rest 
 
 
 class ContextCalls:
-    """Answers the calls with which a cell works past its context window."""
+    """These host calls let a cell work with more than fits the context window."""
 
     def __init__(self, resources: AgentResources, requests: ModelRequests) -> None:
         self._recorder = resources.context.recorder
@@ -31,10 +31,12 @@ class ContextCalls:
         self._parallel = resources.config.settings.max_parallel
 
     def by_name(self) -> dict[str, HostCall]:
+        """Return the host calls under the names by which cells call them."""
         host_calls: list[HostCall] = [self.ask, self.compact, self.search, self.step, self.budget]
         return {host_call.__name__: host_call for host_call in host_calls}
 
     async def ask(self, prompts: list[str], model: str | None) -> list[Json]:
+        """Return a text or an error for each prompt. An unfinished batch keeps its answers."""
         if len(prompts) > MAX_PROMPTS:
             raise PrimeError(f"ask_many takes at most {MAX_PROMPTS:,} prompts at a time.")
         chosen = self._model_named(model) if model else None
@@ -54,19 +56,21 @@ class ContextCalls:
                     continue
                 try:
                     place = batch, index, len(prompts)
-                    answers[index]["text"] = await self._requests.aside(
-                        prompts[index], "ask", chosen, place
+                    answers[index]["text"] = await self._requests.ask(
+                        prompts[index], "ask", model=chosen, place=place
                     )
                 except Overflow:
                     answers[index] = {"error": "It is too long: see budget.prompt_characters."}
                 except PrimeError as error:
                     answers[index] = {"error": str(error)}
-                    fatal = answers[index] if isinstance(error, _FATAL) else fatal
+                    if isinstance(error, _FATAL):
+                        fatal = answers[index]
 
         await asyncio.gather(*(work() for _ in range(self._parallel)))
         return answers
 
     async def compact(self, focus: str) -> None:
+        """Ask for a compaction before the next step."""
         self._recorder.record(CompactionAsked(str(focus)))
 
     async def search(self, text: str, limit: int) -> list[str]:
@@ -80,5 +84,6 @@ class ContextCalls:
         )
 
     async def budget(self) -> Json:
+        """Return what the run has left, and how long a prompt for `ask` may be."""
         window = self._requests.model.profile.window or ASSUMED_WINDOW
         return self._budget.left() | {"prompt_characters": int(window * _CHARACTERS_PER_TOKEN)}

@@ -1,4 +1,4 @@
-"""The agent's loop: stream a reply, run its cell, record both, and repeat."""
+"""The agent's loop streams a reply, runs its cell, records both, and repeats."""
 
 import contextlib
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from prime.models.model import Model
 
 
 class Agent:
-    """Takes turns for one conversation. All that it knows is in its log and its kernel."""
+    """An agent takes turns in one conversation. All that it knows is in its log and its kernel."""
 
     def __init__(self, resources: AgentResources, extensions: Sequence[Extension]) -> None:
         self._resources = resources
@@ -98,7 +98,7 @@ class Agent:
             await extension.before_request(self._context, self._compactor.tokens(model))
 
     async def _run_strategy(self) -> bool:
-        """Run the variant's own way to do a whole task, and say whether it has one."""
+        """Run the variant's own way to do a whole task, and return whether it has one."""
         await self.kernel.prepare()
         if not (self._context.is_root and await self._cells.hooks.has("strategy")):
             return False

@@ -33,6 +33,8 @@ _RETRIES_BEFORE_FALLBACK = 2
 
 
 class ModelRequests:
+    """This class sends an agent's requests, and falls back to the next model when one fails."""
+
     def __init__(
         self,
         models: Callable[[], Sequence[Model]],
@@ -40,26 +42,31 @@ class ModelRequests:
         config: AgentConfig,
         recorder: Recorder,
     ) -> None:
-        """`models` gives the chosen one and its fallbacks. The user may choose again."""
-        self._chosen, self._config, self._recorder = models, config, recorder
+        """Call `models` for the chosen model and its fallbacks, as the user may choose again."""
+        self._chosen_models = models
+        self._config = config
+        self._recorder = recorder
         self._meter = meter
         self._models = models()
-        self._first = 0  # the models before this one have failed in this turn
-        self._tokens: list[int] = []  # of the last sample, with its prompt
+        self._current = 0  # the models before this one have failed in this turn
+        self._last_sample_ids: list[int] = []  # with those of its prompt
 
     @property
     def model(self) -> Model:
-        return self._models[self._first]
+        """Return the model that the next request goes to."""
+        return self._models[self._current]
 
     def reset(self) -> None:
-        self._models, self._first = self._chosen(), 0
+        """Go back to the model that the user has chosen."""
+        self._models = self._chosen_models()
+        self._current = 0
 
     async def step(
         self, make_room: Callable[[Model], Awaitable[None]], held: contextlib.ExitStack
     ) -> Step:
         """Return the agent's next reply, for the caller to record before it closes `held`."""
         recorder = self._recorder
-        if self._chosen() != self._models:
+        if self._chosen_models() != self._models:
             self.reset()
 
         async def attempt(model: Model, *, is_signed: bool = True) -> Step:
@@ -97,22 +104,23 @@ class ModelRequests:
                 recorder.record(Notice(f"{model.name} gets no more pictures, after {error}"))
                 return await attempt(model)
             # A server may take tools and never use them. Until it has, a closing block runs too.
-            unproven = profile.tools is None and not recorder.messages.has_calls
-            closes = completion.text.rstrip().endswith("```") or completion.finish == "length"
-            fences_run = profile.tools is False or (unproven and closes)
-            reply = read_reply(model.name, completion, fences_run=fences_run)
-            return (
-                replace(reply, step=recorder.state.steps + 1),
-                spent,
-                # The ids that stand for a picture are nothing without its pixels.
-                None
-                if recorder.messages.has_pictures
-                else self._sample(model, request, completion),
+            tools_unproven = profile.tools is None and not recorder.messages.has_calls
+            ends_in_block = (
+                completion.text.rstrip().endswith("```") or completion.finish == "length"
             )
+            fences_run = profile.tools is False or (tools_unproven and ends_in_block)
+            reply = read_reply(model.name, completion, fences_run=fences_run)
+            reply = replace(reply, step=recorder.state.steps + 1)
+            # The ids that stand for a picture are nothing without its pixels.
+            if recorder.messages.has_pictures:
+                return reply, spent, None
+            return reply, spent, self._sample(model, request, completion)
 
         while True:
             try:
-                self._first, answer = await self._first_to_serve(attempt, self._models, self._first)
+                self._current, answer = await self._first_to_serve(
+                    attempt, self._models, self._current
+                )
                 return answer
             except Outage as outage:
                 if not self._config.settings.outwait:
@@ -122,43 +130,47 @@ class ModelRequests:
             await asyncio.sleep(OUTWAIT_SECONDS)
             self.reset()
 
-    async def aside(
+    async def ask(
         self,
         prompt: str,
         purpose: str,
+        *,
         model: Model | None = None,
         place: tuple[str, int, int] | None = None,
     ) -> str:
-        """One prompt, apart from the conversation."""
+        """Send one prompt apart from the conversation, record it, and return the reply's text."""
 
-        def quietly(news: Notice | Live) -> None:
-            if isinstance(news, Notice):
-                self._recorder.record(news)
+        def record_notices(update: Notice | Live) -> None:
+            if isinstance(update, Notice):
+                self._recorder.record(update)
 
         async def attempt(model: Model) -> str:
             await model.connect(self._recorder.report)
             messages = [{"role": "user", "content": self._recorder.secrets.mask(prompt)}]
             request = ModelRequest(messages, [], model.sampling, self._recorder.session, "side")
             with contextlib.ExitStack() as held:
-                completion, spent = await self._complete(model, request, purpose, quietly, held)
+                completion, spent = await self._complete(
+                    model, request, purpose, record_notices, held
+                )
                 text = split_thought(completion.text)[1]
                 self._recorder.record(Asked(purpose, prompt, text, place), spent)
             return text
 
-        return (
-            await self._first_to_serve(attempt, [model] if model else self._models[self._first :])
-        )[1]
+        models = [model] if model else self._models[self._current :]
+        _, answer = await self._first_to_serve(attempt, models)
+        return answer
 
     def _sample(
         self, model: Model, request: ModelRequest, completion: Completion
     ) -> Sampled | None:
-        if sample := model.sample(request, completion, self._tokens):
-            self._tokens = completion.prompt_ids + completion.ids
+        if sample := model.sample(request, completion, self._last_sample_ids):
+            self._last_sample_ids = completion.prompt_ids + completion.ids
         return sample
 
     async def _first_to_serve(
         self, attempt: Callable[[Model], Awaitable[T]], models: Sequence[Model], first: int = 0
     ) -> tuple[int, T]:
+        """Try the models from index `first`. Return the index that worked, with its result."""
         try:
             return first, await attempt(models[first])
         except (Outage, Declined) as error:
@@ -178,21 +190,22 @@ class ModelRequests:
         report: Report,
         held: contextlib.ExitStack,
     ) -> tuple[Completion, Spent]:
+        """Make one request within the spending limits. Its reservation lasts as long as `held`."""
         retries = self._config.settings.retries
         if model in self._models[:-1]:
             retries = min(retries, _RETRIES_BEFORE_FALLBACK)
 
-        def pay_for(broken: Completion) -> None:
+        def record_broken(broken: Completion) -> None:
             self._recorder.record(model.spent(request, broken, purpose))
             if not (task := asyncio.current_task()) or not task.cancelling():
                 self._meter.require_covered()
 
-        with contextlib.ExitStack() as attempt:
-            request = await self._meter.admit(model, model.fitted(request), attempt)
-            completion = await model.complete(request, report, retries, pay_for)
+        with contextlib.ExitStack() as reservation:
+            request = await self._meter.admit(model, model.fitted(request), reservation)
+            completion = await model.complete(request, report, retries, record_broken)
             spent = model.spent(request, completion, purpose)
             if completion.refusal:
                 self._recorder.record(spent)
                 raise Declined(f"It refused: {completion.refusal.rstrip('.')}")
-            held.push(attempt.pop_all())
+            held.push(reservation.pop_all())
         return completion, spent

@@ -15,28 +15,34 @@ TOOL = "python"
 
 @functools.cache
 def root_files() -> dict[str, str]:
+    """Return the text of each file of the root variant, by name."""
     folder = Path(__file__).parent.parent / "variants" / "root"
     return {file.name: file.read_text("utf-8") for file in sorted(folder.glob("*.*"))}
 
 
 @functools.cache
 def root_digest() -> str:
-    """An upgrade of Prime can change it, and old evidence is then stale."""
+    """Return the root variant's digest. If an upgrade changes it, old evidence is stale."""
     return digest_of(root_files())
 
 
 class Prompts:
+    """The prompts are a variant's templates, with the root's for those that it lacks."""
+
     def __init__(self, variant: Variant = ROOT) -> None:
-        self.variant, files = variant, root_files() | variant.files
+        self.variant = variant
+        files = root_files() | variant.files
         self._notes = tomllib.loads(root_files()[NOTES])
         self._notes |= tomllib.loads(variant.files.get(NOTES, ""))
         self._notes |= {name[:-3]: text for name, text in files.items() if name.endswith(".md")}
         self.examples = tomllib.loads(files["examples.toml"]).get("example", [])
 
     def render(self, note: str, **values: object) -> str:
+        """Fill in the template of that name. A placeholder without a value stays as it is."""
         return Template(self._notes[note]).safe_substitute(values).strip()
 
     def demonstrate(self, solved: list[tuple[str, str]]) -> str:
+        """Render pairs of a task and its code as examples for the model."""
         entries = [
             self.render("demonstration", task=task, code=fence(code)) for task, code in solved
         ]
@@ -44,17 +50,18 @@ class Prompts:
 
 
 def fence(text: str, language: str = "python") -> str:
-    """A fenced block that the text cannot break out of."""
+    """Return the text in a fenced block that it cannot break out of."""
     ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{ticks}{language}\n{text.rstrip()}\n{ticks}"
 
 
 def tool_schema(description: str) -> Json:
+    """Return the definition of the agent's one tool, which runs a cell."""
     schema = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
     function = {"name": TOOL, "description": description, "parameters": schema}
     return {"type": "function", "function": function}
 
 
 def is_short(prompt: str, profile: ModelProfile) -> bool:
-    """Whether a model gets the short system prompt, given the `prompt` setting."""
+    """Return whether a model gets the short system prompt, given the `prompt` setting."""
     return prompt == "short" or (prompt == "auto" and profile.small)

@@ -16,7 +16,7 @@ _STUCK_AFTER_POLLING = 100
 
 
 class RepetitionCheck:
-    """Watches one agent's steps. An agent that may be waiting for something gets longer."""
+    """This check watches one agent's steps. It gives longer to an agent that may be polling."""
 
     def __init__(
         self, resources: AgentResources, kernel: PersistentKernel, extensions: Sequence[Extension]
@@ -40,7 +40,7 @@ class RepetitionCheck:
         stuck_after = _STUCK_AFTER_POLLING if polls else STUCK_AFTER
         if state.repeats < nudge_after:
             self._nudged_at = 0
-        elif not 0 < self._nudged_at <= state.repeats:
+        elif not 0 < self._nudged_at <= state.repeats:  # It has had no nudge for these repeats.
             self._nudged_at = state.repeats
             self._recorder.record(Nudged(self._prompts.render("repeating", times=state.repeats)))
         elif state.repeats - self._nudged_at >= stuck_after - nudge_after:

@@ -14,7 +14,7 @@ from prime_kernels.providers import KernelProvider
 
 @dataclass(frozen=True)
 class AgentResources:
-    """Holds an agent's log, kernels, models and budget."""
+    """The resources are an agent's configuration, log, kernels, models and budget."""
 
     config: AgentConfig
     context: AgentContext

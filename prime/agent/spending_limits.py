@@ -1,4 +1,4 @@
-"""Limits on tokens and money, and the meter that lets a request go only if it fits them all."""
+"""Limit tokens and money. The meter lets a request go only if it fits every limit."""
 
 import asyncio
 import contextlib
@@ -18,9 +18,10 @@ from prime.store.reservations import ReservationTable
 from prime.store.store import Store
 
 _SHORTEST_REPLY = 64  # tokens, below which a request is not worth sending
-_AMPLE_REPLY = 16_000  # tokens. A request waits for others, and takes no less than this
-_LONGEST_REPLY = 128_000  # tokens, for a model that does not say
+_AMPLE_REPLY = 16_000  # tokens. A request waits for others to end rather than get fewer.
+_LONGEST_REPLY = 128_000  # tokens, for a model whose limit is unknown
 _WAIT_SECONDS = 0.1
+_ROUNDING_ERROR = 1e-9
 
 
 class OverBudget(PrimeError):
@@ -29,24 +30,27 @@ class OverBudget(PrimeError):
 
 @dataclass(frozen=True)
 class SpendingLimit:
-    """A most that may be spent."""
+    """A spending limit caps the tokens or the cost of the requests that share its key."""
 
     key: str  # the same for all who spend from it
     unit: Literal["cost", "tokens"]
-    left: Callable[[], float]  # less what is spent, though not what is under way
+    left: Callable[[], float]  # counts what is spent, and not what is reserved
     name: str  # begins a sentence
-    option: str = ""  # how the user set it. With one, it cannot do without the model's price
+    option: str = ""  # how the user set it. If given, the model's price must be known.
 
 
 def daily_limits(
     store: Store, settings: Settings, person: str | None = None
 ) -> list[SpendingLimit]:
-    """Return the limits on a day's spending: that of all sessions, and a team member's."""
-    spending, limits = store.spending, []
-    if most := settings.daily_cost:
-        name = f"Today's limit of ${most:g} over all sessions"
+    """Return the limits on a day's spending: that of all sessions, and that of one person."""
+    spending = store.spending
+    limits = []
+    if daily_cost := settings.daily_cost:
+        name = f"Today's limit of ${daily_cost:g} over all sessions"
         limits.append(
-            SpendingLimit("day", "cost", lambda: most - spending.cost_today(), name, "daily_cost")
+            SpendingLimit(
+                "day", "cost", lambda: daily_cost - spending.cost_today(), name, "daily_cost"
+            )
         )
     if not person:
         return limits
@@ -71,13 +75,13 @@ def daily_limits(
 
 
 def reached(limits: Iterable[SpendingLimit]) -> str | None:
-    """Say why nothing more can be spent."""
+    """Return the reason why nothing more can be spent, or None if no limit is reached."""
     return next((f"{limit.name} was reached." for limit in limits if limit.left() <= 0), None)
 
 
 def require_price(model: Model, limits: Iterable[SpendingLimit]) -> None:
     """Raise if a limit on cost cannot hold for a model that is connected."""
-    if not model.price and (option := next(filter(None, (x.option for x in limits)), None)):
+    if not model.price and (option := next((each.option for each in limits if each.option), None)):
         raise UsageError(
             f"{option} cannot hold, as the price of {model.name} is unknown. Give it in USD per "
             f'million tokens, in and out, in config.toml: prices."{model.name}" = [0.5, 2.0]. '
@@ -86,7 +90,7 @@ def require_price(model: Model, limits: Iterable[SpendingLimit]) -> None:
 
 
 class SpendingMeter:
-    """Counts the most that a request can cost before it is sent, and caps its reply to fit."""
+    """The meter reserves the most that a request can cost, and caps its reply to fit."""
 
     def __init__(
         self,
@@ -94,7 +98,7 @@ class SpendingMeter:
         limits: Callable[[], list[SpendingLimit]],
         parallel: int = 1,
     ) -> None:
-        """A request leaves room for so many `parallel` ones, where there is plenty."""
+        """Share what is left among so many `parallel` requests, where there is plenty."""
         self.limits = limits
         self._reservations = reservations
         self._parallel = parallel
@@ -107,10 +111,10 @@ class SpendingMeter:
         if not (limits := self.limits()):
             return request
         require_price(model, limits)
-        read = math.ceil(estimate(request) * ESTIMATE_MARGIN)
+        input_tokens = math.ceil(estimate(request) * ESTIMATE_MARGIN)
         longest = _longest_reply(model, request)
         async with self._queue:
-            while not (reserved := self._reserve(limits, model, read, longest)):
+            while not (reserved := self._reserve(limits, model, input_tokens, longest)):
                 await asyncio.sleep(random.uniform(0.5, 1.5) * _WAIT_SECONDS)
         key, reply = reserved
         held.callback(self._reservations.remove, key)
@@ -123,26 +127,29 @@ class SpendingMeter:
     def require_covered(self) -> None:
         """Raise if what is under way no longer fits, as when a broken stream has cost money."""
         limits = self.limits()
-        if short := limits and _overdrawn(limits, self._reservations.held()):
-            raise OverBudget(f"{short.name} leaves too little to try the request again.")
+        if limits and (overdrawn := _overdrawn(limits, self._reservations.held())):
+            raise OverBudget(f"{overdrawn.name} leaves too little to try the request again.")
 
     def _reserve(
-        self, limits: list[SpendingLimit], model: Model, read: int, longest: int
+        self, limits: list[SpendingLimit], model: Model, input_tokens: int, longest: int
     ) -> tuple[str, int] | None:
         """Return a reservation and its reply's tokens, or None if others must end first."""
         held = self._reservations.held()
         rates = {limit.key: _rates(limit, model) for limit in limits}
         reply: float = longest
         for limit in limits:
-            per_read, per_written = rates[limit.key]
-            room = limit.left() - held[limit.key] - read * per_read
-            fits = room / per_written if per_written else math.copysign(math.inf, room)
+            input_rate, output_rate = rates[limit.key]
+            available = limit.left() - held[limit.key] - input_tokens * input_rate
+            fits = available / output_rate if output_rate else math.copysign(math.inf, available)
             if held[limit.key] and fits < min(longest, _AMPLE_REPLY):
                 return None
             if fits < min(longest, _SHORTEST_REPLY):
                 raise OverBudget(f"{limit.name} leaves too little for the next request.")
             reply = min(reply, fits, max(_AMPLE_REPLY, fits / self._parallel))
-        amounts = {key: read * a + int(reply) * b for key, (a, b) in rates.items()}
+        amounts = {
+            key: input_tokens * input_rate + int(reply) * output_rate
+            for key, (input_rate, output_rate) in rates.items()
+        }
         key = self._reservations.add(amounts)
         if _overdrawn(limits, self._reservations.held()):  # another process was as quick
             self._reservations.remove(key)
@@ -151,20 +158,24 @@ class SpendingMeter:
 
 
 def _overdrawn(limits: list[SpendingLimit], held: Mapping[str, float]) -> SpendingLimit | None:
-    return next((limit for limit in limits if limit.left() < held[limit.key] - 1e-9), None)
+    return next(
+        (limit for limit in limits if limit.left() < held[limit.key] - _ROUNDING_ERROR), None
+    )
 
 
 def _rates(limit: SpendingLimit, model: Model) -> tuple[float, float]:
     """Return what a token takes from the limit at most, in and out."""
     if limit.unit == "tokens":
         return 1, 1
-    return (
-        (model.price.input + model.price.surcharge, model.price.output) if model.price else (0, 0)
-    )
+    if not model.price:
+        return 0, 0
+    return model.price.input + model.price.surcharge, model.price.output
 
 
 def _longest_reply(model: Model, request: ModelRequest) -> int:
-    profile, asked = model.profile, request.sampling.get("max_tokens")
+    """Return the most tokens that the reply to a request could have."""
+    profile = model.profile
+    asked = request.sampling.get("max_tokens")
     if isinstance(asked, int):
         return asked
     rest = profile.window and max(profile.window - estimate(request), _SHORTEST_REPLY)

@@ -1,4 +1,4 @@
-"""What the loop needs to go on, derived from the log alone so that any run can resume."""
+"""Derive what the loop needs from the log alone, so that any run can resume."""
 
 import re
 from collections import deque
@@ -7,6 +7,7 @@ from prime.core import events as e
 
 _CUE_CHARACTERS = 1000
 _LONG_WAIT_SECONDS = 60
+_MAX_UNSAVED = 10
 _LONGEST_CYCLE = 5  # cells that an agent may go round without it counting as progress
 # Two runs with one result still differ in a cell's number, an address, a duration or the time.
 _INCIDENTAL = re.compile(
@@ -16,13 +17,15 @@ _WAITS = re.compile(r"sleep|\bwait\b")
 
 
 class AgentState:
+    """The state says where an agent stands: its turn, pending cells, snapshot and repeats."""
+
     def __init__(self) -> None:
         self.steps = 0
         self.reply: e.Replied | None = None
         self.pending: list[e.Cell] = []  # of that reply, and still without a result
         self.answer: str | None = None  # given, and not yet turned down
         self.value: str | None = None  # the file with a subagent's answer as a Python value
-        self.sent_back: str | None = None  # an answer that no check has failed
+        self.sent_back: str | None = None  # an answer that was turned down, but failed no check
         self.ended: e.TurnEnded | None = None
         self.mode: e.Mode = "auto"
         self.focus: str | None = None  # of a compaction that was asked for
@@ -32,7 +35,7 @@ class AgentState:
         self.task = ""  # the start of the latest message
         self.cue: str | None = None  # what the library is to be searched for before the next step
         self.in_view: set[str] = set()  # entries of the library that the context has in full
-        self.listed: set[str] = set()
+        self.listed: set[str] = set()  # and those of which it has only the name and description
 
         self.snapshot: str | None = None
         self.unsaved: list[str] = []  # cells that the snapshot may not reflect
@@ -49,31 +52,42 @@ class AgentState:
         self._snapshots: deque[str] = deque(maxlen=_LONGEST_CYCLE)
 
     def apply(self, event: e.Event) -> None:
+        """Update the state for the log's next event."""
         match event:
             case e.UserMessage():
                 if self.ended or not self.request:
-                    self.request, self.fresh = event.text, True
-                self.answer = self.ended = self.sent_back = None
-                self.task = self.cue = event.text[:_CUE_CHARACTERS]
+                    self.request = event.text
+                    self.fresh = True
+                self.answer = None
+                self.ended = None
+                self.sent_back = None
+                self.task = event.text[:_CUE_CHARACTERS]
+                self.cue = self.task
                 self.inputs += event.inputs.items()
-                self._forgive()
+                self._reset_counters()
             case e.Replied():
-                self.steps, self.fresh = self.steps + 1, False
-                self.reply, self.pending, self.ended = event, list(event.cells), None
-                answers = not (event.cells or event.cut_off)
-                self.answer, self.value = (event.text.strip() or None) if answers else None, None
+                self.steps += 1
+                self.fresh = False
+                self.reply = event
+                self.pending = list(event.cells)
+                self.ended = None
+                is_answer = not (event.cells or event.cut_off)
+                self.answer = (event.text.strip() or None) if is_answer else None
+                self.value = None
                 usable = self.answer or any(not cell.problem for cell in event.cells)
                 self.unusable = 0 if usable else self.unusable + 1
             case e.CellFinished():
                 self._finish(self.pending.pop(0).code, event)
             case e.UserCell():
-                self.unsaved = [*self.unsaved[-9:], event.code]
+                self._add_unsaved(event.code)
             case e.ModeSet():
                 self.mode = event.mode
             case e.CompactionAsked():
                 self.focus = event.focus
             case e.Compacted():
-                self.focus, self.in_view, self.listed = None, set(), set()
+                self.focus = None
+                self.in_view = set()
+                self.listed = set()
                 self.inputs += event.inputs.items()
                 self.cue = f"{self.task}\n{event.summary[-_CUE_CHARACTERS:]}"
             case e.Recalled():
@@ -94,11 +108,13 @@ class AgentState:
             case e.Spawned():
                 self.subagents[event.name] = event
             case e.Checked(passed=False):
-                self.answer = self.sent_back = None
+                self.answer = None
+                self.sent_back = None
                 self.failed_checks += 1
                 self.cue = f"{self.task}\n{event.output[-_CUE_CHARACTERS:]}"
             case e.Nudged(rejects=True):
-                self.answer, self.sent_back = None, self.answer or self.sent_back
+                self.sent_back = self.answer or self.sent_back
+                self.answer = None
             case e.Asked(place=(batch, index, count)):
                 texts = self.unfinished_asks.setdefault(batch, {})
                 texts[index] = event.text
@@ -106,23 +122,30 @@ class AgentState:
                     del self.unfinished_asks[batch]
             case e.TurnEnded():
                 self.ended = event
-                self._forgive()
+                self._reset_counters()
 
     def _finish(self, code: str, event: e.CellFinished) -> None:
         if event.status != "skipped":
-            self.unsaved = [*self.unsaved[-9:], code]
+            self._add_unsaved(code)
         if event.answer is not None:
-            self.answer, self.value, self.repeats = event.answer, event.value, 0
+            self.answer = event.answer
+            self.value = event.value
+            self.repeats = 0
             return
         sleeps = bool(_WAITS.search(code))  # as in `!sleep 9; grep DONE log`
         failed = event.status != "ok" and not (sleeps and event.status == "error")
         outcome = code, _INCIDENTAL.sub("", event.output)
         has_waited = not failed and event.seconds >= _LONG_WAIT_SECONDS
-        again = bool(self.repeats) and outcome in self._outcomes and not has_waited
-        self.may_progress = sleeps or (again and self.may_progress)
-        self.repeats = self.repeats + 1 if again else 1
-        self.failing = failed and (self.failing or not again)
+        is_repeat = bool(self.repeats) and outcome in self._outcomes and not has_waited
+        self.may_progress = sleeps or (is_repeat and self.may_progress)
+        self.repeats = self.repeats + 1 if is_repeat else 1
+        self.failing = failed and (self.failing or not is_repeat)
         self._outcomes.append(outcome)
 
-    def _forgive(self) -> None:
-        self.failed_checks = self.unusable = self.repeats = 0
+    def _add_unsaved(self, code: str) -> None:
+        self.unsaved = [*self.unsaved, code][-_MAX_UNSAVED:]
+
+    def _reset_counters(self) -> None:
+        self.failed_checks = 0
+        self.unusable = 0
+        self.repeats = 0

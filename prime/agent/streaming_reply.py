@@ -1,4 +1,4 @@
-"""A reply that is still streaming, in the parts that it will have."""
+"""Split a reply that is still streaming into the parts that it will have."""
 
 import json
 import re
@@ -12,6 +12,8 @@ _CODE = re.compile(r'\{\s*"\w+"\s*:\s*"((?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]
 
 
 class StreamingReply:
+    """A streaming reply collects deltas, so that a front end can show it as it grows."""
+
     def __init__(self) -> None:
         self._pieces: dict[str, list[str]] = {"reasoning": [], "text": [], "code": []}
 
@@ -19,10 +21,12 @@ class StreamingReply:
         self._pieces[delta.part].append(delta.text)
 
     def parts(self) -> tuple[str, str, list[str]]:
-        """Its reasoning, its text, and the code of its calls."""
+        """Return the reasoning, the text and the code of each call, as far as they have come."""
         for pieces in self._pieces.values():
             pieces[:] = ["".join(pieces)]
         [reasoning], [text], [arguments] = self._pieces.values()
-        thought, text = split_thought("" if "<thinking>".startswith(text.strip()) else text)
+        if "<thinking>".startswith(text.strip()):  # It may be the start of an opening tag.
+            text = ""
+        thought, text = split_thought(text)
         codes = [json.loads(f'"{code}"', strict=False) for code in _CODE.findall(arguments)]
         return well_formed(reasoning or thought), well_formed(text), list(map(well_formed, codes))

@@ -1,4 +1,4 @@
-"""The host's side of a variant's code, which runs only in the agent's kernel."""
+"""Call a variant's hooks from the host. Their code runs only in the agent's kernel."""
 
 import ast
 import asyncio
@@ -10,12 +10,15 @@ from prime.core.text import clip
 from prime_kernels.errors import CallFailed
 from prime_kernels.providers import AnyKernel
 
-ARGUMENTS = {"observe": 2, "check": 2, "summarise": 2, "strategy": 1}  # of each hook
+ARGUMENTS = {"observe": 2, "check": 2, "summarise": 2, "strategy": 1}  # how many each hook takes
 _ERROR_CHARACTERS = 2000
 
 
 def helpers_of(code: str) -> list[str]:
-    """Each signature with the first line of its docstring. The code is parsed, and not run."""
+    """List the helpers in a variant's code, each as its signature and its summary line.
+
+    The code is parsed, and not run.
+    """
     return [
         f"- `{node.name}({ast.unparse(node.args)})` {_first_line(node)}".strip()
         for node in ast.parse(code).body
@@ -29,30 +32,38 @@ def _first_line(function: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
 
 
 class VariantHooks:
+    """This class loads a variant's hooks into a kernel and calls them, until one crashes."""
+
     def __init__(
         self, kernel: AnyKernel, code: str, timeout: float, on_crash: Callable[[Crashed], None]
     ) -> None:
-        self._kernel, self._code, self._timeout, self._on_crash = kernel, code, timeout, on_crash
+        self._kernel = kernel
+        self._code = code
+        self._timeout = timeout
+        self._on_crash = on_crash
         self._defined: list[str] = []
 
     async def load(self) -> None:
-        """Before anything else runs in a new kernel."""
+        """Load the code if the kernel is new. Call this before anything else runs there."""
         if self._code and not self._kernel.started:
             self._defined = await self._call("import", "load_code", self._code, [*ARGUMENTS]) or []
 
     async def has(self, hook: str) -> bool:
+        """Return whether the variant defines a hook."""
         await self.load()
         return hook in self._defined
 
     async def call(self, hook: str, *arguments: object) -> str | None:
-        """None if it is not defined, has nothing to say, or crashes."""
+        """Return a hook's text, or None if it is not defined, returns nothing, or crashes."""
         if not await self.has(hook):
             return None
-        said: str | None = await self._call(hook, "call_hook", hook, *arguments)
-        return said
+        result: str | None = await self._call(hook, "call_hook", hook, *arguments)
+        return result
 
     def crash(self, hook: str, error: str) -> None:
-        self._code, self._defined = "", []
+        """Report a hook's crash, and turn all the hooks off."""
+        self._code = ""
+        self._defined = []
         self._on_crash(Crashed(hook, clip(error.strip(), _ERROR_CHARACTERS)))
 
     async def _call(self, hook: str, *call: Any) -> Any:
