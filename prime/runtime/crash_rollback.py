@@ -9,7 +9,7 @@ from prime_archive.variant import Variant
 
 
 class CrashRollback(Extension):
-    """Watches a session's events for a crash in one of the variant's hooks."""
+    """This extension watches a session's events for a crash in one of the variant's hooks."""
 
     def __init__(self, runtime: Runtime, variant: Variant, audience: str | None) -> None:
         self._promotions = Promotions(runtime.home, runtime.store, audience)

@@ -78,12 +78,12 @@ async def open_session(
             Prompts(variant), settings, workspace, instructions, datetime.date.today()
         )
 
-        def make() -> Session:
+        def make_session() -> Session:
             own_trial = trial[0] if trial else None
             parts = _assemble(runtime, log, config, approvals, listener, own_trial, more_extensions)
             return Session(parts, options)
 
-        opened = await asyncio.to_thread(make)  # Reading a long log takes seconds.
+        opened = await asyncio.to_thread(make_session)  # Reading a long log takes seconds.
         cleanup.push_async_callback(opened.close)
         opened.begin()
         if rollback:
@@ -140,6 +140,7 @@ def _assemble(
 def _options_to_keep(
     runtime: Runtime, session: str, settings: Settings, policy: SessionPolicy
 ) -> Json:
+    """Return the options to store with the session, so that a resume has them too."""
     names = {name for name in _SAFEGUARDS if getattr(settings, name)}
     if not policy.is_trial:
         given = runtime.store.options(session).keys() | runtime.flags.keys()
@@ -150,7 +151,7 @@ def _options_to_keep(
 async def _ask_to_trust(
     runtime: Runtime, workspace: Path, settings: Settings, log: SessionLog, approvals: Approvals
 ) -> bool:
-    """Ask about project settings that are not trusted yet, and say whether they now are."""
+    """Ask about project settings that are not trusted yet, and return whether they now are."""
     project = ProjectConfig.find(runtime.home, workspace)
     if not project or project.is_trusted(settings.trusted, approvals.held()):
         return False

@@ -1,4 +1,4 @@
-"""The runtime is what every feature is handed: the home, the store, the archive and the settings."""
+"""Every feature is handed the runtime: the home, the store, the archive and the settings."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -21,12 +21,12 @@ from prime.variants.promotions import Promotions
 from prime_archive.variant import ROOT, Variant
 
 _LIMITS = {"max_steps", "max_tokens", "max_cost", "max_time", "min_time", "min_tokens"}
-_OF_THE_PROCESS = {"daily_cost", "outwait", "database_url", "wait_for_approval", "audience"}
+_PROCESS_OPTIONS = {"daily_cost", "outwait", "database_url", "wait_for_approval", "audience"}
 _MODEL_FLAGS = {"model", "base_url", "api_key_env", "context_window", "prices", "skills"}
 
 
 class Runtime:
-    """Holds one connection to a home, with the flags that this process was given."""
+    """The runtime holds one connection to a home, with the flags that this process was given."""
 
     def __init__(
         self,
@@ -36,12 +36,12 @@ class Runtime:
         home: Home | None = None,
         keeps_limits: bool = False,
     ) -> None:
-        """Open the store. With `keeps_limits`, a session has its limits for each later turn."""
+        """Open the store. With `keeps_limits`, a session's limits also hold for later turns."""
         self.cwd = folder_at(cwd) if cwd else None
         self.flags = checked(dict(flags or {}), "the options")
         self.home = home or Home.find()
-        # A resume keeps the options that a session was given, but for these.
-        self.one_run_options = _OF_THE_PROCESS if keeps_limits else _OF_THE_PROCESS | _LIMITS
+        # A resume keeps the options that a session was given, except for these.
+        self.one_run_options = _PROCESS_OPTIONS if keeps_limits else _PROCESS_OPTIONS | _LIMITS
         settings = load_settings(self.home, self.folder, self.flags)
         self.home.create()
         self._database = Database(self.home.data, settings.database_url)
@@ -78,7 +78,8 @@ class Runtime:
     ) -> Settings:
         """Return the settings from all their layers, for a stored session or for a new one.
 
-        Their `variant` is an id: of the one given or named, the session's own, or the active one.
+        Their `variant` is an id. It is that of the variant passed here or named in a setting, or
+        else the session's own, or else the active one's.
         """
         folder = workspace or self.folder
 
@@ -90,13 +91,12 @@ class Runtime:
         remembered = self.store.options(session) if session else {}
         audience = self.store.find(session).audience if session else audience
         flags = self.flags | ({"audience": audience} if audience else {})
-        layers = self.home, folder, flags, remembered, trusts
-        settings = load_settings(*layers)
+        settings = load_settings(self.home, folder, flags, remembered, trusts)
         variant = variant or self.archive.find(
             settings.variant or self._variant_id(session, settings)
         )
         if variant.settings:
-            settings = load_settings(*layers, variant.settings)
+            settings = load_settings(self.home, folder, flags, remembered, trusts, variant.settings)
         return replace(settings, variant=variant.id)
 
     def library(

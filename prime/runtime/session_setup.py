@@ -21,20 +21,22 @@ def find_instructions_for(
     workspace: Path,
     settings: Settings,
     policy: SessionPolicy,
-    complain: Callable[[str], None],
+    on_problem: Callable[[str], None],
 ) -> dict[Path, str]:
     """Return the standing instructions by file, each as the user last approved it."""
 
-    def vet(file: Path, content: bytes) -> bytes | None:
-        return approved_content(runtime.store.changes, file, content, complain)
+    def last_approved(file: Path, content: bytes) -> bytes | None:
+        return approved_content(runtime.store.changes, file, content, on_problem)
 
     if policy.is_team:  # The folders above its workspace are the operator's.
-        return own_instructions(workspace, vet, complain)
+        return own_instructions(workspace, last_approved, on_problem)
     hidden = [runtime.home.config, runtime.home.data]
     hidden += [workspace / Path(each).expanduser() for each in settings.hide]
-    personal = personal_instructions(complain, vet) if policy.reads_personal_instructions else {}
+    personal: dict[Path, str] = {}
+    if policy.reads_personal_instructions:
+        personal = personal_instructions(on_problem, last_approved)
     resolved = [each.resolve() for each in hidden]
-    return personal | find_instructions(workspace, vet, complain, resolved)
+    return personal | find_instructions(workspace, last_approved, on_problem, resolved)
 
 
 def find_tools(

@@ -1,4 +1,4 @@
-"""A trial is a session in a scratch folder, such as a suite's task or a retry. It changes nothing."""
+"""A trial is a session in a scratch folder that changes nothing, as for a task or a retry."""
 
 import contextlib
 import shutil
