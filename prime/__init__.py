@@ -1,4 +1,4 @@
-"""Prime: an agent that works in a persistent IPython kernel. Only these names are public."""
+"""Prime is an agent that works in a persistent IPython kernel. Only these names are public."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,1 +1,1 @@
-"""The wiring that every front end uses."""
+"""This package has what every front end uses: the public client and the session controls."""

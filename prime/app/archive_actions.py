@@ -10,7 +10,7 @@ from prime_archive.variant import ROOT, Variant
 
 
 def survey(runtime: Runtime, *variants: Variant) -> list[evidence.VariantRow]:
-    """Return what is known of these variants, or of the whole archive."""
+    """Return a row of evidence for each of these variants, or for the whole archive."""
     # With no model set, Prime usually picks the one that it picked last time.
     latest = runtime.store.latest(limit=1)
     last_model = runtime.store.options(latest[0].id).get("model") if latest else None
@@ -25,7 +25,7 @@ def survey(runtime: Runtime, *variants: Variant) -> list[evidence.VariantRow]:
 
 
 def promote(runtime: Runtime, variant: Variant) -> Change:
-    """Promote a variant on the user's word. If it has passed the gate and waits, approve that."""
+    """Promote a variant for the user. If it has passed the gate and waits, approve that."""
     runtime.archive.is_trusted(variant)  # This raises if its code cannot run.
     if adapter := variant.settings.get("adapter"):
         read_adapter(runtime.home.adapter_folder(adapter))  # This raises if it is damaged.

@@ -23,7 +23,7 @@ from prime.store.store import SessionInfo
 
 @final
 class Client:
-    """Runs and controls sessions. Wherever it takes a session's id, a unique prefix will do."""
+    """A client runs and controls sessions. Wherever it takes an id, a unique prefix will do."""
 
     def __init__(self, cwd: str | os.PathLike[str] | None = None, **settings: Any) -> None:
         """Work in `cwd`. The settings are those of config.toml, and outrank it."""
@@ -135,7 +135,7 @@ class Client:
     def remove(self, session: str) -> list[Path]:
         """Delete a session with its subagents and saved state. What it spent stays in `usage`.
 
-        Subagents' git worktrees may hold work, so they stay too. Returns their folders.
+        Subagents' git worktrees may hold work, so they stay too. Return their folders.
         """
         return self._controls.remove(session)
 

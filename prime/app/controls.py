@@ -17,7 +17,7 @@ from prime.store.store import AgentInfo, SessionInfo
 
 
 class OpenSession(Protocol):
-    """Is a session that a front end runs, or follows while a server runs it."""
+    """An open session is one that a front end runs, or follows while a server runs it."""
 
     id: str
 
@@ -42,7 +42,7 @@ class OpenSession(Protocol):
 
 
 class SessionControls(Protocol):
-    """Has all that can be done to a session wherever it runs. An id may be a unique prefix."""
+    """The controls act on a session wherever it runs. An id may be a unique prefix."""
 
     @property
     def local(self) -> LocalControls:
@@ -64,7 +64,7 @@ class SessionControls(Protocol):
         """Run or follow a new or a stored session, until the block ends."""
 
     def remove(self, session: str) -> list[Path]:
-        """Delete a session. Return its subagents' git worktrees, which stay as they may hold work."""
+        """Delete a session. Return its subagents' worktrees, which stay as they may hold work."""
 
     def sessions(
         self, *, here: bool = False, limit: int | None = None, proxied: bool = False
@@ -84,7 +84,7 @@ class SessionControls(Protocol):
         """List what the session waits for the user to decide."""
 
     def has_unread(self, session: str) -> bool:
-        """Say whether a message waits in the session's inbox."""
+        """Return whether a message waits in the session's inbox."""
 
     def diff(self, path: str, before: str | None, after: str | None) -> Diff:
         """Compare two of a file's entries in the log."""

@@ -1,4 +1,4 @@
-"""How a file changed, from the copies that are kept for rewinds."""
+"""Show how a file changed, from the copies that are kept for rewinds."""
 
 import difflib
 from dataclasses import dataclass, field
@@ -8,23 +8,32 @@ from prime.store.file_contents import FileContents
 
 MAX_BYTES = 1024**2
 MAX_LINES = 5000  # between the first change and the last; past this they are not matched up
-_CONTEXT = 3
+_CONTEXT_LINES = 3
 
 
 @dataclass(frozen=True)
 class Diff:
+    """A diff has the changed lines of one file, or a remark on why it shows none."""
+
     path: str
     remark: str = ""  # that it is new or gone, or why no lines are shown
     lines: list[str] = field(default_factory=list)  # unified, with no heading
 
     def count(self, sign: str) -> int:
+        """Count the lines that were added, for "+", or removed, for "-"."""
         return sum(line.startswith(sign) for line in self.lines)
 
 
 def diff(contents: FileContents, path: str, before: str | None, after: str | None) -> Diff:
-    remark = "new" if before is None else "deleted" if after is None else ""
+    """Compare two of a file's entries in the log. None stands for no file."""
+    remark = ""
+    if before is None:
+        remark = "new"
+    elif after is None:
+        remark = "deleted"
     try:
-        old, new = (_lines(contents, entry) for entry in (before, after))
+        old = _lines(contents, before)
+        new = _lines(contents, after)
     except ValueError as error:
         return Diff(path, ", ".join(filter(None, [remark, str(error)])))
     if old == new:
@@ -33,28 +42,34 @@ def diff(contents: FileContents, path: str, before: str | None, after: str | Non
 
 
 def _unified(old: list[str], new: list[str]) -> list[str]:
-    """Only the part between the common ends goes to difflib, whose time grows steeply."""
-    start = max(_common(old, new) - _CONTEXT, 0)
-    end = max(_common(old[start:][::-1], new[start:][::-1]) - _CONTEXT * 2, 0)
-    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    """Return unified diff lines. The common ends bypass difflib, whose time grows steeply."""
+    start = max(_common_prefix(old, new) - _CONTEXT_LINES, 0)
+    end = max(_common_prefix(old[start:][::-1], new[start:][::-1]) - _CONTEXT_LINES * 2, 0)
+    old = old[start : len(old) - end]
+    new = new[start : len(new) - end]
     hunks = [[("replace", 0, len(old), 0, len(new))]]
     if max(len(old), len(new)) <= MAX_LINES:
-        hunks = [*difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT)]
+        hunks = [*difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_LINES)]
     lines = []
     for hunk in hunks:
-        lines.append(f"@@ line {start + hunk[0][3] + 1}")
+        _, _, _, first_new_line, _ = hunk[0]
+        lines.append(f"@@ line {start + first_new_line + 1}")
         for kind, old_start, old_end, new_start, new_end in hunk:
-            lines += [(" " if kind == "equal" else "-") + line for line in old[old_start:old_end]]
-            lines += [] if kind == "equal" else ["+" + line for line in new[new_start:new_end]]
+            if kind == "equal":
+                lines += [f" {line}" for line in old[old_start:old_end]]
+            else:
+                lines += [f"-{line}" for line in old[old_start:old_end]]
+                lines += [f"+{line}" for line in new[new_start:new_end]]
     return lines
 
 
-def _common(old: list[str], new: list[str]) -> int:
+def _common_prefix(old: list[str], new: list[str]) -> int:
     pairs = enumerate(zip(old, new, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(old), len(new)))
 
 
 def _lines(contents: FileContents, entry: str | None) -> list[str]:
+    """Return the lines of a file's entry, or raise ValueError with why it cannot be shown."""
     if entry is None or entry.startswith("link "):
         return [entry] if entry else []
     if not (key := content_key(entry)):

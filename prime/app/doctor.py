@@ -1,4 +1,4 @@
-"""What Prime finds on this machine, tried for real. It asks no model anything."""
+"""Check this machine for `prime doctor`, by trying each part. No model is asked anything."""
 
 import contextlib
 import os
@@ -33,13 +33,15 @@ from prime_kernels.environment import repository_of
 from prime_kernels.errors import KernelError
 from prime_kernels.kernel import Kernel
 
-_LEAST_FREE_MIB = 100
-Verdict = tuple[Literal["ok", "note", "problem"], str]
+_MIN_FREE_MIB = 100
+_CELL_SECONDS = 30
+_CELL_CHARACTERS = 1000
+Outcome = tuple[Literal["ok", "note", "problem"], str]
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The outcome of one check."""
+    """A diagnosis is the outcome of one check."""
 
     name: str
     status: str
@@ -47,30 +49,31 @@ class Diagnosis:
 
 
 async def examine(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Diagnosis]:
+    """Run each check, and yield its diagnosis. Stop early only if the settings are invalid."""
     home = Home.find()
     version = metadata.version("prime-harness")
     yield Diagnosis("prime", "ok", f"{version} on Python {platform.python_version()}")
     try:
-        patient = _Patient(home, workspace, settings_of(home, workspace, flags))
+        machine = _MachineChecks(home, workspace, settings_of(home, workspace, flags))
     except PrimeError as error:
         yield Diagnosis("settings", "problem", str(error))
         return
-    checks: dict[str, Callable[[], Awaitable[Verdict]]] = {
-        "settings": patient.settings_files,
-        "log": patient.log,
-        "disk": patient.disk,
-        "instructions": patient.instructions,
-        "commands": patient.commands,
-        "roles": patient.roles,
-        "mcp": patient.mcp,
-        "ignored": patient.ignored,
-        "search": patient.search,
-        "browser": patient.browser,
-        "sandbox": patient.sandbox,
-        "kernel": patient.kernel,
-        "keys": patient.keys,
-        "engine": patient.engine,
-        "model": patient.model,
+    checks: dict[str, Callable[[], Awaitable[Outcome]]] = {
+        "settings": machine.settings_files,
+        "log": machine.log,
+        "disk": machine.disk,
+        "instructions": machine.instructions,
+        "commands": machine.commands,
+        "roles": machine.roles,
+        "mcp": machine.mcp,
+        "ignored": machine.ignored,
+        "search": machine.search,
+        "browser": machine.browser,
+        "sandbox": machine.sandbox,
+        "kernel": machine.kernel,
+        "keys": machine.keys,
+        "engine": machine.engine,
+        "model": machine.model,
     }
     for name, check in checks.items():
         try:
@@ -80,40 +83,43 @@ async def examine(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Diagn
 
 
 @dataclass(frozen=True)
-class _Patient:
+class _MachineChecks:
+    """Each public method is one check, and returns its status and a detail."""
+
     home: Home
     workspace: Path
     settings: Settings
 
-    async def settings_files(self) -> Verdict:
-        if (project := ProjectConfig.find(self.home, self.workspace)) and not self._counts(project):
+    async def settings_files(self) -> Outcome:
+        project = ProjectConfig.find(self.home, self.workspace)
+        if project and not self._is_trusted(project):
             return "note", f"{project.file} is ignored until you run `prime approvals trust`"
         file = self.home.config_file
         return "ok", str(file) if file.exists() else f"none; they would go in {file}"
 
-    async def log(self) -> Verdict:
+    async def log(self) -> Outcome:
         self.home.create()
         with contextlib.closing(Database(self.home.data, self.settings.database_url)) as database:
             return "ok", database.name
 
-    async def disk(self) -> Verdict:
+    async def disk(self) -> Outcome:
         free = shutil.disk_usage(self.home.data).free // 2**20
-        if free < _LEAST_FREE_MIB:
+        if free < _MIN_FREE_MIB:
             return "problem", f"{self.home.data} has only {free} MiB left. Make room there."
         return "ok", f"{free:,} MiB free"
 
-    async def instructions(self) -> Verdict:
+    async def instructions(self) -> Outcome:
         problems: list[str] = []
-        files = claude_code.personal_instructions(problems.append) | find_instructions(
-            self.workspace
-        )
+        personal = claude_code.personal_instructions(problems.append)
+        files = personal | find_instructions(self.workspace)
         return _listing([*map(str, files)] or ["no AGENTS.md"], problems)
 
-    async def commands(self) -> Verdict:
+    async def commands(self) -> Outcome:
         problems: list[str] = []
-        return _listing([f"/{x}" for x in find_commands(self.workspace, problems.append)], problems)
+        names = find_commands(self.workspace, problems.append)
+        return _listing([f"/{name}" for name in names], problems)
 
-    async def roles(self) -> Verdict:
+    async def roles(self) -> Outcome:
         problems: list[str] = []
         with contextlib.closing(Database(self.home.data, self.settings.database_url)) as database:
             library = Library(
@@ -121,43 +127,44 @@ class _Patient:
             )
             return _listing([each.entry.name for each in library.all("role")], problems)
 
-    async def mcp(self) -> Verdict:
-        found, names = find_servers(self.home, self.workspace), []
+    async def mcp(self) -> Outcome:
+        found = find_servers(self.home, self.workspace)
+        names = []
         for name, server in found.servers.items():
-            remedy = (
-                "" if self._counts(server.project) else ", after `prime approvals trust .mcp.json`"
-            )
+            remedy = ""
+            if not self._is_trusted(server.project):
+                remedy = ", after `prime approvals trust .mcp.json`"
             names.append(f"{name} ({server.file}{remedy})")
         return _listing(names + [f"{name} (turned off)" for name in found.disabled], found.problems)
 
-    async def ignored(self) -> Verdict:
+    async def ignored(self) -> Outcome:
         if found := claude_code.ignored(repository_of(self.workspace)):
             return "note", f"of Claude Code's: {'; '.join(found)}"
         return "ok", "nothing"
 
-    async def search(self) -> Verdict:
+    async def search(self) -> Outcome:
         if self.settings.search and (why := web_search.obstacle(self.settings)):
             return "problem", why
         return "ok", self.settings.search or "none set"
 
-    async def browser(self) -> Verdict:
+    async def browser(self) -> Outcome:
         if has_browser():
             return "ok", "Playwright is installed"
         return "note", f"for `browser`, {install('browser')}, and `playwright install chromium`"
 
-    def _counts(self, project: ProjectConfig | None) -> bool:
+    def _is_trusted(self, project: ProjectConfig | None) -> bool:
         return not project or _trusts(self.home, self.settings, project)
 
-    async def sandbox(self) -> Verdict:
-        place = Sandboxing.find(self.settings, self.home, self.workspace)
-        place.check(self.settings.mode)
-        if place.backend and place.confined:
-            return "ok", f"{self.settings.sandbox or 'workspace'}, with {place.backend.name}"
+    async def sandbox(self) -> Outcome:
+        sandboxing = Sandboxing.find(self.settings, self.home, self.workspace)
+        sandboxing.check(self.settings.mode)
+        if sandboxing.backend and sandboxing.confined:
+            return "ok", f"{self.settings.sandbox or 'workspace'}, with {sandboxing.backend.name}"
         if self.settings.sandbox_backend == "outer":
             return "ok", "the container around Prime, as you have declared"
         return "note", "off, so cells can do all that you can"
 
-    async def kernel(self) -> Verdict:
+    async def kernel(self) -> Outcome:
         with tempfile.TemporaryDirectory() as folder:
             home = Home(Path(folder), self.home.config, self.home.cache)
             sandboxing = Sandboxing.find(self.settings, home, self.workspace)
@@ -165,7 +172,7 @@ class _Patient:
             try:
                 with contextlib.closing(Kernel(launcher, {})) as kernel:
                     code = "import platform; print(platform.python_version())"
-                    result = await kernel.execute(code, 30, 1000)
+                    result = await kernel.execute(code, _CELL_SECONDS, _CELL_CHARACTERS)
             finally:
                 await launcher.close()
         if result.status != "ok":
@@ -173,15 +180,15 @@ class _Patient:
         place = project_environment(self.settings, self.workspace) or "an environment of its own"
         return "ok", f"Python {result.output.strip()} in {place}"
 
-    async def keys(self) -> Verdict:
+    async def keys(self) -> Outcome:
         return "ok", ", ".join(filter(os.environ.get, PROVIDERS)) or "none set"
 
-    async def engine(self) -> Verdict:
+    async def engine(self) -> Outcome:
         if has_extra():
             return "ok", "installed"
         return "note", f"for local/ models, {install('local')}"
 
-    async def model(self) -> Verdict:
+    async def model(self) -> Outcome:
         address, why = await choose(self.settings)
         if address.provider == "local":  # connecting would download and load it
             return "ok", f"{address.name}, {why}"
@@ -197,11 +204,12 @@ class _Patient:
         return ("note", f"{detail}; only good for a try-out") if profile.small else ("ok", detail)
 
 
-def _listing(names: list[str], problems: list[str]) -> Verdict:
+def _listing(names: list[str], problems: list[str]) -> Outcome:
     return "problem" if problems else "ok", "\n".join([", ".join(names) or "none", *problems])
 
 
 def settings_of(home: Home, workspace: Path, flags: dict[str, Any]) -> Settings:
+    """Return a workspace's settings, with its project's own if the user has trusted them."""
     own = load_settings(home, workspace, flags)
     return load_settings(home, workspace, flags, {}, lambda project: _trusts(home, own, project))
 

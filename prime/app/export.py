@@ -1,4 +1,4 @@
-"""A session as JSON Lines, Markdown or a Jupyter notebook."""
+"""Export a session as JSON Lines, Markdown or a Jupyter notebook."""
 
 import itertools
 import json
@@ -14,9 +14,11 @@ from prime.agent.prompts import fence
 from prime.core import events as e
 from prime_kernels.output import plain
 
-_LIVE = re.compile(r"<(?=[A-Za-z/!?])|(?<=!)\[")  # the start of a tag or an image
+_TAG_OR_IMAGE = re.compile(r"<(?=[A-Za-z/!?])|(?<=!)\[")  # matches only the start
 _CODE_SPAN = r"(?<!`)(`+)(?!`)(?:(?!\n>\n).)*?(?<!`)\1(?!`)"
-_MARKUP = re.compile(rf"\\[\\`]|{_CODE_SPAN}|<https?://[^\s<>`]*>|(?P<live>{_LIVE.pattern})", re.S)
+_MARKUP = re.compile(
+    rf"\\[\\`]|{_CODE_SPAN}|<https?://[^\s<>`]*>|(?P<live>{_TAG_OR_IMAGE.pattern})", re.S
+)
 _ENTITIES = {"<": "&lt;", "[": "&#91;"}
 
 
@@ -27,6 +29,7 @@ class _Step:
 
 
 def json_line(record: e.Record) -> str:
+    """Return a record as one flat JSON object, the format of `--json`."""
     place = {"session": record.session, "number": record.number, "time": record.time}
     fields = msgspec.to_builtins(record.event)
     return json.dumps({"kind": fields.pop("kind"), **place, **fields})
@@ -63,7 +66,7 @@ def to_notebook(records: list[e.Record]) -> str:
 
 
 def _parts(records: list[e.Record]) -> list[str | _Step]:
-    """The session as a reader wants it: Markdown, and cells with their output."""
+    """Return the session as pieces of Markdown, and cells with their output."""
     parts: list[str | _Step] = []
     steps: dict[str, _Step] = {}
     for event in (record.event for record in effective(records)):
@@ -99,22 +102,30 @@ def _prose(event: e.Event) -> Iterator[str]:
 
 
 def _quoted(text: str) -> str:
-    """A block quote, which ends whatever the text leaves open, with no live HTML or images."""
+    """Return the text as a block quote, with its HTML and images escaped.
+
+    The quote also closes whatever the text leaves open.
+    """
     from markdown_it import MarkdownIt
 
     lines = [f"> {line}" if line else ">" for line in plain(text).strip().split("\n")]
     blocks = MarkdownIt("js-default").parse("\n".join(lines))
-    code = {n for x in blocks if x.type in ("fence", "code_block") for n in range(*x.map or (0,))}
+    code_lines: set[int] = set()
+    for block in blocks:
+        if block.type in ("fence", "code_block") and block.map:
+            code_lines.update(range(*block.map))
     parts = []
-    for is_code, run in itertools.groupby(enumerate(lines), lambda line: line[0] in code):
+    for is_code, run in itertools.groupby(enumerate(lines), lambda line: line[0] in code_lines):
         part = "\n".join(line for _, line in run)
-        parts.append(part if is_code else _MARKUP.sub(_disarmed, part))
+        parts.append(part if is_code else _MARKUP.sub(_escaped, part))
     quote = "\n".join(parts)
     # Backticks that looked like code may be none, as when they lie in two cells of a table.
-    return _LIVE.sub(lambda mark: _ENTITIES[mark[0]], quote) if _has_live_markup(quote) else quote
+    if _has_live_markup(quote):
+        return _TAG_OR_IMAGE.sub(lambda mark: _ENTITIES[mark[0]], quote)
+    return quote
 
 
-def _disarmed(found: re.Match[str]) -> str:
+def _escaped(found: re.Match[str]) -> str:
     return _ENTITIES[found[0]] if found["live"] else found[0]
 
 

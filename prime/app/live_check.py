@@ -1,4 +1,4 @@
-"""Take the user's own model through all that a long session does, and say what it refuses."""
+"""Take the user's model through all that a long session does, and report what it refuses."""
 
 import asyncio
 import contextlib
@@ -19,12 +19,17 @@ from prime.sessions.session import Session
 
 T = TypeVar("T")
 
-_USERS_OWN = [
-    *["context_window", "max_reply_tokens", "temperature"],
-    *["cell_format", "vision", "prices", "stall_timeout"],
+_COPIED_SETTINGS = [
+    "context_window",
+    "max_reply_tokens",
+    "temperature",
+    "cell_format",
+    "vision",
+    "prices",
+    "stall_timeout",
 ]
-_FRUGAL = {"max_steps": 5, "max_time": 300, "retries": 2, "fallback_models": []}
-_PLAIN = {"learn": "off", "skills": False, "mode": "auto", "check": "", "outwait": False}
+_LIMIT_FLAGS = {"max_steps": 5, "max_time": 300, "retries": 2, "fallback_models": []}
+_FEATURE_FLAGS = {"learn": "off", "skills": False, "mode": "auto", "check": "", "outwait": False}
 
 
 class _Unproven(Exception):
@@ -34,16 +39,21 @@ class _Unproven(Exception):
 async def check_live(settings: Settings) -> AsyncIterator[Diagnosis]:
     """Run the stages in one session, in an empty folder. The session stays if one has failed."""
     with tempfile.TemporaryDirectory(prefix="prime-doctor-") as folder:
-        scenario = _Scenario(Path(folder), settings, (await choose(settings))[0])
+        address, _ = await choose(settings)
+        scenario = _Scenario(Path(folder), settings, address)
         has_failed = False
         for name, stage in scenario.stages().items():
             scenario.notices.clear()
             try:
-                status, detail = "ok", await stage()
-            except _Unproven as doubt:
-                status, detail = "note", str(doubt)
+                status = "ok"
+                detail = await stage()
+            except _Unproven as unproven:
+                status = "note"
+                detail = str(unproven)
             except PrimeError as error:
-                status, detail, has_failed = "problem", str(error), True
+                status = "problem"
+                detail = str(error)
+                has_failed = True
             except asyncio.CancelledError:
                 scenario.close(keep=has_failed)
                 raise
@@ -60,15 +70,17 @@ class _Scenario:
 
     def __init__(self, workspace: Path, settings: Settings, address: ModelAddress) -> None:
         self._workspace = workspace
-        self._others = fallbacks(settings)
-        own = {name: getattr(settings, name) for name in _USERS_OWN}
+        self._fallbacks = fallbacks(settings)
+        own = {name: getattr(settings, name) for name in _COPIED_SETTINGS}
         own["reasoning_effort"] = settings.reasoning_effort or "low"
-        self._flags: dict[str, Any] = {k: v for k, v in own.items() if v is not None}
-        self._flags |= _FRUGAL | _PLAIN | _flags_for(address)
+        self._flags: dict[str, Any] = {
+            name: value for name, value in own.items() if value is not None
+        }
+        self._flags |= _LIMIT_FLAGS | _FEATURE_FLAGS | _flags_for(address)
         self._session: str | None = None
         self._events: list[e.Event] = []  # of the last turn
         self._costs: list[float | None] = []
-        self._told: set[str] = set()
+        self._seen_notices: set[str] = set()
         self.notices: list[str] = []  # that are new in this stage
         self.tokens = 0
 
@@ -85,6 +97,7 @@ class _Scenario:
         }
 
     def close(self, *, keep: bool) -> str:
+        """Remove the session unless it is to be kept, and return a line on what it spent."""
         known = [cost for cost in self._costs if cost is not None]
         cost = f"${sum(known):.3f}" if len(known) == len(self._costs) else "cost unknown"
         spent = f"{self.tokens:,} tokens, {cost}"
@@ -98,14 +111,15 @@ class _Scenario:
     async def _think(self) -> str:
         # The padding is what the compaction will drop, so that it keeps the last step whole.
         await self._run_cell("n = 1234 * 5678; print(n, '.' * 4000)", "7006652")
-        if not any(reply.reasoning or reply.extra for reply in self._seen(e.Replied)):
+        if not any(reply.reasoning or reply.extra for reply in self._events_of(e.Replied)):
             return "it ran a cell, and gave no reasoning"
         return "it ran a cell, and took its reasoning back"
 
     async def _see(self) -> str:
         from PIL import Image
 
-        Image.new("RGB", (64, 64), "red").save(picture := io.BytesIO(), "png")
+        picture = io.BytesIO()
+        Image.new("RGB", (64, 64), "red").save(picture, "png")
         result = await self._turn("Name this picture's colour.", pictures=[picture.getvalue()])
         if "red" not in (result.answer or "").lower():
             raise _Unproven("it did not name the picture's colour, so it may not see")
@@ -117,7 +131,7 @@ class _Scenario:
 
     async def _compact(self) -> str:
         await self._run_cell("compact(); print(n + 1)", "7006653")
-        if not self._seen(e.Compacted):
+        if not self._events_of(e.Compacted):
             raise _Unproven("it gave its answer from the cell, before the compaction")
         return "it went on after a summary, in the middle of a turn"
 
@@ -129,9 +143,9 @@ class _Scenario:
         return "it went on after a stop in a cell, and one in a reply"
 
     async def _switch(self) -> str:
-        if not self._others:
+        if not self._fallbacks:
             raise _Unproven("not tried: name a second model in fallback_models")
-        other = self._others[0]
+        other = self._fallbacks[0]
         await self._run_cell("print(n + 3)", "7006655", **_flags_for(other))
         await self._run_cell("print(n + 4)", "7006656")
         return f"to {other.name} and back"
@@ -150,13 +164,14 @@ class _Scenario:
 
     async def _run_cell(self, code: str, expected: str, **flags: Any) -> None:
         await self._turn(_asking_for(code), **flags)
-        said = [f"{each.output} {each.answer}" for each in self._seen(e.CellFinished)]
-        if not any(expected in each.lower() for each in said):
+        outputs = [f"{each.output} {each.answer}" for each in self._events_of(e.CellFinished)]
+        if not any(expected in each.lower() for each in outputs):
             raise _Unproven("every request was taken, but the model did not run the cell as asked")
 
     async def _turn(
         self,
         task: str,
+        *,
         pictures: list[bytes] | None = None,
         stop_at: type | None = None,
         **flags: Any,
@@ -164,11 +179,11 @@ class _Scenario:
         opened: list[Session] = []
         self._events = []
 
-        def listen(news: e.Record | e.Live) -> None:
-            if stop_at and isinstance(news, stop_at):
+        def listen(update: e.Record | e.Live) -> None:
+            if stop_at and isinstance(update, stop_at):
                 opened[0].stop()
-            elif isinstance(news, e.Record):
-                self._note(news.event)
+            elif isinstance(update, e.Record):
+                self._collect(update.event)
 
         async with contextlib.AsyncExitStack() as cleanup:
             client = cleanup.enter_context(Client(self._workspace, **self._flags | flags))
@@ -182,13 +197,13 @@ class _Scenario:
             raise PrimeError(result.reason or "It ended with an error.")
         return result
 
-    def _note(self, event: e.Event) -> None:
+    def _collect(self, event: e.Event) -> None:
         self._events.append(event)
-        if isinstance(event, e.Notice) and event.text not in self._told:
-            self._told.add(event.text)
+        if isinstance(event, e.Notice) and event.text not in self._seen_notices:
+            self._seen_notices.add(event.text)
             self.notices.append(event.text)
 
-    def _seen(self, kind: type[T]) -> list[T]:
+    def _events_of(self, kind: type[T]) -> list[T]:
         return [event for event in self._events if isinstance(event, kind)]
 
 

@@ -37,7 +37,7 @@ _LATEST_REQUESTS = 5000  # events, among which the requests that wait are sought
 
 
 class LocalControls:
-    """Reaches a session through its inbox, so it works whichever process has the session open."""
+    """These controls reach a session by its inbox, whichever process has the session open."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
@@ -64,12 +64,12 @@ class LocalControls:
         if (name := self.runtime.flags.pop("variant", None)) is not None:
             self._chosen_variant = self.runtime.archive.find(name)
             if session:
-                self._pin(self._store.find_root(session).id, self._chosen_variant)
+                self._pin_variant(self._store.find_root(session).id, self._chosen_variant)
 
     def create(self, variant: Variant | None = None) -> str:
         session = self._store.create(self.runtime.folder, self._variant(None).id)
         if pinned := variant or self._chosen_variant:
-            self._pin(session, pinned)
+            self._pin_variant(session, pinned)
         return session
 
     @contextlib.asynccontextmanager
@@ -86,7 +86,7 @@ class LocalControls:
                 workspace.resolve(),
                 session,
                 listener=on_event,
-                more_extensions=_learning,
+                more_extensions=_learning_extensions,
             ) as opened:
                 self._open[opened.id] = opened
                 cleanup.callback(self._open.pop, opened.id)
@@ -128,7 +128,7 @@ class LocalControls:
         return bool(self._store.unread(session))
 
     def is_open_here(self, session: str) -> bool:
-        """Say whether these controls have the session open."""
+        """Return whether these controls have the session open."""
         return session in self._open
 
     def diff(self, path: str, before: str | None, after: str | None) -> diffs.Diff:
@@ -147,8 +147,8 @@ class LocalControls:
         return self.runtime.settings(self.workspace(session), session)
 
     def settings_in_use(self, session: str | None) -> Settings:
-        theirs = self._store.options(session) if session and self._store.is_open(session) else {}
-        return replace(self.settings(session), **theirs)
+        options = self._store.options(session) if session and self._store.is_open(session) else {}
+        return replace(self.settings(session), **options)
 
     def variant_name(self, session: str | None) -> str:
         return self._variant(session).name
@@ -193,13 +193,13 @@ class LocalControls:
         chosen = checked({"mode": mode}, "the command")
         workspace = self.workspace(session)
         Sandboxing.find(self.settings(session), self.runtime.home, workspace).check(chosen["mode"])
-        self._change(session, chosen, inbox.SetMode(chosen["mode"]))
+        self._change_options(session, chosen, inbox.SetMode(chosen["mode"]))
 
     def switch_model(self, session: str | None, address: ModelAddress) -> None:
         """Use a model from the session's next step, for later ones here, and as the user's pick."""
         options = options_for(address, self.settings(session)) | {"context_window": None}
         remember(self.runtime.home, model=address.name, base_url=address.url)
-        self._change(session, options, inbox.Switch(address.name, address.url))
+        self._change_options(session, options, inbox.Switch(address.name, address.url))
 
     def decide(
         self, session: str, request: str, granted: bool, scope: e.Scope = "once", comment: str = ""
@@ -208,7 +208,7 @@ class LocalControls:
             raise UsageError(f"Request {request!r} is not waiting. See `prime approvals list`.")
         if scope not in get_args(e.Scope) or (found[0].need == "cell" and scope != "once"):
             raise UsageError("A scope is once, session or always, and a cell is allowed once.")
-        if found[0].need == "unconfined" and scope == "once":  # Each turn would else ask again.
+        if found[0].need == "unconfined" and scope == "once":  # Or each turn would ask again.
             scope = "session"
         decision = e.Decided(request, granted, "user", scope, well_formed(comment))
         self._store.post(self._store.lineage(self.info(session).id)[0], decision)
@@ -253,12 +253,15 @@ class LocalControls:
             return self._chosen_variant
         return self.runtime.archive.find(self.settings(session).variant)
 
-    def _pin(self, session: str, variant: Variant) -> None:
+    def _pin_variant(self, session: str, variant: Variant) -> None:
         with self._store.claim_if_free(session) as log:
             if log:
                 log.update(options=self._store.options(session) | {"variant": variant.id})
 
-    def _change(self, session: str | None, options: dict[str, Any], signal: inbox.Signal) -> None:
+    def _change_options(
+        self, session: str | None, options: dict[str, Any], signal: inbox.Signal
+    ) -> None:
+        """Set options for later sessions, and store them in this one or signal its process."""
         self.runtime.flags |= options
         if not session:
             return
@@ -276,5 +279,5 @@ def check_own(info: SessionInfo) -> SessionInfo:
     return info
 
 
-def _learning(library: Library) -> list[Extension]:
+def _learning_extensions(library: Library) -> list[Extension]:
     return [] if library.settings.learn == "off" else [LearningExtension(library)]

@@ -1,4 +1,4 @@
-"""The parts of a log that a screen shows. What a page takes does not grow with the session."""
+"""Read the parts of a log that a screen shows. A page's cost does not grow with the session."""
 
 import abc
 import sys
@@ -15,18 +15,34 @@ T = TypeVar("T", bound=e.Event)
 Edit = tuple[str | None, str | None]  # a file's entry, before and after
 
 OPENERS = "user_message", "user_cell", "replied"  # each begins an entry, and a page has whole ones
-_SHOWN = (
+_SHOWN_KINDS = (
     *OPENERS,
-    *("cell_finished", "user_cell_finished", "checked", "nudged", "notice", "turn_ended", "shown"),
-    *("compacted", "saved", "spawned", "rated", "requested", "decided", "recalled", "learned"),
+    "cell_finished",
+    "user_cell_finished",
+    "checked",
+    "nudged",
+    "notice",
+    "turn_ended",
+    "shown",
+    "compacted",
+    "saved",
+    "spawned",
+    "rated",
+    "requested",
+    "decided",
+    "recalled",
+    "learned",
     "crashed",
 )
 _LOOK_BACK = 50  # events of one kind, among which the latest with some property is sought
-_REMEMBERED = 200
+_MAX_TYPED = 200  # messages and cells that the user can call up again
+_END_OF_LOG = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class LogPage:
+    """A page has the events that a screen shows from one stretch of a log."""
+
     records: list[e.Record]
     after: int  # it covers the events after this one, so 0 at the start of the session
     until: int
@@ -34,6 +50,8 @@ class LogPage:
 
 @dataclass(frozen=True)
 class Overview:
+    """An overview has what the status line and the side panes show of a session."""
+
     agents: list[AgentInfo]  # the root first
     context: int  # of the agent that is looked at, in tokens
     window: int | None
@@ -53,7 +71,7 @@ class SessionView:
 
 
 class LogSource(Protocol):
-    """Has the logs of sessions: the store, or a cache of a server's."""
+    """A source has the logs of sessions. It is the store, or a cache of a server's."""
 
     def read(
         self,
@@ -66,7 +84,7 @@ class LogSource(Protocol):
 
 
 class LogReader(abc.ABC):
-    """Reads a log a page at a time, and leaves out what was rewound."""
+    """A reader gives a log a page at a time, and leaves out what was rewound."""
 
     def __init__(self, logs: LogSource) -> None:
         self._logs = logs
@@ -76,6 +94,7 @@ class LogReader(abc.ABC):
         """Return what the status line and the side panes show."""
 
     def last_number(self, session: str) -> int:
+        """Return the number of the log's last event, or 0 if it is empty."""
         return next((record.number for record in self._logs.read(session, limit=-1)), 0)
 
     def last_step(self, session: str) -> int:
@@ -85,32 +104,37 @@ class LogReader(abc.ABC):
         return next(filter(None, (end.answer for end in self._latest(session, e.TurnEnded))), None)
 
     def page_before(self, session: str, until: int, entries: int) -> LogPage:
+        """Return the page with the last `entries` entries up to the event `until`."""
         openers = self.kept(session, *OPENERS, until=until, limit=-entries - 1)
         after = openers[1].number - 1 if len(openers) > entries else 0
-        return LogPage(self.kept(session, *_SHOWN, after=after, until=until), after, until)
+        return LogPage(self.kept(session, *_SHOWN_KINDS, after=after, until=until), after, until)
 
     def page_after(self, session: str, after: int, entries: int) -> LogPage:
+        """Return the page with the first `entries` entries that follow the event `after`."""
         until = self.last_number(session)
         openers = self.kept(session, *OPENERS, after=after, until=until, limit=entries + 1)
-        until = openers[-1].number - 1 if len(openers) > entries else until
-        return LogPage(self.kept(session, *_SHOWN, after=after, until=until), after, until)
+        if len(openers) > entries:
+            until = openers[-1].number - 1
+        return LogPage(self.kept(session, *_SHOWN_KINDS, after=after, until=until), after, until)
 
     def rewound_since(self, session: str, number: int) -> bool:
         return bool(self._logs.read(session, "rewound", after=number))
 
     def edits(self, session: str, step: int | None = None) -> dict[str, Edit]:
-        """Each file that cells have changed, as it was before that and as they left it."""
+        """Return each file that cells have changed, as it was before and as they left it."""
         edits: dict[str, Edit] = {}
-        at = 0
+        current_step = 0
         for event in (record.event for record in self.kept(session, "replied", "saved")):
-            at += isinstance(event, e.Replied)
-            if isinstance(event, e.Saved) and step in (None, at):
+            if isinstance(event, e.Replied):
+                current_step += 1
+            if isinstance(event, e.Saved) and step in (None, current_step):
                 for path, before in event.replaced.items():
-                    edits[path] = edits.get(path, (before,))[0], event.files[path]
+                    original = edits[path][0] if path in edits else before
+                    edits[path] = original, event.files[path]
         return {path: edit for path, edit in sorted(edits.items()) if edit[0] != edit[1]}
 
     def conversation(self, session: str) -> list[str]:
-        """The user's messages and the answers, for a search."""
+        """Return the user's messages and the answers, for a search."""
         records = self._logs.read(session, "user_message", "turn_ended")
         return [
             getattr(record.event, "text", None) or getattr(record.event, "answer", None) or ""
@@ -118,10 +142,10 @@ class LogReader(abc.ABC):
         ]
 
     def typed(self, sessions: list[str]) -> list[e.UserMessage | e.UserCell]:
-        """The latest that the user sent to these sessions, oldest first."""
+        """Return the latest messages and cells that the user sent to the sessions, oldest first."""
         records: list[e.Record] = []
         for session in sessions:
-            if wanted := _REMEMBERED - len(records):
+            if wanted := _MAX_TYPED - len(records):
                 records += self._logs.read(session, "user_message", "user_cell", limit=-wanted)
         events = [record.event for record in sorted(records, key=lambda record: record.time)]
         return [event for event in events if isinstance(event, e.UserMessage | e.UserCell)]
@@ -131,29 +155,31 @@ class LogReader(abc.ABC):
         session: str,
         *kinds: str,
         after: int = 0,
-        until: int = 2**31 - 1,
+        until: int = _END_OF_LOG,
         limit: int | None = None,
     ) -> list[e.Record]:
-        """Events that no rewind has taken back. A negative limit counts from the end."""
-        sign, most = -1 if limit and limit < 0 else 1, abs(limit or sys.maxsize)
+        """Return the events that no rewind has taken back. A negative limit counts from the end."""
+        direction = -1 if limit and limit < 0 else 1
+        most = abs(limit or sys.maxsize)
+        spans = kept_spans(self._logs.read(session, "rewound"), _END_OF_LOG)
         found: list[e.Record] = []
-        for start, end in kept_spans(self._logs.read(session, "rewound"), 2**31 - 1)[::sign]:
-            start, end = max(start, after), min(end, until)
+        for start, end in spans[::direction]:
+            start = max(start, after)
+            end = min(end, until)
             if start < end and len(found) < most:
-                more = limit and sign * (most - len(found))
-                found += self._logs.read(session, *kinds, after=start, until=end, limit=more)[
-                    ::sign
-                ]
-        return found[::sign]
+                rest = limit and direction * (most - len(found))
+                records = self._logs.read(session, *kinds, after=start, until=end, limit=rest)
+                found += records[::direction]
+        return found[::direction]
 
     def _latest(self, session: str, kind: type[T], most: int = _LOOK_BACK) -> list[T]:
-        """The newest first."""
+        """Return the latest events of a kind, the newest first."""
         records = self.kept(session, str(kind.__struct_config__.tag), limit=-most)
         return [record.event for record in reversed(records) if isinstance(record.event, kind)]
 
 
 class LocalLogReader(LogReader):
-    """Reads the logs of this home."""
+    """This reader has the logs of the local home."""
 
     def __init__(self, store: Store, home: Home) -> None:
         super().__init__(store)
@@ -169,9 +195,10 @@ class LocalLogReader(LogReader):
                 case e.Compacted(tokens=tokens):
                     context = tokens
         window = next((each.window for each in self._latest(agent, e.Configured, 1)), None)
-        snapshot = next(filter(None, (s.variables for s in self._latest(agent, e.Saved))), None)
+        saves = self._latest(agent, e.Saved)
+        snapshot = next((save.variables for save in saves if save.variables), None)
         scratch = self._home.session_folder(root) / "scratch"
-        ended = next((r.number for r in self._store.read(root, "turn_ended", limit=-1)), 0)
+        ended = next((each.number for each in self._store.read(root, "turn_ended", limit=-1)), 0)
         first = self.kept(root, "user_message", after=ended, limit=1)
         return Overview(
             self._store.family(root),

@@ -25,6 +25,6 @@ def trust(runtime: Runtime, name: str | None = None) -> Path:
 
 
 def is_trusted(runtime: Runtime, project: ProjectConfig | None) -> bool:
-    """Say whether a project's file may be used. The user's own files have no project."""
+    """Return whether a project's file may be used. The user's own files have no project."""
     granted = runtime.store.grants.held(runtime.folder)
     return not project or project.is_trusted(runtime.settings().trusted, granted)

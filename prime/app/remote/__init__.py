@@ -1,1 +1,1 @@
-"""A `prime serve` by its URL, in the place of this home, for the TUI and `prime run`."""
+"""Let the TUI and `prime run` use a `prime serve`, by its URL, in place of this home."""

@@ -1,4 +1,4 @@
-"""Calls to a `prime serve`, with its failures as Prime's own errors."""
+"""Call the HTTP API of a `prime serve`, and raise its failures as Prime's own errors."""
 
 import asyncio
 import base64
@@ -21,15 +21,18 @@ from prime.store.store import SessionInfo
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 60  # with a server that is being started again
+PATIENCE_SECONDS = 60  # to wait for a server that is being restarted
 _EVENT_BYTES = 256 * 1024**2
+_TRY_AGAIN_STATUSES = 429, 502, 503
 
 
 class _Unreachable(PrimeError):
-    pass
+    """The server gave no usable answer, but may do so later."""
 
 
 class ServerApi:
+    """This class is a connection to one server, with the token in `PRIME_TOKEN`."""
+
     def __init__(self, url: str) -> None:
         if not (token := key_in("PRIME_TOKEN")):
             raise UsageError("A server needs your token. Set PRIME_TOKEN.")
@@ -44,10 +47,11 @@ class ServerApi:
         self._http = httpx2.Client(**self._options)
 
     def call(self, method: str, path: str, kind: type[T], **more: Any) -> T:
-        if "json" in more:  # in which a file's name may have left half a character
+        """Send a request to a path below /v1, and decode the answer as `kind`."""
+        if "json" in more:  # It is encoded here, as a file's name may hold a lone surrogate.
             more["content"] = json.dumps(more.pop("json"))
             more["headers"] = {"Content-Type": "application/json"}
-        with self._reaching():
+        with self._translating_errors():
             response = self._checked(self._http.request(method, path, **more))
             return msgspec.json.decode(response.content or b"null", type=kind)
 
@@ -57,7 +61,7 @@ class ServerApi:
     def view(self, agent: str) -> SessionView:
         return self.call("GET", session_path(agent, "overview"), SessionView)
 
-    def order(self, session: str, route: str, **body: object) -> None:
+    def post(self, session: str, route: str, **body: object) -> None:
         """Post to one of a session's routes, which answer with nothing."""
         self.call("POST", session_path(session, route), type(None), json=body)
 
@@ -65,34 +69,41 @@ class ServerApi:
         self, session: str, text: str, *, queue: bool, pictures: Sequence[bytes], typed: str | None
     ) -> None:
         attached = [base64.b64encode(each).decode() for each in pictures]
-        self.order(session, "messages", text=text, queue=queue, pictures=attached, typed=typed)
+        self.post(session, "messages", text=text, queue=queue, pictures=attached, typed=typed)
 
     def interrupt(self, agent: str) -> None:
+        """Interrupt a session or a subagent, if it is still running."""
         with contextlib.suppress(UsageError):  # It has just ended.
-            self.order(agent, "interrupt")
+            self.post(agent, "interrupt")
 
     def log(self, session: str, after: int = 0, **more: Any) -> list[e.Record]:
+        """Return a page of a session's log, after that event's number."""
         lines = self.call(
             "GET", f"sessions/{session}/log", list[e.Json], params={"after": after, **more}
         )
         return list(map(_record, lines))
 
     async def follow(
-        self, session: str, after: int, on_lost: Callable[[str], None], on_found: Callable[[], None]
+        self,
+        session: str,
+        after: int,
+        on_lost: Callable[[str], None],
+        on_reconnected: Callable[[], None],
     ) -> AsyncIterator[e.Record | e.Live]:
         """Yield a session's events for ever. A stream that breaks is taken up where it was."""
-        heard, is_lost = time.monotonic(), False
+        last_contact = time.monotonic()
+        is_lost = False
         async with httpx2.AsyncClient(**self._options) as http:
             while True:
                 try:
-                    with self._reaching():
+                    with self._translating_errors():
                         path = f"sessions/{session}/events?after={after}"
                         async with http.stream("GET", path) as response:
                             if not response.is_success:
                                 await response.aread()
                                 self._checked(response)
                             if is_lost:
-                                on_found()
+                                on_reconnected()
                                 is_lost = False
                             try:
                                 async for event in httpx2.EventSource(response, _EVENT_BYTES):
@@ -102,9 +113,9 @@ class ServerApi:
                                     after = line["number"]
                                     yield _record(line)
                             finally:
-                                heard = time.monotonic()
+                                last_contact = time.monotonic()
                 except _Unreachable as error:
-                    if time.monotonic() - heard > PATIENCE_SECONDS:
+                    if time.monotonic() - last_contact > PATIENCE_SECONDS:
                         raise
                     if not is_lost:
                         on_lost(str(error))
@@ -117,15 +128,17 @@ class ServerApi:
     def _checked(self, response: httpx2.Response) -> httpx2.Response:
         if response.is_success:
             return response
-        said = f"It answered with HTTP {response.status_code}. Is it a `prime serve`?"
+        message = f"It answered with HTTP {response.status_code}. Is it a `prime serve`?"
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            said = response.json()["error"]["message"]
+            message = response.json()["error"]["message"]
         if response.status_code == 401:
-            said = "The server refused your token. Check PRIME_TOKEN."
-        raise (_Unreachable if response.status_code in (429, 502, 503) else UsageError)(said)
+            message = "The server refused your token. Check PRIME_TOKEN."
+        if response.status_code in _TRY_AGAIN_STATUSES:
+            raise _Unreachable(message)
+        raise UsageError(message)
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx2.RequestError, msgspec.DecodeError) as error:

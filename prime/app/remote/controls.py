@@ -1,4 +1,4 @@
-"""What a front end asks for, as calls of the server's API."""
+"""Carry out what a front end asks for by calling a server's API."""
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -27,26 +27,31 @@ _OPTIONS = {
     "max_cost",
     "max_time",
 }
-_NOT_THERE = "That cannot be done on a server from here. Its API may have it: see /openapi.json."
+_LOCAL_ONLY = "That cannot be done on a server from here. Its API may have it: see /openapi.json."
 
 
 class RemoteControls:
-    """Acts on the sessions of a server. `SessionControls` describes each method."""
+    """These controls act on a server's sessions. `SessionControls` describes each method."""
 
     def __init__(self, url: str, cwd: str | None, flags: Mapping[str, Any]) -> None:
-        self._options = checked({k: v for k, v in flags.items() if k != "server"}, "the options")
+        given = {name: value for name, value in flags.items() if name != "server"}
+        self._options = checked(given, "the options")
         if others := sorted(self._options.keys() - _OPTIONS):
             raise UsageError(f"The server decides on {others[0]}. Leave that flag out.")
-        self._own = replace(load_settings(Home.find(), Path.cwd(), flags), server=url, model=url)
-        self._options |= {"cwd": str(Path(cwd).resolve())} if cwd else {}
+        self._local_settings = replace(
+            load_settings(Home.find(), Path.cwd(), flags), server=url, model=url
+        )
+        if cwd:
+            self._options["cwd"] = str(Path(cwd).resolve())
         self._api = ServerApi(url)
+        # A wrong URL or token fails here, before anything is shown.
         self._api.call("GET", "sessions", list[SessionInfo], params={"limit": 1})
         self._log_cache = RemoteLogCache(self._api)
         self.read = RemoteLogReader(self._api, self._log_cache)
 
     @property
     def local(self) -> NoReturn:
-        raise UsageError(_NOT_THERE)
+        raise UsageError(_LOCAL_ONLY)
 
     def close(self) -> None:
         self._api.close()
@@ -75,7 +80,8 @@ class RemoteControls:
         return self._api.info(session)
 
     def events(self, session: str, after: int = 0) -> list[e.Record]:
-        self._log_cache.fetch(session := self.info(session).id)
+        session = self.info(session).id
+        self._log_cache.fetch(session)
         return self._log_cache.read(session, after=after)
 
     def remove(self, session: str) -> list[Path]:
@@ -104,41 +110,47 @@ class RemoteControls:
         self._api.send(session, message, queue=queue, pictures=pictures, typed=typed)
 
     def run_cell(self, session: str, code: str) -> None:
-        self._api.order(session, "cells", text=code)
+        self._api.post(session, "cells", text=code)
 
     def compact(self, session: str, focus: str) -> None:
-        self._api.order(session, "compact", text=focus)
+        self._api.post(session, "compact", text=focus)
 
     def resume(self, session: str) -> None:
-        self._api.order(session, "resume")
+        self._api.post(session, "resume")
 
     def stop(self, session: str) -> None:
-        self._api.order(session, "interrupt")
+        self._api.post(session, "interrupt")
 
     def interrupt(self, agent: str) -> None:
         self._api.interrupt(agent)
 
     def feedback(self, session: str, good: bool, comment: str = "") -> None:
-        self._api.order(session, "feedback", good=good, comment=comment)
+        self._api.post(session, "feedback", good=good, comment=comment)
 
     def decide(
         self, session: str, request: str, granted: bool, scope: e.Scope = "once", comment: str = ""
     ) -> None:
-        self._api.order(
+        self._api.post(
             session, f"requests/{request}", granted=granted, scope=scope, comment=comment
         )
 
     def set_mode(self, session: str | None, mode: str) -> None:
-        self._options |= (chosen := checked({"mode": mode}, "the command"))
+        chosen = checked({"mode": mode}, "the command")
+        self._options |= chosen
         if session:
-            self._api.order(session, "mode", **chosen)
+            self._api.post(session, "mode", **chosen)
 
     def settings_in_use(self, session: str | None) -> Settings:
-        """A screen asks this first, and all else that it then shows is of the same view."""
+        """Fetch the session's view, and return its settings.
+
+        A screen calls this first, so all else that it then shows comes from the same view.
+        """
         self.read.last_view = self._api.view(session) if session else None
         mode = {"mode": self._options.get("mode", "auto")}
-        theirs = self.read.last_view.settings if self.read.last_view else mode
-        return replace(self._own, **{name: each for name, each in theirs.items() if each})
+        remote_settings = self.read.last_view.settings if self.read.last_view else mode
+        return replace(
+            self._local_settings, **{name: each for name, each in remote_settings.items() if each}
+        )
 
     def requests(self, session: str) -> list[e.Requested]:
         return self.read.last_view.requests if self.read.last_view else []
@@ -147,10 +159,9 @@ class RemoteControls:
         return self.read.last_view.variant if self.read.last_view else "server"
 
     def settings(self, session: str | None) -> Settings:
-        return self._own
+        return self._local_settings
 
     def workspace(self, session: str | None) -> Path:
-        """From which the user's commands and pictures are read."""
         return Path.cwd()
 
     def paths(self, session: str | None) -> list[str]:

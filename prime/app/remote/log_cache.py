@@ -1,4 +1,4 @@
-"""A copy of a server's logs, for the screen to read."""
+"""Keep a copy of a server's logs for the screen to read."""
 
 import itertools
 import threading
@@ -9,7 +9,7 @@ from prime.core import events as e
 
 
 class RemoteLogCache:
-    """Fetches logs as they grow, so that drawing waits for no network."""
+    """The cache fetches logs as they grow, so that drawing does not wait for the network."""
 
     def __init__(self, api: ServerApi) -> None:
         self._api = api
@@ -26,25 +26,28 @@ class RemoteLogCache:
     ) -> list[e.Record]:
         if session not in self._logs:
             self.fetch(session)
-        sign = -1 if limit and limit < 0 else 1
-        records = self._logs[session][after:until][::sign]
-        found = (r for r in records if not kinds or r.event.__struct_config__.tag in kinds)
-        return list(itertools.islice(found, limit and abs(limit)))[::sign]
+        direction = -1 if limit and limit < 0 else 1
+        records = self._logs[session][after:until][::direction]
+        found = (each for each in records if not kinds or each.event.__struct_config__.tag in kinds)
+        return list(itertools.islice(found, limit and abs(limit)))[::direction]
 
     def fetch(self, session: str) -> None:
+        """Download the records of a session that the cache does not have yet."""
         log = self._logs.setdefault(session, [])
         while page := self._api.log(session, len(log)):
             for record in page:
                 self.add(record)
 
     def add(self, record: e.Record) -> None:
+        """Append a record if it is the next in its log, and ignore it otherwise."""
         with self._adding:
-            if record.number == len(log := self._logs.setdefault(record.session, [])) + 1:
+            log = self._logs.setdefault(record.session, [])
+            if record.number == len(log) + 1:
                 log.append(record)
 
 
 class RemoteLogReader(LogReader):
-    """Reads pages from the cache, and asks the server for what is not in the log."""
+    """This reader takes pages from the cache, and asks the server for what is not in the log."""
 
     def __init__(self, api: ServerApi, cache: RemoteLogCache) -> None:
         super().__init__(cache)
@@ -60,7 +63,7 @@ class RemoteLogReader(LogReader):
         return (known or self._api.view(agent)).overview
 
     def conversation(self, session: str) -> list[str]:
-        return []  # a search goes by titles
+        return []  # A search of a server's sessions uses only their titles.
 
     def typed(self, sessions: list[str]) -> list[e.UserMessage | e.UserCell]:
         return []

@@ -1,4 +1,4 @@
-"""A session that a server runs, as `prime run` and the TUI see it."""
+"""Show a session that a server runs to `prime run` and the TUI."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from prime.core.text import well_formed
 
 
 class RemoteSession:
-    """Follows a session's events on a server, and posts its task there."""
+    """A remote session posts its task to a server, and follows its events there."""
 
     def __init__(
         self, api: ServerApi, log_cache: RemoteLogCache, session: str, listener: e.Listener
@@ -40,7 +40,9 @@ class RemoteSession:
     ) -> None:
         if inputs:
             raise UsageError("A server takes no --input. Upload it to /v1/blobs.")
-        self._task, self._pictures, self._typed = task, pictures, typed
+        self._task = task
+        self._pictures = pictures
+        self._typed = typed
 
     def stop(self, reason: str) -> None:
         self._api.interrupt(self.id)
@@ -49,51 +51,56 @@ class RemoteSession:
 
     async def serve(self) -> None:
         await asyncio.to_thread(self._log_cache.fetch, self.id)
-        async for news in self._api.follow(
-            self.id, len(self._log_cache.read(self.id)), self._lost, self._found
+        async for update in self._api.follow(
+            self.id, len(self._log_cache.read(self.id)), self._on_lost, self._on_reconnected
         ):
-            if isinstance(news, e.Record):
-                self._log_cache.add(news)
-            self._listener(news)
+            if isinstance(update, e.Record):
+                self._log_cache.add(update)
+            self._listener(update)
 
     async def run(self) -> e.Result:
         budget = Budget(Settings())
         turn = asyncio.ensure_future(self._turn(budget))
         either: list[asyncio.Future[Any]] = [turn, self._stopped]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        stopped = turn.cancel()
-        end = (
-            e.TurnEnded("interrupted", reason=self._stopped.result()) if stopped else turn.result()
-        )
+        was_stopped = turn.cancel()
+        if was_stopped:
+            end = e.TurnEnded("interrupted", reason=self._stopped.result())
+        else:
+            end = turn.result()
         return e.Result(
             self.id, end.status, end.answer, budget.steps, budget.tokens, budget.cost, end.reason
         )
 
-    def _lost(self, why: str) -> None:
-        self._tell(f"{why} Trying again for {PATIENCE_SECONDS} s.")
+    def _on_lost(self, why: str) -> None:
+        self._notify(f"{why} Trying again for {PATIENCE_SECONDS} s.")
 
-    def _found(self) -> None:
-        """A server that was killed in a turn does not take it up again by itself."""
-        if (
-            self._api.info(self.id).status == "interrupted"
-            or self._api.view(self.id).overview.unread
-        ):
-            [*_, last] = [None, *self._api.log(self.id, limit=-1)]
-            if (
-                not (last and isinstance(last.event, e.TurnEnded))
-                or self._api.view(self.id).overview.unread
-            ):
-                self._tell("The server is back, and goes on from where it stopped.")
-                with contextlib.suppress(UsageError):  # a worker has taken it up meanwhile
-                    self._api.order(self.id, "resume")
+    def _on_reconnected(self) -> None:
+        """Resume a turn that was cut off, as a server that was killed does not do so by itself."""
+        if self._api.info(self.id).status != "interrupted" and not self._has_unread():
+            return
+        last = self._last_record()
+        if last and isinstance(last.event, e.TurnEnded) and not self._has_unread():
+            return
+        self._notify("The server is back, and goes on from where it stopped.")
+        with contextlib.suppress(UsageError):  # a worker has taken it up meanwhile
+            self._api.post(self.id, "resume")
 
-    def _tell(self, text: str) -> None:
-        """The log is the server's, so this notice has no number in it."""
+    def _has_unread(self) -> bool:
+        return bool(self._api.view(self.id).overview.unread)
+
+    def _last_record(self) -> e.Record | None:
+        records = self._api.log(self.id, limit=-1)
+        return records[-1] if records else None
+
+    def _notify(self, text: str) -> None:
+        """Pass a notice to the listener. It has no number, as the log is the server's."""
         self._listener(e.Record(self.id, 0, time.time(), e.Notice(text)))
 
     async def _turn(self, budget: Budget) -> e.TurnEnded:
+        """Send the task or resume, and follow the events until that turn ends."""
         begun = self._task is None
-        [*_, last] = [None, *self._api.log(self.id, limit=-1)]
+        last = self._last_record()
         if self._task is not None:
             self._api.send(
                 self.id, self._task, queue=True, pictures=self._pictures, typed=self._typed
@@ -101,15 +108,15 @@ class RemoteSession:
         elif (status := self._api.info(self.id).status) == "done":
             return cast(e.TurnEnded, self._api.log(self.id, limit=-1, kind="turn_ended")[0].event)
         elif status != "running":
-            self._api.order(self.id, "resume")
+            self._api.post(self.id, "resume")
         after = last.number if last else 0
-        async for news in self._api.follow(self.id, after, self._lost, self._found):
-            self._listener(news)
-            if isinstance(news, e.Record):
-                budget.apply(event := news.event)
-                begun |= isinstance(event, e.UserMessage) and event.text == well_formed(
-                    self._task or ""
-                )
+        async for update in self._api.follow(self.id, after, self._on_lost, self._on_reconnected):
+            self._listener(update)
+            if isinstance(update, e.Record):
+                event = update.event
+                budget.apply(event)
+                if isinstance(event, e.UserMessage) and event.text == well_formed(self._task or ""):
+                    begun = True
                 if isinstance(event, e.TurnEnded) and (begun or event.status != "done"):
                     return event
         raise AssertionError("it follows for ever")
