@@ -1,1 +1,1 @@
-"""Events, errors and settings: what every other layer speaks."""
+"""This package has what every other layer shares: events, errors and settings."""

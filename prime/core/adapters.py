@@ -1,4 +1,4 @@
-"""Where a LoRA adapter lies, and what it was trained on. Its folder is a standard PEFT one."""
+"""Read and write what a LoRA adapter was trained on. Its folder is a standard PEFT one."""
 
 import contextlib
 from pathlib import Path
@@ -9,10 +9,13 @@ from prime.core.errors import PrimeError
 from prime.core.home import Home
 
 FORMAT = 1
-CARD, GGUF = "prime.json", "merged.gguf"
+METADATA_FILE = "prime.json"
+GGUF = "merged.gguf"
 
 
 class Adapter(msgspec.Struct, frozen=True):
+    """An adapter's metadata names the model and the weights that it was trained on."""
+
     id: str
     model: str  # the only one that it applies to
     checkpoint: str
@@ -23,15 +26,17 @@ class Adapter(msgspec.Struct, frozen=True):
 
     @property
     def served_name(self) -> str:
+        """Return the model name by which a server offers this adapter."""
         return f"prime-{self.id}"
 
     def save(self, home: Home) -> None:
-        (home.adapter_folder(self.id) / CARD).write_bytes(msgspec.json.encode(self))
+        (home.adapter_folder(self.id) / METADATA_FILE).write_bytes(msgspec.json.encode(self))
 
 
 def read_adapter(folder: Path) -> Adapter:
+    """Return the metadata in an adapter's folder. Raise if it is damaged or too new."""
     try:
-        found = msgspec.json.decode((folder / CARD).read_bytes(), type=Adapter)
+        found = msgspec.json.decode((folder / METADATA_FILE).read_bytes(), type=Adapter)
     except (OSError, msgspec.DecodeError) as error:
         raise PrimeError(
             f"The adapter in {folder} cannot be read: {error}. Copy that folder from the home "
@@ -43,7 +48,7 @@ def read_adapter(folder: Path) -> Adapter:
 
 
 def adapter_for(home: Home, key: str | None, model: str) -> Adapter | None:
-    """None unless it is there, and is that model's."""
+    """Return the adapter with that id, or None unless it is readable and is that model's."""
     with contextlib.suppress(PrimeError):
         if key and (found := read_adapter(home.adapter_folder(key))).model == model:
             return found

@@ -1,4 +1,4 @@
-"""Tell from a variable's name and value which parts of it are secret."""
+"""Work out from a variable's name and value which parts of it are secret."""
 
 import os
 import re
@@ -35,6 +35,11 @@ _PLACEHOLDER = re.compile(r"your|change|example|placeholder|replace|todo|xxx|<.*
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20}")
 _WORD = r"(?:[A-Z]?[a-z]{1,13}|[A-Z]{1,13})"
 
+# A secret of each form is distinctive from so many characters.
+_SHORTEST_PHRASE = 14
+_SHORTEST_NUMBER = 10
+_SHORTEST_OTHER = 6
+
 
 def secrets_in(
     name: str, value: str, *, is_known: bool = False, guess: bool = False
@@ -44,8 +49,9 @@ def secrets_in(
     With `is_known` the whole of it is one. With `guess`, a value that looks random is one too,
     whatever its name.
     """
-    name, value = _normal(name), value.strip()
-    if inner := [part for field in _fields(value) for part in secrets_in(*field)]:
+    name = _normalised(name)
+    value = value.strip()
+    if inner := [part for field in _json_fields(value) for part in secrets_in(*field)]:
         yield from inner
         return
     if default := re.fullmatch(r"\$\{\w+:?-(.+)\}", value):
@@ -54,38 +60,39 @@ def secrets_in(
     parts += KEY_SHAPES.findall(value)
     is_plain = _PLAIN_NAME.search(name)
     if guess and "://" in value and not is_plain:  # some services put the key in the path
-        steps = re.split(r"[?#]", value)[0].split("/")[3:]
-        parts += filter(_RANDOM.search, steps)
-    is_place = ("://" in value and "WEBHOOK" not in name) or _is_path(value)
+        segments = re.split(r"[?#]", value)[0].split("/")[3:]
+        parts += filter(_RANDOM.search, segments)
+    is_location = ("://" in value and "WEBHOOK" not in name) or _is_path(value)
     is_named = _SURE_NAME.search(name) or _LIKELY_NAME.search(name)
     is_marked = is_named or (guess and " " not in value and _RANDOM.search(value))
-    if is_known or (is_marked and not is_place and not is_plain):
+    if is_known or (is_marked and not is_location and not is_plain):
         is_list = re.fullmatch(r"[\w-]{8,}(, ?[\w-]{8,})+", value)
         parts += re.split(r", ?", value) if is_list else [value]
     yield from (part for part in parts if part and not _SETTING.fullmatch(part))
 
 
 def is_distinctive(name: str, secret: str) -> bool:
-    """Say whether text that equals the secret is the secret, and not a word that it also is."""
-    is_of_code = re.search(r"[_./]", secret) and reads_as_a_name(secret)
-    if is_of_code and not _SURE_NAME.search(_normal(name)):  # as in S3_KEY=data/train.csv
+    """Return whether any text that equals the secret is the secret, and not a common word."""
+    looks_like_code = re.search(r"[_./]", secret) and reads_as_a_name(secret)
+    if looks_like_code and not _SURE_NAME.search(_normalised(name)):  # as in S3_KEY=data/train.csv
         return False
     if re.fullmatch(rf"{_WORD}(?:[-_. ]{_WORD})*", secret):
-        return len(secret) >= 14 and not _PLACEHOLDER.search(secret)
-    return len(secret) >= (10 if secret.isdigit() else 6) and not re.fullmatch(r"<.*>", secret)
+        return len(secret) >= _SHORTEST_PHRASE and not _PLACEHOLDER.search(secret)
+    shortest = _SHORTEST_NUMBER if secret.isdigit() else _SHORTEST_OTHER
+    return len(secret) >= shortest and not re.fullmatch(r"<.*>", secret)
 
 
 def reads_as_a_name(text: str) -> bool:
-    """Say whether it could be a name in code, or words, such as `next_page2` or `self.apiKey`."""
+    """Return whether text could be words or a name in code, like `next_page2` or `self.apiKey`."""
     pieces = re.split(r"[-_./ ]+|(?<=[a-z])(?=[A-Z][a-z])", text)
     return all(re.fullmatch(rf"{_WORD}?\d{{0,3}}", piece) for piece in pieces)
 
 
-def _normal(name: str) -> str:
+def _normalised(name: str) -> str:
     return re.sub(r"[-.]", "_", name.upper())
 
 
-def _fields(value: str) -> Iterator[tuple[str, str]]:
+def _json_fields(value: str) -> Iterator[tuple[str, str]]:
     """Yield the names and texts in a value that is a JSON object, such as a service's account."""
     fields = re.findall(r'"([\w-]+)"\s*:\s*"((?:[^"\\]|\\.)*)"', value) if value[:1] == "{" else []
     return ((name, text.replace("\\n", "\n")) for name, text in fields)

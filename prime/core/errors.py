@@ -1,17 +1,20 @@
+"""These errors are for the user to read, so they are shown without a traceback."""
+
+
 class PrimeError(Exception):
-    """Something that the user can mend. The message names the cause and the remedy."""
+    """The user can fix this error. Its message names the cause and the remedy."""
 
 
 class UsageError(PrimeError):
-    """Wrong arguments or settings."""
+    """An argument or a setting is wrong."""
 
 
 class Missing(UsageError):
-    """There is no such thing, or none that the asker may see."""
+    """There is no such thing, or none that the caller may see."""
 
 
 class Forbidden(UsageError):
-    """The asker may see it, and may not do that."""
+    """The caller may see the thing, but may not do that to it."""
 
 
 class InUse(UsageError):
@@ -23,5 +26,5 @@ class StoreError(PrimeError):
 
 
 def install(extra: str) -> str:
-    """The remedy for a missing extra."""
+    """Return the remedy for a missing extra, as part of a sentence."""
     return f"run `pip install '.[{extra}]'` in Prime's source folder"

@@ -1,6 +1,6 @@
-"""Everything that can happen in a session.
+"""Events record everything that can happen in a session.
 
-Events are the stored format and the `--json` format. Add fields with defaults; rename nothing.
+They are the stored format and the `--json` format. Add fields with defaults; rename nothing.
 """
 
 from collections.abc import Callable
@@ -58,6 +58,8 @@ class UserCell(_Tagged, frozen=True, tag="user_cell"):
 
 
 class UserCellFinished(_Tagged, frozen=True, tag="user_cell_finished"):
+    """A cell of the user's has ended."""
+
     status: CellStatus
     output: str
     seconds: float
@@ -72,6 +74,8 @@ class Rated(_Tagged, frozen=True, tag="rated"):
 
 
 class Cell(Struct, frozen=True):
+    """A cell is a piece of code that a reply asks to run."""
+
     id: str
     code: str
     problem: str | None = None  # why it cannot run
@@ -79,6 +83,8 @@ class Cell(Struct, frozen=True):
 
 
 class Replied(_Tagged, frozen=True, tag="replied"):
+    """The model has replied, with any cells that it wants to run."""
+
     model: str  # empty for the step that runs a variant's strategy
     text: str
     cells: list[Cell] = []
@@ -102,6 +108,8 @@ class Sampled(_Tagged, frozen=True, tag="sampled"):
 
 
 class Spent(_Tagged, frozen=True, tag="spent"):
+    """A request to a model has used these tokens, at this cost."""
+
     model: str
     purpose: str
     input_tokens: int
@@ -112,6 +120,8 @@ class Spent(_Tagged, frozen=True, tag="spent"):
 
 
 class CellFinished(_Tagged, frozen=True, tag="cell_finished"):
+    """A cell of the agent's has ended, or was never run."""
+
     cell: str
     status: CellStatus
     output: str  # as the model sees it
@@ -128,6 +138,8 @@ class Shown(_Tagged, frozen=True, tag="shown"):
 
 
 class Checked(_Tagged, frozen=True, tag="checked"):
+    """The user's `--check` command has run on an answer."""
+
     command: str
     passed: bool
     output: str
@@ -148,6 +160,8 @@ class Notice(_Tagged, frozen=True, tag="notice"):
 
 
 class TurnEnded(_Tagged, frozen=True, tag="turn_ended"):
+    """The turn is over, with an answer or with the reason why it stopped."""
+
     status: Status
     answer: str | None = None
     reason: str | None = None  # for every status but "done"
@@ -164,6 +178,8 @@ class Asked(_Tagged, frozen=True, tag="asked"):
 
 
 class CompactionAsked(_Tagged, frozen=True, tag="compaction_asked"):
+    """The user or a cell has asked for the context to be summarised."""
+
     focus: str  # what the summary must keep
 
 
@@ -194,6 +210,8 @@ class Saved(_Tagged, frozen=True, tag="saved"):
 
 
 class Spawned(_Tagged, frozen=True, tag="spawned"):
+    """The agent has started a subagent."""
+
     name: str
     agent: str  # its session
     workspace: str
@@ -203,6 +221,8 @@ class Spawned(_Tagged, frozen=True, tag="spawned"):
 
 
 class ModeSet(_Tagged, frozen=True, tag="mode_set"):
+    """The session is in this mode from here on."""
+
     mode: Mode
 
 
@@ -218,6 +238,8 @@ class Requested(_Tagged, frozen=True, tag="requested"):
 
 
 class Decided(_Tagged, frozen=True, tag="decided"):
+    """A request for the user's consent has been granted or refused."""
+
     request: str
     granted: bool
     # Who decided: a grant is an earlier decision, and nobody means that none could be asked.
@@ -238,6 +260,8 @@ class Recalled(_Tagged, frozen=True, tag="recalled"):
 
 
 class Learned(_Tagged, frozen=True, tag="learned"):
+    """Prime has made or proposed a change to the library or the active variant."""
+
     change: str
     summary: str
     place: str
@@ -303,7 +327,7 @@ Event = (
 
 
 class Record(Struct, frozen=True):
-    """An event with its place in the log."""
+    """A record is an event with its place in the log."""
 
     session: str
     number: int
@@ -340,7 +364,7 @@ Report = Callable[[Notice | Live], None]
 
 
 class Result(_Tagged, frozen=True, tag="result"):
-    """How a run ended, and what it spent."""
+    """A result says how a run ended, and what it spent."""
 
     session: str
     status: Status

@@ -1,9 +1,11 @@
+"""Write files atomically."""
+
 import secrets
 from pathlib import Path
 
 
 def replace_file(file: Path, content: bytes) -> None:
-    """No reader finds half of it, and a full disk leaves the old one."""
+    """Replace a file's content, so no reader sees half of it and a full disk keeps the old."""
     draft = file.with_name(f".draft-{secrets.token_hex(8)}")
     try:
         draft.write_bytes(content)

@@ -1,4 +1,4 @@
-"""Where Prime keeps its state."""
+"""Name the folders and files in which Prime keeps its state."""
 
 import hashlib
 import os
@@ -12,12 +12,15 @@ from prime.core.errors import UsageError
 
 @dataclass(frozen=True)
 class Home:
+    """A home is the three folders that hold a user's data, settings and caches."""
+
     data: Path
     config: Path
     cache: Path
 
     @classmethod
     def find(cls) -> "Home":
+        """Return the home that `PRIME_HOME` names, or else the platform's usual folders."""
         if chosen := os.environ.get("PRIME_HOME"):
             root = Path(chosen).expanduser().resolve()
             return cls(root, root, root / "cache")
@@ -97,10 +100,11 @@ class Home:
 
 
 def claude_folder() -> Path:
+    """Return the folder of the user's own Claude Code files."""
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser()
 
 
 def claude_state() -> Path:
-    return (
-        claude_folder() if os.environ.get("CLAUDE_CONFIG_DIR") else Path.home()
-    ) / ".claude.json"
+    """Return the file in which Claude Code keeps its state, such as the user's MCP servers."""
+    folder = claude_folder() if os.environ.get("CLAUDE_CONFIG_DIR") else Path.home()
+    return folder / ".claude.json"

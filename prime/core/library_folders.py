@@ -1,4 +1,4 @@
-"""Where the library's folders are, for the library itself and for the user's `/commands`."""
+"""Find the library's folders, for the library itself and for the user's `/commands`."""
 
 import hashlib
 from pathlib import Path
@@ -8,7 +8,7 @@ from prime_kernels.environment import repository_of
 from prime_skills.entry import Kind
 from prime_skills.folder import FOLDERS, EntryFolder
 
-_ELSEWHERE = {"skill": [".agents/skills", ".claude/skills"], "role": [".claude/agents"]}
+_OTHER_TOOLS_FOLDERS = {"skill": [".agents/skills", ".claude/skills"], "role": [".claude/agents"]}
 
 
 def project_folders(workspace: Path) -> list[Path]:
@@ -18,20 +18,24 @@ def project_folders(workspace: Path) -> list[Path]:
 
 
 def find_folders(home: Home, kind: Kind, workspace: Path | None) -> list[EntryFolder]:
-    """Return the shelves of one kind, the nearest first.
+    """Return the folders that hold entries of one kind, the nearest first.
 
     Prime writes only in its home, where no cell can forge or redirect what it learns.
     """
-    folder, others, folders = FOLDERS[kind], _ELSEWHERE.get(kind, []), []
+    folder = FOLDERS[kind]
+    others = _OTHER_TOOLS_FOLDERS.get(kind, [])
+    folders = []
     if workspace:
         project = repository_of(workspace)
         name = f"{project.name[:40]}-{hashlib.sha256(bytes(project)).hexdigest()[:12]}"
         folders.append(EntryFolder(home.data / "projects" / name / folder, kind, "project"))
         for top in project_folders(workspace):
             places = [top / each for each in (f".prime/{folder}", *others) if top != Path.home()]
-            folders += [EntryFolder(place, kind, "project", False, project) for place in places]
+            folders += [
+                EntryFolder(place, kind, "project", own=False, within=project) for place in places
+            ]
     folders.append(EntryFolder((home.config / folder).resolve(), kind, "user"))
     for tool, name in (each.split("/") for each in others):
         top = claude_folder() if tool == ".claude" else Path.home() / tool
-        folders.append(EntryFolder((top / name).resolve(), kind, "user", False))
-    return [each for shelf in folders for each in (shelf, *shelf.groups())]
+        folders.append(EntryFolder((top / name).resolve(), kind, "user", own=False))
+    return [each for parent in folders for each in (parent, *parent.groups())]

@@ -1,4 +1,4 @@
-"""Locks between processes, which end with their holder."""
+"""These locks work between processes, and are released when their holder ends."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ _POLL_SECONDS = 0.1
 
 @contextlib.contextmanager
 def locked(file: Path, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
-    """Unless it is to `wait`, it raises BlockingIOError while another has the lock."""
+    """Hold a file's lock. Unless `wait` is set, raise BlockingIOError if another holds it."""
     kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with file.open("w+") as lock:  # on NFS, a shared lock needs a file that is open for reading
         fcntl.flock(lock, kind | (0 if wait else fcntl.LOCK_NB))
@@ -22,7 +22,7 @@ def locked(file: Path, *, wait: bool = True, shared: bool = False) -> Iterator[N
 
 @contextlib.contextmanager
 def claimed(file: Path, refusal: str) -> Iterator[None]:
-    """For work of which a second is to be refused, and not to wait."""
+    """Hold a file's lock, or raise UsageError with `refusal` if another process holds it."""
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(locked(file, wait=False))
@@ -33,7 +33,7 @@ def claimed(file: Path, refusal: str) -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def alone(file: Path) -> AsyncIterator[None]:
-    """Waits without holding up the event loop."""
+    """Hold a file's lock, and wait for it without blocking the event loop."""
     with contextlib.ExitStack() as held:
         while True:
             with contextlib.suppress(BlockingIOError):

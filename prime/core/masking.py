@@ -30,7 +30,10 @@ _ENV_FILES = (
     r"(?!.*\b(example|sample|template|dist)\b)(\.env([._-].+)?|.+\.env|\.envrc|\.dev\.vars)"
 )
 _MAX_BYTES = 1024**2
-_PART, _LONGEST_PART = 16, 64  # characters at either end of a secret, by which a cut one is known
+# A secret that was cut is recognised by so many characters at either end.
+_SHORTEST_PART = 16
+_LONGEST_PART = 64
+_SHORT_SECRET = 10  # Below so many characters, a secret is masked only as a whole word.
 _WORD_START = r"(?<![A-Za-z\d])|\\[nrt]|%[\dA-F]{2}"
 _TEXT_FIELDS: dict[type, tuple[str, ...]] = {
     e.Configured: ("opening",),
@@ -59,22 +62,24 @@ _AFTER_CODE = (e.CellFinished, e.UserCellFinished, e.Checked)  # which may have 
 
 @dataclass(frozen=True)
 class Secret:
-    """One spelling of a secret value."""
+    """A secret is one spelling of a secret value, with the mask that replaces it."""
 
     name: str  # of its variable
     value: str
     file: Path | None  # that holds it
     mask: str  # which stands for no other value
 
-    def hidden_in(self, text: str) -> str:
-        value, mask = self.value, self.mask
+    def mask_in(self, text: str) -> str:
+        """Return the text with this secret masked, even where only its start or end is there."""
+        value = self.value
+        mask = self.mask
         if value in text:
             text = self._pattern.sub(lambda found: found[1] + mask, text)
         start, end = self._ends
         if start and start in text:
-            text = _without_start(text, start, value, mask)
-        if end and end in text:
-            text = _without_start(text[::-1], end[::-1], value[::-1], mask[::-1])[::-1]
+            text = _mask_prefixes(text, start, value, mask)
+        if end and end in text:  # In reverse, the end of a secret is its start.
+            text = _mask_prefixes(text[::-1], end[::-1], value[::-1], mask[::-1])[::-1]
         return text
 
     @functools.cached_property
@@ -82,10 +87,9 @@ class Secret:
         """Match the value where it is the secret. The first group is text before it that stays."""
         value = re.escape(self.value)
         if is_distinctive(self.name, self.value):
-            is_short = len(self.value) < 10
-            return re.compile(
-                rf"({_WORD_START}){value}(?![A-Za-z\d])" if is_short else f"(){value}"
-            )
+            if len(self.value) < _SHORT_SECRET:
+                return re.compile(rf"({_WORD_START}){value}(?![A-Za-z\d])")
+            return re.compile(f"(){value}")
         # A word such as "postgres" is secret only in its place.
         label = rf"""\b{re.escape(self.name)}\\?["']?\]?\s?[=:,]\s?\\?["']?"""
         in_url = r"://[^/\s:@]*:(?=\S*@)"
@@ -96,7 +100,7 @@ class Secret:
     def _ends(self) -> tuple[str, str]:
         """Return the shortest start and end that tell a cut secret from words, if there are any."""
         value = self.value
-        lengths = range(_PART, min(len(value), _LONGEST_PART))
+        lengths = range(_SHORTEST_PART, min(len(value), _LONGEST_PART))
         if not re.fullmatch(r"[\w+/=.-]+", value):
             return "", ""
         starts = (value[:n] for n in lengths if not reads_as_a_name(value[:n]))
@@ -105,28 +109,29 @@ class Secret:
 
 
 class Secrets:
-    """All the secrets that a session has met. One stays known after its file has changed."""
+    """This class knows all the secrets that a session has met, even if their files change."""
 
     def __init__(self, project: Path | None, named: Iterable[str | None] = ()) -> None:
-        """The `named` variables hold a key, whatever they are called."""
+        """Find the secrets. The `named` variables hold a key, whatever they are called."""
         self._known: list[Secret] = []
         self._index = FolderIndex(project, _ENV_FILES) if project else None
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._lock = threading.Lock()
         keys = {*named}
         for name, value in os.environ.items():
-            self._learn(name, secrets_in(name, value, is_known=name in keys))
+            self._remember(name, secrets_in(name, value, is_known=name in keys))
         self.refresh()
 
     @classmethod
     def of(cls, workspace: Path | None, settings: Settings) -> "Secrets":
-        """Return those that a session with these settings can meet."""
+        """Return the secrets that a session with these settings can meet."""
         tokens = [remote.token_env for remote in settings.remotes.values()]
         project = workspace and (workspace if settings.audience else repository_of(workspace))
         return cls(project, [settings.api_key_env, *tokens])
 
     def add(self, name: str, value: str) -> None:
-        self._learn(name, [value])
+        """Mask one more value from now on."""
+        self._remember(name, [value])
 
     def refresh(self) -> None:
         """Read the `.env` files that are new or have changed."""
@@ -143,12 +148,16 @@ class Secrets:
                     continue
 
     def mask(self, text: str) -> str:
+        """Return the text with every known secret replaced by its mask."""
         for secret in self._known:
-            text = secret.hidden_in(text)
+            text = secret.mask_in(text)
         return text
 
     def masks_in(self, text: str) -> list[str]:
-        return [each for each in MASK.findall(text) if any(x.mask == each for x in self._known)]
+        """Return the masks of known secrets that a text contains."""
+        return [
+            mask for mask in MASK.findall(text) if any(each.mask == mask for each in self._known)
+        ]
 
     def masked(self, event: T, *, replies: bool = False, refresh: bool = True) -> T:
         """Return the event with its secrets masked.
@@ -161,7 +170,7 @@ class Secrets:
         fields = _TEXT_FIELDS.get(type(event), ())
         if replies and isinstance(event, e.Replied):
             fields = ("text", "cells", "reasoning", "extra")
-        result: T = self._within(event, fields) if self._known else event
+        result: T = self._mask_within(event, fields) if self._known else event
         return result
 
     def unmasked(self, content: bytes, earlier: bytes, file: Path) -> bytes:
@@ -173,16 +182,16 @@ class Secrets:
                 content = content.replace(secret.mask.encode(), value)
         return content
 
-    def _within(self, value: Any, fields: Iterable[str] | None = None) -> Any:
+    def _mask_within(self, value: Any, fields: Iterable[str] | None = None) -> Any:
         if isinstance(value, str):
             return self.mask(value)
         if isinstance(value, list | tuple):
-            return type(value)(map(self._within, value))
+            return type(value)(map(self._mask_within, value))
         if isinstance(value, dict):
-            return {name: self._within(each) for name, each in value.items()}
+            return {name: self._mask_within(each) for name, each in value.items()}
         if isinstance(value, msgspec.Struct):
             names = value.__struct_fields__ if fields is None else fields
-            changed = {name: self._within(getattr(value, name)) for name in names}
+            changed = {name: self._mask_within(getattr(value, name)) for name in names}
             return msgspec.structs.replace(value, **changed)
         return value
 
@@ -196,16 +205,19 @@ class Secrets:
         origin = None if file.is_symlink() else file
         for binding in parse_stream(io.StringIO(text)):
             line = binding.original.string.strip()
-            name, value = binding.key, binding.value
+            name = binding.key
+            value = binding.value
             # A line that is commented out, or that a stricter reader refuses, holds a key too.
             if not name and (found := re.match(r"[#\s]*(?:export )?([\w.-]+) ?[=:] ?(.+)", line)):
-                name, value = found[1], found[2].strip("\"'")
+                name = found[1]
+                value = found[2].strip("\"'")
             if name and value and (parts := [*secrets_in(name, value, guess=True)]):
                 written = re.fullmatch(r"""[^=]+=\s*(["'])(.*)\1[^"']*""", line, re.S)
-                parts += [written[2]] if written and value in parts else []
-                self._learn(name, parts, origin)
+                if written and value in parts:  # The file may spell it with escapes.
+                    parts.append(written[2])
+                self._remember(name, parts, origin)
 
-    def _learn(self, name: str, values: Iterable[str], file: Path | None = None) -> None:
+    def _remember(self, name: str, values: Iterable[str], file: Path | None = None) -> None:
         name = re.sub(r"[^\w.-]", "_", name, flags=re.A)
         masks = {each.value: each.mask for each in self._known if each.name == name}
         taken = {each.mask for each in self._known}
@@ -222,18 +234,18 @@ class Secrets:
 
 
 def _spellings(value: str) -> Iterator[tuple[str, str]]:
-    """Yield a value as programs print it, and each line of it, after an ending for its mask."""
+    """Yield each way that programs print a value, and each line of it, with a mask suffix."""
     yield "", value
     yield ".repr", repr(value)[1:-1]
     yield ".json", json.dumps(value)[1:-1]
     yield ".url", quote(value.encode(errors="surrogateescape"), "")
     lines = value.splitlines() if "\n" in value else []
     for number, line in enumerate(lines, 1):
-        if len(line.strip()) >= _PART and "-----" not in line:
+        if len(line.strip()) >= _SHORTEST_PART and "-----" not in line:
             yield f".{number}", line.strip()
 
 
-def _without_start(text: str, start: str, value: str, mask: str) -> str:
+def _mask_prefixes(text: str, start: str, value: str, mask: str) -> str:
     """Mask each run of text that begins as the value does, as in output that was cut."""
     first, *pieces = text.split(start)
     rest = value.removeprefix(start)

@@ -1,4 +1,4 @@
-"""What the user picked in the TUI. It counts where no setting says otherwise."""
+"""Store what the user picks in the TUI. A pick counts where no setting says otherwise."""
 
 import msgspec
 
@@ -8,6 +8,8 @@ from prime.core.home import Home
 
 
 class Picks(msgspec.Struct, frozen=True):
+    """The picks are the model and the theme that the user last chose."""
+
     version: int = 1
     model: str | None = None
     base_url: str | None = None
@@ -24,5 +26,6 @@ def read_picks(home: Home) -> Picks:
 
 
 def remember(home: Home, **picked: str | None) -> None:
+    """Store these picks, and keep the others."""
     picks = msgspec.structs.replace(read_picks(home), **picked)
     replace_file(home.picks_file, msgspec.json.encode(picks))

@@ -1,4 +1,4 @@
-"""Pictures as data URLs, of a size that every provider takes as it is."""
+"""Turn pictures into data URLs, of a size that every provider takes as it is."""
 
 import base64
 import io
@@ -9,15 +9,18 @@ from typing import Any
 from prime.core.errors import UsageError
 from prime.core.events import Json
 
-MAX_BYTES, MAX_PIXELS = 32 * 1024**2, 80_000_000
+MAX_BYTES = 32 * 1024**2
+MAX_PIXELS = 80_000_000
 MOST = 20  # in a message, or from a cell
-_LONGEST_SIDE, _PIXELS = 1568, 1_150_000
+_LONGEST_SIDE = 1568
+_FITTED_PIXELS = 1_150_000
 _LOSSLESS_BYTES = 400_000
 _FORMATS = "PNG", "JPEG", "GIF", "WEBP", "BMP"
 _PNG = b"\x89PNG\r\n\x1a\n"
 
 
 def fitted(content: bytes) -> str:
+    """Return a picture as a data URL: scaled to fit, upright, and on a white background."""
     from PIL import Image, ImageOps
 
     try:
@@ -25,9 +28,12 @@ def fitted(content: bytes) -> str:
         if len(content) > MAX_BYTES or image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if image.mode.startswith("I"):  # 16 bits, which a conversion would clip to white
-            brightest = (image := image.convert("I")).getextrema()[1]
+            image = image.convert("I")
+            brightest = image.getextrema()[1]
             image = image.point(lambda value: value * (255 / max(brightest, 255))).convert("L")
-        scale = min(_LONGEST_SIDE / max(image.size), (_PIXELS / image.width / image.height) ** 0.5)
+        scale = min(
+            _LONGEST_SIDE / max(image.size), (_FITTED_PIXELS / image.width / image.height) ** 0.5
+        )
         image.thumbnail([max(int(side * scale), 1) for side in image.size])
         image = ImageOps.exif_transpose(image).convert("RGBA")
     except Image.DecompressionBombError:
@@ -38,7 +44,8 @@ def fitted(content: bytes) -> str:
     # Providers lay what is transparent on black, where a plot's black lines would vanish.
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
     for kind in ("png", "jpeg"):
-        image.save(file := io.BytesIO(), kind, quality=85)
+        file = io.BytesIO()
+        image.save(file, kind, quality=85)
         if file.tell() <= _LOSSLESS_BYTES:
             break
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
@@ -48,7 +55,9 @@ def _without_bad_metadata(content: bytes) -> bytes:
     """Drop a PNG's optional chunks whose checksum is wrong, as browsers do and Pillow does not."""
     if not content.startswith(_PNG):
         return content
-    kept, at = bytearray(_PNG), len(_PNG)
+    kept = bytearray(_PNG)
+    at = len(_PNG)
+    # A chunk has its length, its type, its data and a checksum. All but the data have 4 bytes.
     while content[at + 4 : at + 8].isalpha():
         chunk = content[at : at + 12 + int.from_bytes(content[at : at + 4])]
         if chunk[4:5].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
@@ -58,12 +67,14 @@ def _without_bad_metadata(content: bytes) -> bytes:
 
 
 def attached(contents: Sequence[bytes]) -> list[str]:
+    """Return a message's pictures as data URLs, or raise if there are too many."""
     if len(contents) > MOST:
         raise UsageError(f"A message has at most {MOST} pictures. Send them in several.")
     return list(map(fitted, contents))
 
 
 def opened(picture: str) -> Any:
+    """Return the Pillow image in a data URL."""
     from PIL import Image
 
     return Image.open(io.BytesIO(base64.b64decode(picture.partition(",")[2])), formats=_FORMATS)
@@ -78,5 +89,6 @@ def picture_part(picture: str) -> Json:
 
 
 def pictures_in(message: Json) -> list[str]:
+    """Return the URLs of the pictures in a chat message."""
     parts = message["content"] if isinstance(message.get("content"), list) else []
     return [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]

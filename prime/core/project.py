@@ -1,4 +1,4 @@
-"""A project's own settings. They can start programs or redirect a key, so they need trust."""
+"""Find a project's own settings. They can start programs or redirect a key, so need trust."""
 
 import hashlib
 import os
@@ -10,19 +10,22 @@ from prime.core.errors import UsageError
 from prime.core.home import Home
 from prime_text import TextError, decode, read_bytes
 
-SETTINGS, SERVERS = Path(".prime", "config.toml"), Path(".mcp.json")
+SETTINGS = Path(".prime", "config.toml")
+SERVERS = Path(".mcp.json")
 MAX_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
 class ProjectConfig:
+    """A project's config is its settings file or its MCP file, with the content as read."""
+
     folder: Path
     content: bytes  # read once, so that what is trusted is what is used
     name: Path = SETTINGS
 
     @classmethod
     def find(cls, home: Home, workspace: Path, name: Path = SETTINGS) -> "ProjectConfig | None":
-        """The nearest at or above the workspace that has that file."""
+        """Return the nearest file of that name at or above the workspace, if there is one."""
         for folder in (workspace, *workspace.parents):
             if os.path.isfile(file := folder / name) and file != home.config_file:
                 if not file.resolve().is_relative_to(folder):
@@ -47,10 +50,10 @@ class ProjectConfig:
 
     @property
     def identity(self) -> str:
-        """Trust is given to this, so it ends when the file changes."""
+        """Return the path and a hash of the content. Trust is given to this, so an edit ends it."""
         return f"{self.file} {hashlib.sha256(self.content).hexdigest()[:32]}"
 
     def is_trusted(self, folders: Iterable[str], permits: Container[tuple[str, str]] = ()) -> bool:
-        """By the `trusted` setting, or by what the user has granted."""
+        """Return whether the `trusted` setting names its folder, or the user has granted trust."""
         named = any(self.folder == Path(each).expanduser().resolve() for each in folders)
         return named or ("trust", self.identity) in permits

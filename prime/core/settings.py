@@ -1,4 +1,4 @@
-"""Settings, and the layers that they come from."""
+"""Define the settings, and merge the layers that they come from."""
 
 import contextlib
 import difflib
@@ -35,7 +35,7 @@ OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 
 
 class Remote(Struct, frozen=True, forbid_unknown_fields=True):
-    """A Jupyter kernel gateway."""
+    """A remote is a Jupyter kernel gateway on which cells can run."""
 
     url: Annotated[str, Meta(pattern="^https?://[^/]")]
     workspace: Annotated[str, Meta(pattern="^/.")]
@@ -47,6 +47,8 @@ class Remote(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SandboxProfile(Struct, frozen=True, forbid_unknown_fields=True):
+    """A profile is a named set of sandbox limits that a session can start with or move to."""
+
     about: str = ""
     network: bool | None = None
     max_memory: Memory | None = None
@@ -55,7 +57,7 @@ class SandboxProfile(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Struct, frozen=True):
-    """docs/settings.md explains each one."""
+    """The settings configure all of Prime. docs/settings.md explains each one."""
 
     model: str | None = None
     base_url: str | None = None
@@ -93,7 +95,7 @@ class Settings(Struct, frozen=True):
     track_files: bool = True
     snapshot_days: Count = 30
     snapshot_space: Annotated[int, Meta(ge=0)] = 10 * 2**30
-    sandbox: SandboxMode | None = None  # "workspace"
+    sandbox: SandboxMode | None = None  # None means "workspace"
     sandbox_backend: SandboxBackend = "auto"
     max_memory: Memory | None = None
     max_processes: Processes | None = None
@@ -126,7 +128,7 @@ class Settings(Struct, frozen=True):
     hint_model: str | None = None
     skill_model: str | None = None
 
-    variant: str | None = None  # the promoted one
+    variant: str | None = None  # None means the promoted one
     demonstrations: Annotated[int, Meta(ge=0, le=50)] = 3
     evolve_rollouts: Annotated[int, Meta(ge=0)] = 0
     evolve_cost: Amount = 1
@@ -170,7 +172,7 @@ _CHOICES = {
     for name in ("cell_format", "prompt", "mode", "sandbox_backend", "learn", "show_skills")
 } | {name: get_args(get_args(_FIELDS[name].type)[0]) for name in ("sandbox", "search")}
 _TIGHTEST = {("sandbox", "strict"), ("mode", "plan")}  # a project needs no trust for these
-_KINDS = {
+_TYPE_NAMES = {
     "int": "a whole number",
     "float": "a number",
     "bool": "true or false",
@@ -178,7 +180,7 @@ _KINDS = {
     "array": "a list",
 }
 _INDENT_AND_KEY = re.compile(r"^[ \xa0]*[\w-]+[ \xa0]*=[ \xa0]*", re.M)
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _SPAN = r"(\d+(?:\.\d+)?) ?([dhms])(?:ays?|ours?|in(?:ute)?s?|ec(?:ond)?s?)? ?"
 
 
@@ -190,7 +192,11 @@ def load_settings(
     trusts: Callable[[ProjectConfig], bool] = lambda _: False,
     variant: Mapping[str, Any] = {},
 ) -> Settings:
-    """Flags, variables, a session's own, a trusted project's, the home's, the variant's, picks."""
+    """Merge the layers of settings, and check the result.
+
+    From the strongest, they are: flags, environment variables, the options that a session has
+    `remembered`, a trusted project's file, the home's file, the variant's settings, and picks.
+    """
     exempt_loopback()  # every way into Prime comes by here before it makes a connection
     layers = [_from_file(home.config_file)]
     personal = _from_variables()
@@ -201,12 +207,13 @@ def load_settings(
         layers.append(parse(project.file, project.content))
     elif project:
         with contextlib.suppress(UsageError):  # it is reported when the user comes to trust it
-            layers.append(dict(_TIGHTEST & _scalars(parse(project.file, project.content))))
+            untrusted = parse(project.file, project.content)
+            layers.append(dict(_TIGHTEST & _text_items(untrusted)))
     layers += [checked(remembered, "the session"), personal, checked(flags, "the options")]
     merged: dict[str, Any] = {}
     for layer in layers:
         # A URL that came with one provider's model must not receive another provider's key.
-        if {"model"} <= merged.keys() & layer.keys() and _provider(merged) != _provider(layer):
+        if "model" in merged and "model" in layer and _provider(merged) != _provider(layer):
             merged.pop("base_url", None)
             merged.pop("api_key_env", None)
         merged |= layer
@@ -221,7 +228,8 @@ def load_settings(
         merged.setdefault("theme", picks.theme)
     settings = Settings(**merged)
     for kind in ("time", "tokens"):
-        least, most = merged.get(f"min_{kind}"), merged.get(f"max_{kind}")
+        least = merged.get(f"min_{kind}")
+        most = merged.get(f"max_{kind}")
         if least and most and least >= most:
             raise UsageError(
                 f"min_{kind} is not below max_{kind}. Lower the one or raise the other."
@@ -230,7 +238,7 @@ def load_settings(
 
 
 def checked(values: Mapping[str, Any], source: str) -> dict[str, Any]:
-    """The values that are set, under their proper names and types."""
+    """Return the values that are set, with their proper names and types. Raise at a bad one."""
     result = {}
     for written, value in values.items():
         name = written.lower().replace("-", "_")
@@ -245,7 +253,9 @@ def checked(values: Mapping[str, Any], source: str) -> dict[str, Any]:
             if value is not None:
                 result[name] = _convert(name, value)
         except (msgspec.ValidationError, ValueError, OverflowError) as error:
-            why = re.sub(r"`(\w+)[^`]*`", lambda kind: _KINDS.get(kind[1], kind[1]), str(error))
+            why = re.sub(
+                r"`(\w+)[^`]*`", lambda kind: _TYPE_NAMES.get(kind[1], kind[1]), str(error)
+            )
             raise UsageError(f"{name} cannot be {value!r} in {source}. {why}.") from error
     return result
 
@@ -276,8 +286,9 @@ def _convert(name: str, value: Any) -> Any:
     if name == "profiles" and isinstance(value, dict):
         value = {key: _with_bytes(each) for key, each in value.items()}
     value = msgspec.convert(value, _FIELDS[name].type, strict=False)
-    for prefix in value if name == "allow_command" else ():
-        shlex.split(prefix)  # raises at an open quote
+    if name == "allow_command":
+        for prefix in value:
+            shlex.split(prefix)  # raises at an open quote
     return value
 
 
@@ -286,7 +297,9 @@ def _seconds(text: str) -> float:
         return float(text)
     if not re.fullmatch(f"(?:{_SPAN})+", text.lower()):
         raise ValueError("Write a time as 90, 45s, 10m, 1h30m or 2d")
-    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_SPAN, text.lower()))
+    return sum(
+        float(count) * _SECONDS_PER_UNIT[unit] for count, unit in re.findall(_SPAN, text.lower())
+    )
 
 
 def _bytes(text: str) -> int:
@@ -324,11 +337,12 @@ def _from_file(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
 
 
-def _scalars(layer: Mapping[str, Any]) -> set[tuple[str, str]]:
+def _text_items(layer: Mapping[str, Any]) -> set[tuple[str, str]]:
     return {(name, value) for name, value in layer.items() if isinstance(value, str)}
 
 
 def parse(path: Path, content: bytes) -> dict[str, Any]:
+    """Return the checked settings in a TOML file's content."""
     try:
         text = unfenced(decode(content))
         return checked(tomllib.loads(_INDENT_AND_KEY.sub(_with_plain_spaces, text)), str(path))

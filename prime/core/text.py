@@ -1,17 +1,20 @@
+"""Clean up and shorten text, for models and for people."""
+
 import re
 
 
 def well_formed(text: str) -> str:
-    """Text that UTF-8 can carry: split surrogate pairs are joined, and lone halves replaced."""
+    """Return text that UTF-8 can carry, with surrogate pairs joined and lone halves replaced."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def counted(number: int, noun: str, width: int = 1) -> str:
+    """Return a number with its noun, such as "1 step" or "2,000 steps"."""
     return f"{number:>{width},} {noun}{'' if number == 1 else 's'}"
 
 
 def clip(text: str, most: int) -> str:
-    """The two ends of a text, in at most so many characters."""
+    """Cut out the middle of a text that has more than `most` characters."""
     gap = " [...] "
     if len(text) <= most:
         return text
@@ -20,11 +23,11 @@ def clip(text: str, most: int) -> str:
 
 
 def shortened(text: str, width: int) -> str:
-    """Its start, on one line, for a person to glance at."""
+    """Return the start of a text on one line, in at most `width` characters."""
     line = " ".join(text.split())
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
 def spelled_out(text: str) -> str:
-    """With each character that a terminal would hide or obey written as an escape."""
+    """Write each character that a terminal would hide or obey as an escape."""
     return re.sub(r"[^\n\t -~]", lambda c: c[0] if c[0].isprintable() else ascii(c[0])[1:-1], text)
