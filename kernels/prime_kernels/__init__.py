@@ -1,1 +1,1 @@
-"""Start, run, interrupt and sandbox IPython kernels. Not public API."""
+"""This private library starts, runs, interrupts and sandboxes IPython kernels."""

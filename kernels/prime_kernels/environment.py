@@ -1,4 +1,4 @@
-"""The Python environment and the variables that cells work with."""
+"""This module prepares the Python environment and the environment variables of cells."""
 
 import os
 import re
@@ -22,6 +22,7 @@ _SECRET = re.compile(
     re.I,
 )
 _LOGIN = re.compile(r"://[^/\s:@]*:[^/\s@]+@")  # a URL with a password
+_MAX_LINKS = 8  # the longest chain of links that is followed from an interpreter
 # Nobody is there to page, answer or look at a window.
 _UNATTENDED = {
     "PAGER": "cat",
@@ -37,16 +38,18 @@ _UNATTENDED = {
 
 @dataclass(frozen=True)
 class Environment:
+    """An environment is the Python installation or virtual environment that cells run on."""
+
     prefix: Path
-    lent: Path | None = None  # the kernel's own packages, where the prefix cannot reach them
+    lent: Path | None = None  # a folder with ipykernel, for a prefix that may lack it
 
     @property
     def python(self) -> Path:
         return self.prefix / "bin" / "python"
 
     def variables(self, passed: Collection[str], secret: Collection[str]) -> dict[str, str]:
-        """The host's variables less its secrets, with this environment activated."""
-        exempt_loopback()  # on a remote machine, nothing else has
+        """Return the host's variables without its secrets, and with this environment activated."""
+        exempt_loopback()  # on a remote machine, nothing else has called it
         variables = {
             name: value
             for name, value in os.environ.items()
@@ -58,11 +61,11 @@ class Environment:
         return variables | _UNATTENDED | activated
 
     def folders(self) -> list[Path]:
-        """What a sandbox must show for this environment to run."""
+        """Return the paths that a sandbox must let cells read for this environment to run."""
         folders = [Path(sys.prefix), Path(sys.base_prefix), *map(Path, _own_site_folders())]
         # Cells can redirect these links, so only a real installation of Python is shown.
         links = [self.python]
-        while links[-1].is_symlink() and len(links) < 8:
+        while links[-1].is_symlink() and len(links) < _MAX_LINKS:
             links.append(Path(os.path.normpath(links[-1].parent / links[-1].readlink())))
         folders += filter(Path.is_symlink, links[1:])
         bases = {link.parent.parent for link in links}
@@ -71,17 +74,21 @@ class Environment:
 
 
 def is_secret(name: str, value: str) -> bool:
+    """Return whether a variable is named like a credential, or holds a URL with a password."""
     return bool(_SECRET.search(name) or _LOGIN.search(value))
 
 
 def repository_of(workspace: Path) -> Path:
-    """The repository's top folder, else the workspace. A home under git does not count."""
+    """Return the top folder of the workspace's repository, or the workspace if it has none.
+
+    A home folder that is under git does not count as a repository.
+    """
     above = (folder for folder in (workspace, *workspace.parents) if folder != Path.home())
     return next((folder for folder in above if (folder / ".git").exists()), workspace)
 
 
 def find_project_environment(workspace: Path) -> Path | None:
-    """The nearest virtual environment within the repository, else the one that is activated."""
+    """Return the nearest virtual environment in the repository, or else the activated one."""
     folders = [workspace, *workspace.parents]
     for folder in folders[: folders.index(repository_of(workspace)) + 1]:
         for name in (".venv", "venv", "env"):
@@ -94,15 +101,19 @@ def find_project_environment(workspace: Path) -> Path | None:
 async def prepare_environment(
     project: Path | None, layer: Path, cache: Path, announce: Callable[[str], None]
 ) -> Environment:
-    """The project's environment. With none, or if it is Prime's own, a layer over Prime's."""
+    """Return the project's environment, with the packages that a kernel needs beside it.
+
+    If the project has none, or uses Prime's own, make one at `layer` that inherits Prime's
+    packages.
+    """
     if project is None or project.resolve() == Path(sys.prefix).resolve():
-        return Environment(_layer(layer))
+        return Environment(_make_layer(layer))
     from prime_kernels.kernel_packages import kernel_packages
 
-    return Environment(project, await kernel_packages(_version(project), cache, announce))
+    return Environment(project, await kernel_packages(_python_version(project), cache, announce))
 
 
-def _version(prefix: Path) -> tuple[int, int]:
+def _python_version(prefix: Path) -> tuple[int, int]:
     found = [path.parent.resolve().name for path in prefix.glob("lib/python3.*/site-packages")]
     minors = [int(match[1]) for name in found if (match := re.match(r"python3\.(\d+)", name))]
     if not minors or not Environment(prefix).python.exists():
@@ -113,14 +124,15 @@ def _version(prefix: Path) -> tuple[int, int]:
     return 3, max(minors)
 
 
-def _layer(prefix: Path) -> Path:
-    """An environment that sees Prime's packages, and keeps to itself what is installed in it."""
+def _make_layer(prefix: Path) -> Path:
+    """Create an environment that inherits Prime's packages and keeps its own installs apart."""
     link = Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}), "prime.pth")
-    made = prefix.with_suffix(".made")  # outside it: once cells have had it, it is left alone
+    # The marker lies outside the environment, which is left alone once cells have used it.
+    made = prefix.with_suffix(".made")
     if not made.exists():
         venv.create(prefix, system_site_packages=True, symlinks=True, clear=True)
         lines = [f"import site; site.addsitedir({path!a})\n" for path in _own_site_folders()]
-        _adopt_scripts(prefix / "bin")
+        _wrap_scripts(prefix / "bin")
         link.write_text("".join(lines))
         made.touch()
     return prefix
@@ -135,18 +147,18 @@ def copy_layer(old: Path, new: Path, moved: Mapping[Path, Path]) -> None:
         return
     new.parent.mkdir(parents=True, exist_ok=True)
     nofollow.copy_tree(old, new)
-    places = {os.fsencode(a): os.fsencode(b) for a, b in {old: new, **moved}.items()}
-    old_place = re.compile(b"(%b)(?![\\w.-])" % b"|".join(map(re.escape, places)))
+    new_paths = {os.fsencode(a): os.fsencode(b) for a, b in {old: new, **moved}.items()}
+    old_path = re.compile(b"(%b)(?![\\w.-])" % b"|".join(map(re.escape, new_paths)))
     patterns = ["bin/*", "lib/*/site-packages/*.pth", "lib/*/site-packages/__editable__*.py"]
     for file in [file for pattern in patterns for file in new.glob(pattern)]:
         is_plain = file.is_file() and file.resolve() == file
         if is_plain and b"\0" not in (content := file.read_bytes()):
-            file.write_bytes(old_place.sub(lambda found: places[found[1]], content))
+            file.write_bytes(old_path.sub(lambda found: new_paths[found[1]], content))
     new.with_suffix(".made").touch()
 
 
-def _adopt_scripts(folder: Path) -> None:
-    """Have commands such as `pytest`, whose packages show through, run on the layer's Python."""
+def _wrap_scripts(folder: Path) -> None:
+    """Make the commands of inherited packages, such as `pytest`, run on the layer's Python."""
     for script in Path(sysconfig.get_path("scripts")).iterdir():
         if script.name.startswith(("pip", "python")) or not script.is_file():
             continue

@@ -1,7 +1,7 @@
-"""The host's end of a warm process that forks kernels and commands (inside/fork_server.py).
+"""This module is the host's end of the fork server, whose own code is in inside/fork_server.py.
 
 That process lives in the sandbox, if there is one. It ends all that it started as soon as the
-host's socket closes, however the host went.
+host's socket closes, however the host ended.
 """
 
 import asyncio
@@ -21,19 +21,22 @@ from prime_kernels.output import plain
 from prime_kernels.process import Process
 
 START_SECONDS = 60
+_TAIL_BYTES = 2000
 
 
 class ForkServer:
+    """The fork server is a process that has ipykernel loaded, and forks kernels and commands."""
+
     def __init__(
         self, command: Callable[[Path], list[str]], workspace: Path, variables: Mapping[str, str]
     ) -> None:
-        """`command` is given the folder for sockets."""
+        """Start the process. `command` takes the folder for sockets and returns its arguments."""
         # Not under TMPDIR or the scratch folder: a socket's path may have only 104 bytes.
         self.sockets = Path(tempfile.mkdtemp(prefix="prime-", dir="/tmp")).resolve()
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
-        # It calls us, as a container inherits no descriptor.
-        self._door = socket.create_server(str(self.sockets / "host"), family=socket.AF_UNIX)
-        self._door.setblocking(False)
+        self._output_file = tempfile.TemporaryFile()  # noqa: SIM115
+        # The fork server connects to the host, as a container inherits no descriptor.
+        self._listener = socket.create_server(str(self.sockets / "host"), family=socket.AF_UNIX)
+        self._listener.setblocking(False)
         self._control: socket.socket | None = None
         try:
             self.process = subprocess.Popen(
@@ -41,32 +44,33 @@ class ForkServer:
                 cwd=workspace,
                 env=variables,
                 stdin=subprocess.DEVNULL,
-                stdout=self._complaints,
-                stderr=self._complaints,
+                stdout=self._output_file,
+                stderr=self._output_file,
                 start_new_session=True,  # the terminal's Ctrl+C is for the host to handle
             )
         except (OSError, KernelError) as error:
             self._release()
             raise KernelError(f"The kernel could not be started: {error}") from error
 
-    def _printed(self) -> str:
-        """The end of what it printed, which explains a failure to start."""
-        self._complaints.seek(0)
-        return plain(self._complaints.read()[-2000:].decode(errors="replace"))
+    def _output_tail(self) -> str:
+        """Return the end of what the process printed, which explains a failure to start."""
+        self._output_file.seek(0)
+        return plain(self._output_file.read()[-_TAIL_BYTES:].decode(errors="replace"))
 
     async def spawn(self, request: dict[str, Any], outputs: Path) -> Process:
+        """Fork a kernel or a command. Its long outputs are saved in the folder `outputs`."""
         control = await self._connected()
-        channel, theirs = socket.socketpair()
+        channel, child_channel = socket.socketpair()
         pipe, write_end = os.pipe()
-        with contextlib.suppress(ConnectionError):  # the Process reports a dead template
-            socket.send_fds(control, [b"+"], [theirs.fileno(), write_end])
+        with contextlib.suppress(ConnectionError):  # the Process reports a dead fork server
+            socket.send_fds(control, [b"+"], [child_channel.fileno(), write_end])
             channel.sendall(json.dumps(request).encode() + b"\n")
-        theirs.close()
+        child_channel.close()
         os.close(write_end)
         return Process(channel, pipe, outputs, self.process)
 
     async def close(self) -> None:
-        self._door.close()
+        self._listener.close()
         if self._control:
             self._control.close()
         try:
@@ -82,9 +86,9 @@ class ForkServer:
         deadline = asyncio.get_running_loop().time() + START_SECONDS
         while not self._control:
             try:
-                self._control = self._door.accept()[0]
+                self._control = self._listener.accept()[0]
                 self._control.setblocking(True)
-                self._door.close()
+                self._listener.close()
             except BlockingIOError:
                 if self.process.poll() is not None or asyncio.get_running_loop().time() > deadline:
                     raise KernelError(self.failure()) from None
@@ -92,12 +96,13 @@ class ForkServer:
         return self._control
 
     def failure(self, printed: str = "") -> str:
+        """Return the message for a kernel that did not start, with what was printed."""
         return (
             "The kernel did not start. Repair the project's environment, or name another "
-            f"with the `venv` setting.\n{printed or self._printed()}"
+            f"with the `venv` setting.\n{printed or self._output_tail()}"
         )
 
     def _release(self) -> None:
-        self._door.close()
-        self._complaints.close()
+        self._listener.close()
+        self._output_file.close()
         shutil.rmtree(self.sockets, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""Find the repositories in a folder that cells can write, and run git on them without harm."""
+"""This module finds repositories in folders that cells can write, and runs git on them safely."""
 
 import os
 import subprocess
@@ -9,32 +9,34 @@ from prime_kernels.folders import FolderIndex
 from prime_kernels.programs import find_program
 
 # Whatever a cell has put in a repository's settings, these keep git from running it.
-_HARMLESS = ["--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]
+_SAFE_OPTIONS = ["--no-pager", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false"]
 _VARIABLES = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "LC_ALL": "C"}
-_ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 Setting = tuple[str, str | None]  # a name and its value. A name that stands alone means true
 
 
 class GitError(Exception):
-    """git is missing, or it has failed."""
+    """The git program is missing, or it has failed."""
 
 
-def git(workspace: Path, *words: str, stdin: bytes = b"", cwd: Path = Path("/")) -> bytes:
-    """Run the system's git, and never one in the workspace. Returns what it printed."""
+def git(workspace: Path, *arguments: str, stdin: bytes = b"", cwd: Path = Path("/")) -> bytes:
+    """Run the system's git, never one in the workspace, and return what it printed."""
     if not (program := find_program("git", workspace)):
         raise GitError("git is not installed")
-    variables = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE}
-    ended = subprocess.run(
-        [program, *_HARMLESS, *words],
+    variables = {
+        name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES
+    }
+    result = subprocess.run(
+        [program, *_SAFE_OPTIONS, *arguments],
         input=stdin,
         cwd=cwd,
         env=variables | _VARIABLES,
         capture_output=True,
     )
-    if ended.returncode:
-        raise GitError(ended.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-    return ended.stdout
+    if result.returncode:
+        raise GitError(result.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    return result.stdout
 
 
 def parse_setting(entry: str) -> Setting:
@@ -43,8 +45,8 @@ def parse_setting(entry: str) -> Setting:
     return name, value if newline else None
 
 
-def spell_settings(settings: Iterable[Setting]) -> bytes:
-    """Write settings as a config file."""
+def format_settings(settings: Iterable[Setting]) -> bytes:
+    """Return the content of a config file that holds the settings."""
     lines = []
     for name, value in settings:
         group, _, key = name.rpartition(".")
@@ -59,7 +61,7 @@ def _quoted(text: str) -> str:
     return f'"{escaped}"'
 
 
-def pointed_at(file: Path) -> Path | None:
+def read_pointer(file: Path) -> Path | None:
     """Return the folder that a `.git`, `commondir` or `gitdir` file names."""
     if not os.path.isfile(file) or not os.access(file, os.R_OK):
         return None
@@ -69,22 +71,26 @@ def pointed_at(file: Path) -> Path | None:
 
 
 class GitFolders:
-    """Finds git's own folders below some roots, with those of worktrees and submodules."""
+    """This index finds the git folders below some roots, with those of worktrees and submodules."""
 
     def __init__(self, roots: Iterable[Path]) -> None:
         self._indexes = [FolderIndex(root, r"\.git|HEAD") for root in dict.fromkeys(roots)]
 
     def find(self, written: Iterable[str] = ()) -> set[Path]:
-        """Paths that were `written` lead to those that lie deeper than the search goes."""
+        """Return the git folders. The `written` paths reveal those too deep for the search."""
         marks = [path for index in self._indexes for path in index.find()]
         marks += [Path(path) for path in written if path.endswith(("/.git", "/HEAD", "/config"))]
         marks += [Path(path).parent for path in written if "/hooks/" in path]
-        folders = {
-            pointed_at(mark) or Path(os.path.realpath(mark)) if mark.name == ".git" else mark.parent
-            for mark in marks
-        }
-        folders |= {common for each in folders if (common := pointed_at(each / "commondir"))}
+        folders = set(map(_folder_of, marks))
+        folders |= {common for each in folders if (common := read_pointer(each / "commondir"))}
         return set(filter(_is_git_folder, folders))
+
+
+def _folder_of(mark: Path) -> Path:
+    """Return the git folder that a `.git` entry leads to, or that holds any other entry."""
+    if mark.name != ".git":
+        return mark.parent
+    return read_pointer(mark) or Path(os.path.realpath(mark))
 
 
 def _is_git_folder(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""A persistent kernel as the host sees it: run a cell, answer its calls, outlive its death."""
+"""This module is the host's end of a kernel: it runs cells and answers their host calls."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from jupyter_client.asynchronous.client import AsyncKernelClient
 
 HostCall = Callable[..., Awaitable[Any]]
-"""What a cell can ask of the host. Arguments and results are JSON values."""
+"""A host call is a function of the host that a cell can call. It takes and returns JSON values."""
 
 Status = Literal["ok", "error", "timeout", "interrupted", "died"]
 
@@ -32,6 +32,8 @@ _CHANNELS = ("shell", "iopub", "control", "stdin", "hb")
 
 @dataclass(frozen=True)
 class CellResult:
+    """A cell's result holds its output and how it ended."""
+
     output: str
     status: Status
     error: str | None = None  # the name of the exception
@@ -39,7 +41,7 @@ class CellResult:
 
 
 class Kernel:
-    """Starts at the first cell, and again at the first cell after a death."""
+    """A kernel runs cells. Its process starts at the first cell, and again after a death."""
 
     def __init__(
         self,
@@ -49,8 +51,13 @@ class Kernel:
         cwd: Path | None = None,
         helpers: Sequence[str] = (),
     ) -> None:
-        """Kernels of one `name` can restore each other's snapshots. `helpers` are optional ones."""
-        self._launcher, self._host_calls = launcher, host_calls
+        """Prepare a kernel without starting it.
+
+        Kernels with the same `name` can restore each other's snapshots. `helpers` names the
+        optional helpers that its cells get.
+        """
+        self._launcher = launcher
+        self._host_calls = host_calls
         self._request = {
             "cwd": str(cwd or launcher.workspace),
             "snapshots": str(launcher.scratch / SNAPSHOTS / name),
@@ -61,7 +68,7 @@ class Kernel:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._answers: dict[str, asyncio.Future[dict[str, Any]]] = {}
         self._interrupted = False
-        self._waiting = False
+        self._waiting = False  # whether the cell waits for something that stops its clock
 
     @property
     def started(self) -> bool:
@@ -69,23 +76,27 @@ class Kernel:
 
     @property
     def outdated(self) -> bool:
-        """Whether the sandbox has changed since it started."""
+        """Return whether the sandbox has changed since the kernel started."""
         return bool(
             self._running and self._fork_server and not self._launcher.is_current(self._fork_server)
         )
 
     @property
     def dismissed(self) -> bool:
-        """Whether it has also ended with its sandbox."""
+        """Return whether the kernel is outdated and its process has ended."""
         return bool(self.outdated and self._running and self._running[0].exit_code.done())
 
     async def call(
         self, name: str, *arguments: Any, beside_cells: bool = False, timeout: float = math.inf
     ) -> Any:
-        """Call into inside.snapshots or inside.hooks, between cells or in a thread beside them."""
+        """Call a function of `snapshots`, `hooks` or `jobs` in the kernel, and return its value.
+
+        It runs between cells, or with `beside_cells` in a thread while a cell may be running.
+        """
         process, client = self._running or await self._start()
         key = secrets.token_hex(8)
-        answer = self._answers[key] = asyncio.get_running_loop().create_future()
+        answer = asyncio.get_running_loop().create_future()
+        self._answers[key] = answer
         channel = client.control_channel if beside_cells else client.shell_channel
         channel.send(
             client.session.msg("prime_call", {"id": key, "name": name, "arguments": arguments})
@@ -109,7 +120,8 @@ class Kernel:
 
         Meanwhile `watch` gets the end of the output, whenever there is more.
         """
-        self._interrupted = self._waiting = False
+        self._interrupted = False
+        self._waiting = False
         process, client = self._running or await self._start()
         if self._interrupted:
             return CellResult("", "interrupted")
@@ -143,20 +155,25 @@ class Kernel:
             for channel in (client.shell_channel, client.iopub_channel, client.control_channel):
                 channel.close()
             process.close()
-            self._running, self._waiting = None, False
+            self._running = None
+            self._waiting = False
 
     async def _ends_in_time(
         self,
         endings: list[asyncio.Future[Any]],
         seconds: float,
-        goes_on: Callable[[], bool] = lambda: True,
+        should_continue: Callable[[], bool] = lambda: True,
     ) -> bool:
-        """The time in which the kernel waits for a model or an agent does not count."""
-        while seconds > 0 and goes_on():
+        """Wait for any of the `endings`, and return whether one came in time.
+
+        The time in which the kernel waits for a model or an agent does not count.
+        """
+        while seconds > 0 and should_continue():
             started = time.monotonic()
-            if await _any_within(endings, _TICK_SECONDS):
+            if await _any_done_within(endings, _TICK_SECONDS):
                 return True
-            seconds -= 0 if self._waiting else time.monotonic() - started
+            if not self._waiting:
+                seconds -= time.monotonic() - started
         return False
 
     async def _supervise(
@@ -167,18 +184,20 @@ class Kernel:
         watch: Callable[[str], None],
     ) -> Status | None:
         """Wait for the reply or a death. If the cell had to be stopped, return why."""
-        endings, shown = [reply, process.exit_code], ""
+        endings = [reply, process.exit_code]
+        shown = ""
 
-        def goes_on() -> bool:
+        def should_continue() -> bool:
             nonlocal shown
             if (printed := process.peek()) != shown:
-                watch(shown := printed)
+                shown = printed
+                watch(printed)
             return not self._interrupted
 
-        if await self._ends_in_time(endings, timeout, goes_on):
+        if await self._ends_in_time(endings, timeout, should_continue):
             return None
         process.send_signal(signal.SIGINT)
-        if not await _any_within(endings, GRACE_SECONDS):
+        if not await _any_done_within(endings, GRACE_SECONDS):
             process.send_signal(signal.SIGKILL)
             await asyncio.shield(process.exit_code)
         return "interrupted" if self._interrupted else "timeout"
@@ -187,7 +206,8 @@ class Kernel:
         import zmq.asyncio
         from jupyter_client.asynchronous.client import AsyncKernelClient
 
-        fork_server = self._fork_server = self._launcher.fork_server()
+        fork_server = self._launcher.fork_server()
+        self._fork_server = fork_server
         connection: Any = {
             "transport": "ipc",
             "ip": str(fork_server.sockets / secrets.token_hex(4)),
@@ -201,27 +221,34 @@ class Kernel:
         context.setsockopt(zmq.RECONNECT_IVL, 5)  # the default 100 ms outlasts a forked start
         client = AsyncKernelClient(context=context)
         client.load_connection_info(connection)
-        client.session.digest_history_size = 0  # megabytes, against replays that IPC rules out
+        # The history takes megabytes, and guards against replays, which IPC rules out.
+        client.session.digest_history_size = 0
         client.start_channels(stdin=False, hb=False)
         self._running = process, client
-        greeted = self._background("greet", _greet(client))
-        starts: list[asyncio.Future[Any]] = [greeted, process.exit_code]
+        handshake = self._background("handshake", _handshake(client))
+        starts: list[asyncio.Future[Any]] = [handshake, process.exit_code]
         try:
             await asyncio.wait(starts, timeout=START_SECONDS, return_when="FIRST_COMPLETED")
         except asyncio.CancelledError:
             self.close()
             raise
         printed = process.take_output(2000)
-        if not greeted.done():
+        if not handshake.done():
             self.close()
             raise KernelError(fork_server.failure(printed))
-        greeted.result()
+        handshake.result()
         self._background("listen", self._listen(client))
         return process, client
 
     def _background(self, key: str, work: Awaitable[None]) -> asyncio.Task[None]:
-        task = self._tasks[key] = asyncio.ensure_future(work)
-        task.add_done_callback(lambda _: self._tasks.get(key) is task and self._tasks.pop(key))
+        task = asyncio.ensure_future(work)
+        self._tasks[key] = task
+
+        def forget(_: object) -> None:
+            if self._tasks.get(key) is task:
+                del self._tasks[key]
+
+        task.add_done_callback(forget)
         return task
 
     async def _listen(self, client: "AsyncKernelClient") -> None:
@@ -232,13 +259,13 @@ class Kernel:
                 case "prime_waiting":
                     self._waiting = content["waiting"]
                 case "prime_call":
-                    self._background(content["id"], self._answer(client, content))
+                    self._background(content["id"], self._answer_host_call(client, content))
                 case "prime_cancel" if content["id"] in self._tasks:
                     self._tasks[content["id"]].cancel()
                 case "prime_reply" if content["id"] in self._answers:
                     self._answers[content["id"]].set_result(content)
 
-    async def _answer(self, client: "AsyncKernelClient", call: dict[str, Any]) -> None:
+    async def _answer_host_call(self, client: "AsyncKernelClient", call: dict[str, Any]) -> None:
         try:
             answer = {"value": await self._host_calls[call["name"]](*call["arguments"])}
         except Exception as error:  # noqa: BLE001 - raised again in the cell, which would else hang
@@ -247,13 +274,13 @@ class Kernel:
         client.control_channel.send(client.session.msg("prime_reply", {"id": call["id"], **answer}))
 
 
-async def _any_within(endings: list[asyncio.Future[Any]], seconds: float) -> bool:
+async def _any_done_within(endings: list[asyncio.Future[Any]], seconds: float) -> bool:
     ended, _ = await asyncio.wait(endings, timeout=seconds, return_when="FIRST_COMPLETED")
     return bool(ended)
 
 
-async def _greet(client: "AsyncKernelClient") -> None:
-    """Return once the broadcast channel works: it drops whatever is sent before that."""
+async def _handshake(client: "AsyncKernelClient") -> None:
+    """Wait until the broadcast channel works, as it drops whatever is sent before that."""
     while True:
         client.kernel_info()
         await client.get_shell_msg()
@@ -263,6 +290,7 @@ async def _greet(client: "AsyncKernelClient") -> None:
 
 
 def describe_exit(code: int) -> str:
+    """Return an exit code in words. A negative one is the number of a signal."""
     if code >= 0:
         return f"exit status {code}"
     hint = ", which often means that memory ran out" if code == -signal.SIGKILL else ""

@@ -1,4 +1,4 @@
-"""ipykernel for an environment that may lack it, kept outside of that environment."""
+"""This module provides ipykernel to a project's environment, without installing it there."""
 
 import asyncio
 import hashlib
@@ -20,26 +20,28 @@ _NEEDED = {"ipykernel": "<8", "cloudpickle": ">=3"}
 async def kernel_packages(
     version: tuple[int, int], cache: Path, announce: Callable[[str], None]
 ) -> Path:
-    """A folder with ipykernel and what it needs, and nothing else, for that version of Python."""
+    """Return a folder that holds only what a kernel needs, for that version of Python.
+
+    For Prime's own version it links to Prime's packages. For another it downloads them.
+    """
     python = "{}.{}".format(*version)
     if version < OLDEST_PYTHON:
         raise KernelError(
             f"The project's environment has Python {python}, and kernels need 3.9 or later. "
             "Name another environment with the `venv` setting."
         )
-    own = _packages() if version == sys.version_info[:2] else set()
-    folder = (
-        cache / f"{python}-{hashlib.sha256(repr(sorted(own) or _NEEDED).encode()).hexdigest()[:8]}"
-    )
+    installed = _installed_packages() if version == sys.version_info[:2] else set()
+    digest = hashlib.sha256(repr(sorted(installed) or _NEEDED).encode()).hexdigest()
+    folder = cache / f"{python}-{digest[:8]}"
     if folder.exists():
         return folder
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as temporary:
         draft = Path(temporary, "packages")
         draft.mkdir()
-        for package in own:
+        for package in installed:
             (draft / package.name).symlink_to(package)
-        if not own:
+        if not installed:
             announce(f"Downloading ipykernel for the project's Python {python} into {cache}.")
             await _download(python, draft)
         if not folder.exists():  # another Prime may have been quicker
@@ -47,8 +49,8 @@ async def kernel_packages(
     return folder
 
 
-def _packages() -> set[Path]:
-    """The importable top-level paths of what kernels need, and of all that this requires."""
+def _installed_packages() -> set[Path]:
+    """Return the top-level paths of the packages that kernels need, and of their requirements."""
     packages: set[Path] = set()
     names = list(_NEEDED)
     for name in names:
@@ -73,9 +75,9 @@ async def _download(python: str, target: Path) -> None:
         stdin=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,
     )
-    _, complaint = await process.communicate()
+    _, stderr = await process.communicate()
     if process.returncode:
         raise KernelError(
             f"ipykernel could not be downloaded for Python {python}. Check the network, or name "
-            f"another environment with the `venv` setting.\n{complaint.decode(errors='replace')}"
+            f"another environment with the `venv` setting.\n{stderr.decode(errors='replace')}"
         )

@@ -1,4 +1,4 @@
-"""The one way to start a kernel or a command, in a sandbox that can change as a session goes on."""
+"""This module starts every kernel and command, in a sandbox that can change during a session."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from prime_kernels.environment import Environment, repository_of
 from prime_kernels.fork_server import ForkServer
-from prime_kernels.git import GitFolders, spell_settings
+from prime_kernels.git import GitFolders, format_settings
 from prime_kernels.programs import search_path
 from prime_kernels.sandbox import git_settings, home, resource_limits
 from prime_kernels.sandbox.hook_guard import HookGuard
@@ -25,13 +25,18 @@ _PACKAGE = Path(__file__).parent
 
 @dataclass(frozen=True)
 class CommandResult:
+    """A command's result holds its output and its exit code."""
+
     output: str
     exit_code: int | None  # None if it ran out of time
 
 
 @dataclass(frozen=True)
 class LaunchOptions:
-    """Cells see no variable that is named as keys are, or in `secret`, unless it is `passed`."""
+    """These options set the sandbox, environment variables and skills of new processes.
+
+    Cells get no variable that looks like a credential or is in `secret`, unless it is in `passed`.
+    """
 
     sandbox: Sandbox | None = None
     passed: Collection[str] = ()
@@ -40,70 +45,83 @@ class LaunchOptions:
 
 
 class Launcher:
+    """The launcher starts a session's kernels and commands, and guards git's hooks from them.
+
+    It keeps a fork server for the current options. One for earlier options is retired: it forks
+    nothing more, and runs until `dismiss`.
+    """
+
     def __init__(
         self,
         environment: Environment,
         workspace: Path,
         folder: Path,
-        terms: LaunchOptions,
-        tell: Callable[[str], None],
+        options: LaunchOptions,
+        notify: Callable[[str], None],
     ) -> None:
-        """In `folder`, cells may write `scratch`, and read `inputs` and long `outputs`."""
-        self.workspace, self.scratch, self.outputs = (
-            workspace,
-            folder / "scratch",
-            folder / "outputs",
-        )
-        self._environment, self._folder, self._tell = environment, folder, tell
+        """Start the first fork server.
+
+        In `folder`, cells may write `scratch`, and read `inputs` and the long `outputs`. `notify`
+        gets the notices for the user.
+        """
+        self.workspace = workspace
+        self.scratch = folder / "scratch"
+        self.outputs = folder / "outputs"
+        self._environment = environment
+        self._folder = folder
+        self._notify = notify
         for name in ("scratch", "inputs", "outputs"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        self.terms = terms
+        self.terms = options
         self.writes = WriteLog(folder / WRITE_LOG, self._process_ids)
         self._guard = HookGuard(workspace)
-        self._unswept = self.writes.reader()
+        self._take_unswept_writes = self.writes.reader()
         self._git_folders = GitFolders([])
         self._rules: list[Rules] = []  # of the sandboxes that may still run; the current one last
-        self._first_git = _git_of(workspace)
+        self._first_git = _dot_git_of(workspace)
         self._retired: list[ForkServer] = []
-        self._watchers: list[asyncio.Task[None]] = []
+        self._limit_tasks: list[asyncio.Task[None]] = []
         self._fork_server: ForkServer | None = None
         self._fork_server = self._start()
 
     @property
     def has_new_repository(self) -> bool:
-        """Whether a cell may have written the settings and hooks that git finds here."""
-        return bool(self.terms.sandbox) and _git_of(self.workspace) != self._first_git
+        """Return whether a cell may have made the repository, and so its settings and hooks."""
+        return bool(self.terms.sandbox) and _dot_git_of(self.workspace) != self._first_git
 
     def fork_server(self) -> ForkServer:
-        self._retire_if_lapsed()
+        """Return the current fork server, starting one if the last has died or been retired."""
+        self._retire_if_mount_lost()
         if self._fork_server and self._fork_server.process.poll() is not None:  # a cell killed it
             self._retire()
         self._fork_server = self._fork_server or self._start()
         return self._fork_server
 
     def is_current(self, fork_server: ForkServer) -> bool:
-        self._retire_if_lapsed()
+        """Return whether new processes still come from this fork server."""
+        self._retire_if_mount_lost()
         return fork_server is self._fork_server
 
     @contextlib.contextmanager
     def host_at_work(self) -> Iterator[None]:
-        """Around a command outside, which must not run on what a cell has planted."""
+        """Wrap a command that runs outside the sandbox, so that it runs nothing a cell planted."""
         self.sweep()
         try:
             with self.writes.running(outside=True):
                 yield
         finally:
-            self._sweep(Writes(self._unswept().paths))  # the user has allowed what it did
+            # The user has allowed what it did.
+            self._sweep(Writes(self._take_unswept_writes().paths))
 
-    def confine(self, terms: LaunchOptions) -> None:
-        """For all that starts from now on. What runs has the old terms until `dismiss`."""
-        if terms != self.terms:
-            self.terms = terms
+    def confine(self, options: LaunchOptions) -> None:
+        """Use these options for new processes. Running ones keep the old until `dismiss`."""
+        if options != self.terms:
+            self.terms = options
             self._retire()
 
     async def dismiss(self) -> None:
-        """End all that was started under earlier terms."""
-        self._retire_if_lapsed()
+        """End every process that was started under earlier options."""
+        self._retire_if_mount_lost()
         while self._retired:
             await self._retired.pop().close()
         self.sweep()
@@ -112,7 +130,7 @@ class Launcher:
 
     def sweep(self) -> None:
         """Set aside what cells have written that would run outside the sandbox."""
-        writes = self._unswept()
+        writes = self._take_unswept_writes()
         if self._rules:
             writes.ran |= not self.writes.is_kept  # a job could have written at any time
             self._sweep(writes)
@@ -129,30 +147,34 @@ class Launcher:
             return CommandResult(process.take_output(limit), exit_code)
 
     async def close(self) -> None:
-        for watcher in self._watchers:
-            watcher.cancel()
+        for task in self._limit_tasks:
+            task.cancel()
         self._retire()
         await self.dismiss()
 
     def _sweep(self, writes: Writes) -> None:
         found = self._git_folders.find(writes.paths)
-        writable = [x for x in found if any(access(rules, x) == "write" for rules in self._rules)]
+        writable = [
+            path for path in found if any(access(rules, path) == "write" for rules in self._rules)
+        ]
         for line in self._guard.sweep(writes, writable):
-            self._tell(line)
+            self._notify(line)
 
     def _process_ids(self) -> list[int]:
         return [each.process.pid for each in (*self._retired, self._fork_server) if each]
 
-    def _retire_if_lapsed(self) -> None:
-        if self.terms.sandbox and self._guard.has_lapsed:
+    def _retire_if_mount_lost(self) -> None:
+        if self.terms.sandbox and self._guard.has_lost_mount:
             self._retire()
 
     def _retire(self) -> None:
-        self._retired += filter(None, [self._fork_server])
+        if self._fork_server:
+            self._retired.append(self._fork_server)
         self._fork_server = None
 
     def _start(self) -> ForkServer:
-        environment, sandbox = self._environment, self.terms.sandbox
+        environment = self._environment
+        sandbox = self.terms.sandbox
         variables = environment.variables(self.terms.passed, self.terms.secret) | {
             "PRIME_SCRATCH": str(self.scratch),
             "PRIME_WORKSPACE": str(self.workspace),
@@ -169,12 +191,17 @@ class Launcher:
         self.writes.is_kept = bool(sandbox and sandbox.backend.logs_writes)
         fork_server = ForkServer(command, self.workspace, variables)
         if sandbox and (sandbox.memory or sandbox.processes) and not sandbox.backend.caps:
-            watcher = resource_limits.enforce(fork_server.process.pid, sandbox, self._tell)
-            self._watchers.append(asyncio.create_task(watcher))
+            limits = resource_limits.enforce(fork_server.process.pid, sandbox, self._notify)
+            self._limit_tasks.append(asyncio.create_task(limits))
         return fork_server
 
     def _wrap(self, sandbox: Sandbox, sockets: Path, variables: dict[str, str]) -> list[str]:
-        environment, folder = self._environment, self._folder
+        """Return the arguments that put a command in the sandbox, and start guarding its files.
+
+        This also narrows PATH in `variables`, so that the back end runs no program of a cell's.
+        """
+        environment = self._environment
+        folder = self._folder
         top = repository_of(self.workspace) if sandbox.knows_git else self.workspace
         self.sweep()
         tops = [top, *(path for path in sandbox.writable if (path / ".git").is_dir())]
@@ -182,40 +209,48 @@ class Launcher:
             SandboxedRepository.around(each, self.scratch) for each in tops if sandbox.knows_git
         ]
         repository = next(iter(repositories), SandboxedRepository())
-        (folder / "gitconfig").write_bytes(spell_settings(repository.settings))
-        own = [self.scratch, sockets, *filter(None, [sandbox.caches])]
-        own += [] if environment.lent else [environment.prefix]
-        work = [self.workspace, *repository.folders, *sandbox.writable]
-        shown = [self.outputs, folder / "inputs", folder / "gitconfig", *sandbox.readable]
-        shown += [top, _PACKAGE, *environment.folders(), *home.tools()]
-        shown += git_settings.files_named(repository.settings)
-        # Not through a link that a cell could have planted.
-        shown += [path for path in self.terms.skills if path.resolve() == path]
+        (folder / "gitconfig").write_bytes(format_settings(repository.settings))
+        always_writable = [self.scratch, sockets, *filter(None, [sandbox.caches])]
+        if not environment.lent:  # the session's own environment, and not the project's
+            always_writable.append(environment.prefix)
+        work_folders = [self.workspace, *repository.folders, *sandbox.writable]
+        readable = [self.outputs, folder / "inputs", folder / "gitconfig", *sandbox.readable]
+        readable += [top, _PACKAGE, *environment.folders(), *home.tools()]
+        readable += git_settings.files_named(repository.settings)
+        # A skill folder is left out if it lies behind a link, which a cell could have planted.
+        readable += [path for path in self.terms.skills if path.resolve() == path]
         if sandbox.network:
-            shown.append(Path("/etc/resolv.conf").resolve())  # often a link into /run
+            readable.append(Path("/etc/resolv.conf").resolve())  # often a link into /run
         frozen = [*sandbox.frozen, Path(sys.prefix), _PACKAGE]
         frozen += [path for each in repositories for path in each.frozen]
         packs = [pack for each in repositories for pack in each.packs]
-        writable = own if sandbox.read_only else own + work
-        rules = make_rules(sandbox.hidden, shown + work, writable, frozen + packs)
+        writable = always_writable if sandbox.read_only else always_writable + work_folders
+        rules = make_rules(sandbox.hidden, readable + work_folders, writable, frozen + packs)
         mounted = filter(os.path.isfile, {path.resolve() for path in frozen} & rules.keys())
         absent = [*sandbox.forbidden, *(path for each in repositories for path in each.absent)]
         self._guard.watch([*mounted, *absent], git_settings.template_hooks(repository.settings))
-        self._git_folders = GitFolders(work if sandbox.knows_git else [])
+        self._git_folders = GitFolders(work_folders if sandbox.knows_git else [])
         self._rules.append(rules)
         self._sweep(Writes())  # whatever is there before the first cell is the user's
-        inside = home.cache_variables(sandbox.caches or self.scratch / "caches")
-        inside["PLAYWRIGHT_BROWSERS_PATH"] = str(home.browsers())
-        inside["GIT_CONFIG_GLOBAL"] = str(folder / "gitconfig")
+        inner_variables = home.cache_variables(sandbox.caches or self.scratch / "caches")
+        inner_variables["PLAYWRIGHT_BROWSERS_PATH"] = str(home.browsers())
+        inner_variables["GIT_CONFIG_GLOBAL"] = str(folder / "gitconfig")
         confinement = Confinement(
-            sandbox, rules, self.workspace, sockets, [*variables], self.writes.file, tuple(work)
+            sandbox,
+            rules,
+            self.workspace,
+            sockets,
+            [*variables],
+            self.writes.file,
+            tuple(work_folders),
         )
-        # Set past the wrapper, which has its own use for the user's folders.
-        settings = [f"{name}={value}" for name, value in inside.items()]
+        # These are set inside the sandbox, as the back end's program needs the user's own values.
+        settings = [f"{name}={value}" for name, value in inner_variables.items()]
         settings.append(f"PATH={variables['PATH']}")
         variables["PATH"] = search_path([self.workspace, *writable])
         return [*sandbox.backend.wrap(confinement), "/usr/bin/env", *settings]
 
 
-def _git_of(workspace: Path) -> Path | None:
-    return found if os.path.lexists(found := repository_of(workspace) / ".git") else None
+def _dot_git_of(workspace: Path) -> Path | None:
+    dot_git = repository_of(workspace) / ".git"
+    return dot_git if os.path.lexists(dot_git) else None

@@ -1,4 +1,4 @@
-"""Reach files in folders that cells can write. A link anywhere on the way is an OSError.
+"""These functions open files in folders that cells can write, and raise OSError at any link.
 
 A check before the open would not do: a cell can swap a folder for a link at any moment.
 """
@@ -12,19 +12,22 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
-_CLONE = 0x40049409  # Linux's FICLONE
+_FICLONE = 0x40049409  # Linux's ioctl that makes two files share their blocks
 
 
 @contextlib.contextmanager
 def folder(root: Path, below: str | PurePath, *, create: bool = False) -> Iterator[int]:
-    """A descriptor, for the `dir_fd` of other calls. `root` is one that no cell can replace."""
+    """Open a folder below `root`, and yield its descriptor for the `dir_fd` of other calls.
+
+    `root` must be a folder that no cell can replace.
+    """
     names = PurePath(below).parts
     # A folder on the way, such as /home, may be one that the user can enter and not list.
-    passing = getattr(os, "O_PATH", os.O_RDONLY)
-    descriptor = os.open(root, os.O_DIRECTORY | (passing if names else os.O_RDONLY))
+    traverse_only = getattr(os, "O_PATH", os.O_RDONLY)
+    descriptor = os.open(root, os.O_DIRECTORY | (traverse_only if names else os.O_RDONLY))
     try:
         for depth, name in enumerate(names, 1):
-            flags = os.O_DIRECTORY | (passing if depth < len(names) else os.O_RDONLY)
+            flags = os.O_DIRECTORY | (traverse_only if depth < len(names) else os.O_RDONLY)
             if name in ("..", "/"):
                 raise PermissionError(f"{below} leads out of {root}")
             if create:
@@ -39,14 +42,15 @@ def folder(root: Path, below: str | PurePath, *, create: bool = False) -> Iterat
 
 
 def reader(root: Path, below: str | PurePath) -> BinaryIO:
-    """Nor does it wait on a pipe."""
-    path, flags = PurePath(below), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    """Open a file below `root` for reading, without blocking if it is a pipe."""
+    path = PurePath(below)
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with folder(root, path.parent) as parent:
         return open(path.name, "rb", opener=lambda name, _: os.open(name, flags, dir_fd=parent))
 
 
 def write(root: Path, below: str | PurePath, content: bytes, mode: int = 0o666) -> None:
-    """In place of whatever has that name."""
+    """Write a file below `root`, replacing any file, link or folder of that name."""
     path = PurePath(below)
     with folder(root, path.parent, create=True) as parent:
         with contextlib.suppress(FileNotFoundError):
@@ -54,7 +58,11 @@ def write(root: Path, below: str | PurePath, content: bytes, mode: int = 0o666) 
                 shutil.rmtree(path.name, dir_fd=parent)
             else:
                 os.unlink(path.name, dir_fd=parent)
-        with open(path.name, "xb", opener=lambda n, f: os.open(n, f, mode, dir_fd=parent)) as file:
+
+        def opener(name: str, flags: int) -> int:
+            return os.open(name, flags, mode, dir_fd=parent)
+
+        with open(path.name, "xb", opener=opener) as file:
             file.write(content)
 
 
@@ -63,20 +71,20 @@ def copy(root: Path, below: str | PurePath, target: Path) -> None:
     with reader(root, below) as source, target.open("xb") as file:
         os.fchmod(file.fileno(), os.fstat(source.fileno()).st_mode & 0o777)
         try:
-            fcntl.ioctl(file, _CLONE, source.fileno())
+            fcntl.ioctl(file, _FICLONE, source.fileno())
         except OSError:
             shutil.copyfileobj(source, file)
 
 
 def copy_tree(root: Path, target: Path, start: str = "") -> None:
     """Copy the folder `start` below `root`, with links as links, and no pipe or device."""
-    for above, folders, files, at in os.fwalk(root / start):
+    for above, folders, files, parent_fd in os.fwalk(root / start):
         below = Path(above).relative_to(root / start)
         (target / below).mkdir(exist_ok=True)
         for name in (*folders, *files):
             with contextlib.suppress(FileNotFoundError):  # a job has just removed it
-                mode = os.lstat(name, dir_fd=at).st_mode
+                mode = os.lstat(name, dir_fd=parent_fd).st_mode
                 if stat.S_ISLNK(mode):
-                    (target / below / name).symlink_to(os.readlink(name, dir_fd=at))
+                    (target / below / name).symlink_to(os.readlink(name, dir_fd=parent_fd))
                 elif stat.S_ISREG(mode):
                     copy(root, start / below / name, target / below / name)

@@ -1,4 +1,4 @@
-"""Where an agent's kernels and checks run: on this machine, or behind a gateway."""
+"""Kernel providers run an agent's kernels and checks, on this machine or behind a gateway."""
 
 import base64
 import contextlib
@@ -14,7 +14,7 @@ _PIECE_BYTES = 4 * 1024**2
 
 
 class AnyKernel(Protocol):
-    """As `Kernel` describes it."""
+    """Local and remote kernels share this interface. `Kernel` documents its methods."""
 
     @property
     def started(self) -> bool: ...
@@ -33,16 +33,25 @@ class AnyKernel(Protocol):
 
 
 class KernelProvider(Protocol):
-    async def scratch(self) -> Path: ...
+    """A kernel provider starts kernels and commands on one machine."""
+
+    async def scratch(self) -> Path:
+        """Return the session's scratch folder on the provider's machine."""
+
     def kernel(
         self, host_calls: Mapping[str, HostCall], name: str, cwd: Path, helpers: Sequence[str]
     ) -> AnyKernel: ...
     async def run(self, command: str, timeout: float, limit: int) -> CommandResult: ...
     async def piece(self, path: str, offset: int) -> str | None:
-        """Of an input or an exported value, in base64. None if it is not at this site."""
+        """Return a chunk of an input or an exported value in base64, starting at `offset`.
+
+        Return None if this provider does not have the file.
+        """
 
 
 class LocalProvider:
+    """The local provider runs kernels and commands on this machine, through a launcher."""
+
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
 
@@ -58,7 +67,8 @@ class LocalProvider:
         return Kernel(self._launcher, host_calls, name, cwd, helpers)
 
     async def piece(self, path: str, offset: int) -> str | None:
-        folder, file = self._launcher.scratch.parent, Path(path)
+        folder = self._launcher.scratch.parent
+        file = Path(path)
         if file.parent in (folder / "inputs", self._launcher.scratch / "values"):
             with (
                 contextlib.suppress(FileNotFoundError),

@@ -1,4 +1,4 @@
-"""Keep calls to this machine away from a web proxy, which would take them for calls to its own."""
+"""This module keeps loopback requests from a web proxy, which has a loopback of its own."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What the host may do with snapshots: read their listings, and find the chunks they name."""
+"""These functions read snapshots for the host, which never unpickles them."""
 
 import os
 import re
@@ -12,10 +12,13 @@ from prime_kernels.launcher import SNAPSHOTS
 
 _LISTING_BYTES = 1024**2
 _STATE_BYTES = 256 * 1024**2
+_BLOCK_BYTES = 512  # the unit of `st_blocks`
 _CHUNK = re.compile(rb"[0-9a-f]{64}")
 
 
 class Variable(msgspec.Struct, frozen=True, array_like=True):
+    """This row of a snapshot's listing describes one variable."""
+
     name: str
     type: str
     extent: str  # its length, its shape, or a short value
@@ -23,7 +26,7 @@ class Variable(msgspec.Struct, frozen=True, array_like=True):
 
 
 def variables_in(scratch: Path, kernel: str, snapshot: str) -> list[Variable]:
-    """No variables if the snapshot has been pruned, or a cell has tampered with it."""
+    """Return a snapshot's variables, or none if it was pruned or a cell has tampered with it."""
     try:
         with nofollow.reader(scratch, f"{SNAPSHOTS}/{kernel}/{snapshot}.state") as state:
             return msgspec.json.decode(state.readline(_LISTING_BYTES), type=list[Variable])
@@ -46,11 +49,11 @@ def unneeded_files(scratch: Path, kernel: str, kept: Collection[str]) -> dict[st
     for name in list(needed):
         with nofollow.reader(scratch, f"{SNAPSHOTS}/{kernel}/{name}") as state:
             if (size := os.fstat(state.fileno()).st_size) > _STATE_BYTES:
-                return {}  # a cell can make it any size, and what is not read is not safe to thin
+                return {}  # a cell can make it any size, and what is not read is not safe to prune
             # The host never unpickles, and a pickle holds each chunk's name as plain text.
             needed.update(chunk.decode() for chunk in _CHUNK.findall(state.read(size) or b""))
     return {
-        name: status.st_blocks * 512
+        name: status.st_blocks * _BLOCK_BYTES
         for name, status in _files(scratch, kernel).items()
         if name not in needed and (name.endswith(".state") or _CHUNK.fullmatch(os.fsencode(name)))
     }

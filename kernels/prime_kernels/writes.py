@@ -1,4 +1,4 @@
-"""Tell the files that a session's own processes wrote from those that anyone else did."""
+"""This module separates the files that a session's processes wrote from those that others did."""
 
 import contextlib
 import fcntl
@@ -16,28 +16,28 @@ from prime_kernels.supervisor.plan import UNLOGGED
 
 @dataclass
 class Writes:
-    """What a session did to files during some span of time."""
+    """This record holds what a session did to files during some span of time."""
 
     # What the supervisor saw it write. A path that ends with a slash stands for all below it.
     paths: set[str] = field(default_factory=set)
     ran: bool = False  # whether a cell or a command was running
-    unlogged: bool = False  # whether one ran out of the supervisor's sight
+    unlogged: bool = False  # whether one ran with no supervisor to log its writes
     until: int = 0  # the last moment at which it can have written, in nanoseconds
     streamed: set[str] = field(default_factory=set)  # open files that it has written at any time
 
     def names(self, path: str | Path) -> bool:
-        """Say whether the path was seen to be written, or to be moved with a folder above it."""
+        """Return whether the path was logged as written, or as moved with a folder above it."""
         name = str(path) if self.paths else ""
         while name and f"{name}/" not in self.paths:
             name = name.rpartition("/")[0]
         return bool(name) or str(path) in self.paths
 
     def include(self, path: str | Path) -> bool:
-        """Say whether a change to the path counts as the session's own."""
+        """Return whether a change to the path counts as the session's own."""
         return self.unlogged or self.names(path)
 
     def precede(self, path: str, moment: int) -> bool:
-        """Say whether they were over before a change to the path, which is then someone else's."""
+        """Return whether these writes ended before a change, which is then someone else's."""
         return self.until < moment and path not in self.streamed
 
     def add(self, other: "Writes") -> None:
@@ -49,10 +49,10 @@ class Writes:
 
 
 class WriteLog:
-    """The supervisor's log of written paths, for any number of readers in any thread."""
+    """The write log passes the paths that the supervisor logs to any readers, in any thread."""
 
     def __init__(self, file: Path, sandboxes: Callable[[], Iterable[int]]) -> None:
-        """`sandboxes` gives the process ids of the supervisors."""
+        """Prepare to read the log in `file`. `sandboxes` returns the supervisors' process ids."""
         self.file = file
         self.is_kept = False  # whether a supervisor logs the writes of cells
         self._sandboxes = sandboxes
@@ -73,7 +73,9 @@ class WriteLog:
                 # A file that is still open can change again with no call that is logged.
                 sandboxes = self._sandboxes() if writes.paths else ()
                 held = dict(_open_for_writing(sandboxes, writes.paths))
-                writes.streamed = {path for path, at in positions.items() if held.get(path) != at}
+                writes.streamed = {
+                    path for path, position in positions.items() if held.get(path) != position
+                }
                 positions.clear()
                 positions.update(held)
                 self._unread[index] = Writes({*held})
@@ -98,7 +100,8 @@ class WriteLog:
         with contextlib.suppress(FileNotFoundError), self.file.open("r+b") as file:
             if paths := read_paths(file):
                 file.truncate(0)
-        self.is_kept &= os.fsdecode(UNLOGGED) not in paths
+        if os.fsdecode(UNLOGGED) in paths:
+            self.is_kept = False
         ran = bool(self._running)
         new = Writes(paths, ran, unlogged=any(self._running) or (ran and not self.is_kept))
         new.until = time.time_ns() if ran or paths else 0

@@ -1,4 +1,8 @@
-"""Run as a script, `boot.py LENT fork_server|kernel ARGUMENT`, in an environment without Prime."""
+"""This script starts a fork server or a kernel, in an environment that does not have Prime.
+
+Run it as `boot.py PACKAGES fork_server SOCKET_FOLDER` or `boot.py PACKAGES kernel REQUEST`.
+PACKAGES is a folder with ipykernel, or is empty if the environment has it.
+"""
 
 import importlib.util
 import json
@@ -9,21 +13,21 @@ from pathlib import Path
 
 
 def main() -> None:
-    lent, role, argument = sys.argv[1:]
+    packages, role, argument = sys.argv[1:]
     sys.path.pop(0)  # this folder, whose modules are not top-level ones
     if role == "fork_server" and "PRIME_LENT_FIRST" not in os.environ:
         with socket.socket(socket.AF_UNIX) as host:
             host.connect(f"{argument}/host")
             os.dup2(host.fileno(), 0)
     # The project's own versions of packages come first, unless no kernel can run on them.
-    lent_first = os.environ.pop("PRIME_LENT_FIRST", None)
-    if lent:
-        sys.path.insert(0 if lent_first else len(sys.path), lent)
+    packages_first = os.environ.pop("PRIME_LENT_FIRST", None)
+    if packages:
+        sys.path.insert(0 if packages_first else len(sys.path), packages)
     _load_package(Path(__file__).parent.parent)
     try:
         from prime_kernels.inside import fork_server, shell
     except Exception:
-        if lent_first or not lent:
+        if packages_first or not packages:
             raise
         os.environ["PRIME_LENT_FIRST"] = "1"
         os.execv(sys.executable, [sys.executable, *sys.argv])
@@ -35,7 +39,9 @@ def main() -> None:
     if "command" in request:
         fork_server.become_command(request["command"])
     if sys.platform == "darwin":  # its system libraries do not survive a fork
-        os.execv(sys.executable, [sys.executable, __file__, lent, "kernel", json.dumps(request)])
+        os.execv(
+            sys.executable, [sys.executable, __file__, packages, "kernel", json.dumps(request)]
+        )
     shell.serve(request)
 
 

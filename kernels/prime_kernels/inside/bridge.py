@@ -1,6 +1,6 @@
-"""Run a web app in a sandbox that has no network, and offer its port as a socket file.
+"""This script runs a web app in a sandbox with no network, and offers its port as a socket file.
 
-`python -I bridge.py SOCKET PORT COMMAND`. The file appears once the app listens.
+Run it as `python -I bridge.py SOCKET PORT COMMAND`. The file appears once the app listens.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import sys
 
 
 async def _pour(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Copy from the reader to the writer until either closes."""
     with contextlib.suppress(ConnectionError), contextlib.closing(writer):
         while data := await reader.read(2**16):
             writer.write(data)
@@ -19,10 +20,10 @@ async def _pour(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 
 async def main(path: str, port: str, command: str) -> int:
-    async def join(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError), contextlib.closing(writer):
-            answers, questions = await asyncio.open_connection("127.0.0.1", port)
-            await asyncio.gather(_pour(reader, questions), _pour(answers, writer))
+            app_reader, app_writer = await asyncio.open_connection("127.0.0.1", port)
+            await asyncio.gather(_pour(reader, app_writer), _pour(app_reader, writer))
 
     app = await asyncio.create_subprocess_shell(command, env={**os.environ, "PORT": port})
     while app.returncode is None:
@@ -31,7 +32,7 @@ async def main(path: str, port: str, command: str) -> int:
         except OSError:
             await asyncio.sleep(0.05)
         else:
-            async with await asyncio.start_unix_server(join, path):
+            async with await asyncio.start_unix_server(forward, path):
                 await app.wait()
     return await app.wait()
 

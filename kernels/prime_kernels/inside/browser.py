@@ -1,4 +1,4 @@
-"""`browser`. Its state is in this module, so that a snapshot can hold the object."""
+"""This module is the `browser` helper. Its state is global, so a snapshot can hold the object."""
 
 from __future__ import annotations
 
@@ -63,6 +63,7 @@ class Browser:
 
 
 def end_cell(_result: object) -> None:
+    """Print the page's outline and send a screenshot, if the cell has acted on the page."""
     acted = bool(_done)
     _done.clear()
     if acted and _chromium.is_running:
@@ -71,11 +72,13 @@ def end_cell(_result: object) -> None:
             pictures.send(_chromium.call("screen"), "after")
         except host.HelperError:
             return  # the action has failed likewise, or the next one will
-        more = "\n[browser.outline() has the rest.]" * (len(outline) > _OUTLINE_CHARACTERS)
-        print(outline[:_OUTLINE_CHARACTERS] + more)
+        if len(outline) > _OUTLINE_CHARACTERS:
+            outline = outline[:_OUTLINE_CHARACTERS] + "\n[browser.outline() has the rest.]"
+        print(outline)
 
 
 def _act(verb: str, *arguments: Any) -> Any:
+    """Act on the page. A screenshot is sent before a cell's first action."""
     if not _chromium.is_running:
         raise host.HelperError("No page is open. Call browser.open(url).")
     if "act" not in _done:

@@ -1,4 +1,4 @@
-"""Byte streams as chunks, stored by their hash so that what is unchanged costs no write."""
+"""This module stores byte streams as chunks named by hash, so what is unchanged costs no write."""
 
 from __future__ import annotations
 
@@ -14,14 +14,17 @@ Chunk = Union[str, bytes]  # a hash, or the bytes themselves if they are few
 
 CHUNK_BYTES = 1024**2
 STREAM_BYTES = 1024**3
+FILE_OVERHEAD_BYTES = 4096  # about what a file takes on disk beyond its content
 _INLINE_BYTES = 256
 
 
 class TooLarge(Exception):
-    pass
+    """A value's pickle is over the size limit."""
 
 
 class Folder:
+    """A folder holds the chunks and snapshot files of one kernel."""
+
     def __init__(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
         self.path = path
@@ -31,6 +34,7 @@ class Folder:
         return all(isinstance(chunk, bytes) or (self.path / chunk).exists() for chunk in chunks)
 
     def put(self, name: str, data: Any) -> None:
+        """Write a file atomically, unless one of that name exists."""
         if (self.path / name).exists():
             return
         draft = self.path / "draft"
@@ -40,15 +44,19 @@ class Folder:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self.path / name)
-        self.written += len(data) + 4096
+        self.written += len(data) + FILE_OVERHEAD_BYTES
 
     def stream(self, chunks: list[Chunk]) -> io.BufferedReader:
-        parts = (c if isinstance(c, bytes) else (self.path / c).read_bytes() for c in chunks)
+        """Return the chunks as one stream, which reads each only when it is reached."""
+        parts = (
+            chunk if isinstance(chunk, bytes) else (self.path / chunk).read_bytes()
+            for chunk in chunks
+        )
         return io.BufferedReader(_Joined(parts))
 
 
 class Writer:
-    """A file for a pickler. With no folder it only finds the hashes."""
+    """A writer is a file that cuts a pickle into chunks. With no folder it only hashes them."""
 
     def __init__(self, folder: Folder | None, limit: int | None = None) -> None:
         self._folder = folder
@@ -71,9 +79,11 @@ class Writer:
                 self._add(view[start : start + CHUNK_BYTES])
 
     def take(self) -> list[Chunk]:
-        """The chunks since the last call."""
+        """Return the chunks that were written since the last call."""
         self._flush()
-        chunks, self._chunks, self.size = self._chunks, [], 0
+        chunks = self._chunks
+        self._chunks = []
+        self.size = 0
         return chunks
 
     def _flush(self) -> None:
@@ -92,8 +102,11 @@ class Writer:
 
 
 class _Joined(io.RawIOBase):
+    """This stream reads a sequence of byte strings, one after another."""
+
     def __init__(self, parts: Iterable[bytes]) -> None:
-        self._parts, self._part = iter(parts), io.BytesIO()
+        self._parts = iter(parts)
+        self._part = io.BytesIO()
 
     def readable(self) -> bool:
         return True

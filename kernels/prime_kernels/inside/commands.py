@@ -1,4 +1,4 @@
-"""`!command`, with Python's variables in it, and with the shell's own syntax left alone.
+"""This module runs `!command` with Python's variables in it, leaving the shell's syntax alone.
 
 IPython would also fill in `{1,2}`, and replace the `$f` of a shell loop with any Python `f`.
 """
@@ -18,7 +18,7 @@ _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
 def filled(command: str, names: dict[str, Any]) -> str:
-    """With each `{name...}` filled in. That may not have been meant, so it is shown."""
+    """Return the command with each `{name...}` filled in. Print it, as that may be unintended."""
 
     def fill(field: re.Match[str]) -> str:
         if field[2] in names:
@@ -32,7 +32,10 @@ def filled(command: str, names: dict[str, Any]) -> str:
 
 
 def run(script: str, names: dict[str, Any], *, capture: bool = False) -> tuple[int, str]:
-    """Offer each `$name` as a variable, which the shell may quote or set."""
+    """Run a shell script, and return its exit status and any captured output.
+
+    Each `$name` is passed as an environment variable, so the shell may quote or set it.
+    """
     offered = {
         name: str(names[name])
         for name in _VARIABLE.findall(script)

@@ -1,4 +1,4 @@
-"""Helpers for what the sandbox keeps a cell from."""
+"""These helpers ask the user for what the sandbox denies a cell."""
 
 from __future__ import annotations
 
@@ -21,9 +21,12 @@ def request(
     Raises if it is refused. What is granted holds from your next cell, in a new kernel:
     variables come along, and background jobs and /tmp do not.
     """
-    places = {"write": write, "read": read}
-    needs = {need: _absolute(at) for need, at in places.items() if at}
-    needs.update({"network": ""} if network else {}, **({"env": env} if env else {}))
+    paths = {"write": write, "read": read}
+    needs = {need: _absolute(path) for need, path in paths.items() if path}
+    if network:
+        needs["network"] = ""
+    if env:
+        needs["env"] = env
     if not needs:
         raise host.HelperError("Say what you need: write=, read=, network=True or env=.")
     for need, subject in needs.items():
@@ -31,7 +34,7 @@ def request(
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:
-    """Leave a ~ to the host, as the sandbox may have a home of its own."""
+    """Make a path absolute, but leave a ~ to the host, as the sandbox may have its own home."""
     return str(path) if str(path).startswith("~") else str(Path(path).absolute())
 
 

@@ -1,4 +1,4 @@
-"""Helpers for working past the context window: model calls, compaction, the past, the budget."""
+"""These helpers work past the context window: model calls, compaction, history and the budget."""
 
 from __future__ import annotations
 

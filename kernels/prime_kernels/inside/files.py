@@ -1,4 +1,4 @@
-"""Read, search and edit files from a cell."""
+"""These helpers read, search and edit files from a cell."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from prime_kernels.inside.host import HelperError
 _LINE_CHARACTERS = 300  # of a line that `grep` shows
 _UTF_16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _ESCAPED = "[\udc80-\udcff]"  # bytes that are not UTF-8
-# As Python, Ruby and XML do in their first two lines.
+# This matches a declaration of another encoding, in the first two lines of Python, Ruby or XML.
 _DECLARES_OTHER = re.compile(r"""(.*\n)?(#|<\?xml).*coding[:=] ?["']?(?!utf-?8)\w""", re.I)
 
 
@@ -40,7 +40,8 @@ def grep(regex: str, path: str | Path = ".", glob: str = "*", limit: int = 100) 
     Looks in the files under `path` that match `glob`, less binary files and what git ignores.
     """
     search = re.compile(regex).search
-    found, patterns = 0, _alternatives(glob.removeprefix("./").replace("**/", "*"))
+    found = 0
+    patterns = _alternatives(glob.removeprefix("./").replace("**/", "*"))
     files = [
         file
         for file in _files(Path(path).expanduser())
@@ -59,10 +60,11 @@ def grep(regex: str, path: str | Path = ".", glob: str = "*", limit: int = 100) 
 
 
 def _alternatives(glob: str) -> list[str]:
-    """Each pattern that braces stand for."""
+    """Return each pattern that the braces in a glob stand for."""
     if not (braces := re.search(r"\{([^{}]*)\}", glob)):
         return [glob]
-    before, after = glob[: braces.start()], glob[braces.end() :]
+    before = glob[: braces.start()]
+    after = glob[braces.end() :]
     return [each for part in braces[1].split(",") for each in _alternatives(before + part + after)]
 
 
@@ -101,7 +103,7 @@ def edit(path: str | Path, old: str, new: str) -> None:
 
 
 def _can_take(text: str, written: str) -> bool:
-    """Say whether what is written is sure to mean the same in the encoding of the file's text."""
+    """Return whether what is written is sure to mean the same in the file's encoding."""
     if "\0" in text[:4]:  # as in UTF-32, or UTF-16 with no mark
         return False
     is_foreign = _DECLARES_OTHER.match(text) if text.isascii() else re.search(_ESCAPED, text)
@@ -109,14 +111,16 @@ def _can_take(text: str, written: str) -> bool:
 
 
 def _opened(file: Path) -> TextIO:
+    """Open a text file as UTF-16 if it starts with that mark, and else as UTF-8."""
     with file.open("rb") as start:
         encoding = "utf-16" if start.read(2) in _UTF_16 else "utf-8-sig"
     return file.open(encoding=encoding, errors="backslashreplace")
 
 
 def _closest(text: str, old: str) -> str:
-    """The lines that were probably meant, for the model to copy."""
-    lines, wanted = text.splitlines(), old.strip("\r\n").splitlines() or [""]
+    """Return a note with the lines that were probably meant, for the model to copy."""
+    lines = text.splitlines()
+    wanted = old.strip("\r\n").splitlines() or [""]
     anchor = max(wanted, key=lambda line: len(line.strip()))
     stripped = [line.strip() for line in lines]
     close = difflib.get_close_matches(anchor.strip(), stripped, n=1)
@@ -135,6 +139,7 @@ def _existing(path: str | Path) -> Path:
 
 
 def _files(root: Path) -> Iterator[Path]:
+    """Yield the files below a path, without those that git ignores or that are vendored."""
     if not root.is_dir():
         yield _existing(root)
         return

@@ -1,4 +1,4 @@
-"""The warm process that forks kernels and commands, and leaves none of their offspring behind.
+"""The fork server forks kernels and commands, and leaves none of their descendants behind.
 
 Stdin is a socket to the host, which sends two descriptors for each child: a pipe for its output,
 and a channel. On the channel come a JSON request and then signal numbers; the exit code goes back.
@@ -31,25 +31,28 @@ def serve(sockets: Path) -> dict[str, Any]:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # daemons stay our descendants
     gc.freeze()  # else collections in a child would copy the pages that it shares
-    template = _ForkServer()
-    request = template.run()
+    server = _ForkServer()
+    request = server.run()
     if request is not None:
         return request
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
-        template.reap()
+        server.reap()
     shutil.rmtree(sockets, ignore_errors=True)
     os._exit(0)
 
 
 def become_command(command: str) -> NoReturn:
+    """Replace this process with a shell that runs the command."""
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that
     os.execv(SHELL, [SHELL, "-c", command])
 
 
 class _ForkServer:
+    """This event loop waits for the host's requests and signals, and for children that end."""
+
     def __init__(self) -> None:
         self.host = socket.socket(fileno=os.dup(0))
         self.channels: dict[int, socket.socket] = {}  # by the child's process id
@@ -62,6 +65,7 @@ class _ForkServer:
         self.selector.register(self.woken, selectors.EVENT_READ)
 
     def run(self) -> dict[str, Any] | None:
+        """Serve until the host goes, and return None. In a child, return its request."""
         while True:
             key, _ = self.selector.select()[0]
             if key.fileobj is self.woken:
@@ -75,6 +79,7 @@ class _ForkServer:
                 return request
 
     def fork(self, channel: socket.socket, output: int) -> dict[str, Any] | None:
+        """Read a request and fork. Return the request in the child, and None in the parent."""
         with channel.makefile("rb", buffering=0) as stream:
             request: dict[str, Any] = json.loads(stream.readline())
         pid = os.fork()
@@ -86,12 +91,12 @@ class _ForkServer:
         os.setsid()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for ours in (self.host, self.woken, self.waker, channel, *self.channels.values()):
-            ours.close()
-        nothing = os.open(os.devnull, os.O_RDONLY)
-        for source, target in ((nothing, 0), (output, 1), (output, 2)):
+        for inherited in (self.host, self.woken, self.waker, channel, *self.channels.values()):
+            inherited.close()
+        devnull = os.open(os.devnull, os.O_RDONLY)
+        for source, target in ((devnull, 0), (output, 1), (output, 2)):
             os.dup2(source, target)
-        os.close(nothing)
+        os.close(devnull)
         os.close(output)
         return request
 
@@ -113,6 +118,7 @@ class _ForkServer:
                     self.report(*ended)
 
     def report(self, pid: int, status: int) -> None:
+        """Kill what is left in an ended child's process session, and report its exit code."""
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
                 if os.getsid(process.pid) == pid:

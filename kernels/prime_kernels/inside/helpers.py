@@ -1,4 +1,4 @@
-"""The names that every cell has. They are builtins, so `%reset` and `del` cannot remove them."""
+"""This module installs the helpers of cells as builtins, which `%reset` and `del` cannot remove."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _SHOWN_CHARACTERS = 2000  # of a subagent's answer, in its log
 
 
 class Done(BaseException):
-    """Stops the cell at `done`. Not an Exception, so that `except Exception` lets it through."""
+    """`done` raises this to stop the cell. It is no Exception, so `except Exception` misses it."""
 
     def _render_traceback_(self) -> list[str]:
         return []
@@ -78,6 +78,7 @@ _OPTIONAL = {"parent", "mcp", "web", "browser", "sandbox", "blobs", "publish", "
 
 
 def install(shell: Any, optional: list[str]) -> None:
+    """Install the standard helpers, and those of the optional ones that are named."""
     for name in _OPTIONAL - {*optional}:
         del HELPERS[name]
     sys.meta_path.insert(0, InlinePlots())

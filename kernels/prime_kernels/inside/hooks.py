@@ -1,4 +1,4 @@
-"""A variant's code: its helpers join those of every cell, and the host calls its hooks."""
+"""This module loads a variant's code: helpers for cells, and hooks for the host to call."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _module = types.ModuleType("prime_harness")
 
 
 def load_code(source: str, hooks: list[str]) -> dict[str, Any]:
-    """Its value is those of `hooks` that the code defines."""
+    """Run a variant's code. The answer's value lists those of `hooks` that the code defines."""
 
     def load() -> list[str]:
         linecache.cache[_FILE] = len(source), None, source.splitlines(keepends=True), _FILE
@@ -28,7 +28,8 @@ def load_code(source: str, hooks: list[str]) -> dict[str, Any]:
         for name, value in vars(_module).items():
             own = inspect.isfunction(value) and value.__module__ == _module.__name__
             if own and name not in hooks and not name.startswith("_"):
-                helpers.HELPERS[name] = vars(builtins)[name] = value
+                helpers.HELPERS[name] = value
+                vars(builtins)[name] = value
         vars(builtins)["run_strategy"] = _run_strategy
         return [name for name in hooks if hasattr(_module, name)]
 
@@ -36,8 +37,11 @@ def load_code(source: str, hooks: list[str]) -> dict[str, Any]:
 
 
 def call_hook(name: str, *arguments: Any) -> dict[str, Any]:
+    """Call a hook of the variant. The answer's value is the text that it returns, or None."""
+
     def call() -> str | None:
-        if not ((value := getattr(_module, name)(*arguments)) is None or isinstance(value, str)):
+        value = getattr(_module, name)(*arguments)
+        if value is not None and not isinstance(value, str):
             raise TypeError(f"{name} must return a str or None, and not {type(value).__name__}")
         return value and host.text(value)
 
@@ -55,8 +59,9 @@ def _run_strategy(task: str) -> None:
 
 
 def _attempt(work: Callable[[], Any]) -> dict[str, Any]:
+    """Run the variant's code silently, and answer with its "value" or the "error" traceback."""
     try:
-        with contextlib.redirect_stdout(io.StringIO()):  # it would pass for the next cell's
+        with contextlib.redirect_stdout(io.StringIO()):  # or it would join the next cell's output
             return {"value": work()}
     except host.HelperError:
         return {"value": None}

@@ -1,4 +1,4 @@
-"""The side channel between a kernel and the host: out on iopub, and in on the control channel."""
+"""This module is a kernel's channel to the host. It sends on iopub, and receives on control."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class HelperError(Exception):
 
 
 def connect(kernel: Any, *services: object) -> None:
-    """The host may call the functions of `services`: between cells, or in a thread beside them."""
+    """Let the host call the functions of `services`, between cells or in a thread beside them."""
     global _kernel
     _kernel = kernel
 
@@ -46,7 +46,7 @@ def connect(kernel: Any, *services: object) -> None:
 
 
 def call(name: str, *arguments: Any) -> Any:
-    """Use one of the host's powers and wait for its answer. Any thread may do so."""
+    """Make a host call and wait for its answer. Any thread may do so."""
     key = uuid.uuid4().hex
     _answers[key] = Future()
     try:
@@ -63,13 +63,13 @@ def call(name: str, *arguments: Any) -> Any:
 
 
 def wait_for(name: str, *arguments: Any) -> Any:
-    """A call that takes as long as a model or an agent does."""
+    """Make a slow host call, whose time does not count towards the cell's timeout."""
     with off_the_clock():
         return call(name, *arguments)
 
 
 def text(value: object) -> str:
-    """A value as a string that JSON can carry."""
+    """Return a value as a string that JSON can carry."""
     return str(value).encode(errors="backslashreplace").decode()
 
 

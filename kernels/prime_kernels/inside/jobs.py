@@ -1,4 +1,4 @@
-"""Shell commands that go on while later cells run."""
+"""This module runs shell commands that go on while later cells run."""
 
 from __future__ import annotations
 
@@ -44,7 +44,8 @@ class Job:
         Prints the new output and the job's state, and returns its exit status if it has ended.
         The wait does not count towards the cell's time limit.
         """
-        deadline, searched = time.monotonic() + timeout, self._shown
+        deadline = time.monotonic() + timeout
+        searched = self._shown
         with self.log.open("rb") as log:
             with host.off_the_clock():
                 while self.exit_code is None and time.monotonic() < deadline:
@@ -76,7 +77,7 @@ class Job:
 
 
 def has_children() -> bool:
-    """Say whether anything that this kernel has started is running. The host calls this."""
+    """Return whether anything that this kernel has started is running. The host calls this."""
     for process in psutil.Process(os.getppid()).children(recursive=True):
         with contextlib.suppress(psutil.Error, ProcessLookupError):
             is_ours = process.pid != os.getpid() and os.getsid(process.pid) == os.getpid()

@@ -1,4 +1,4 @@
-"""`skills`, `memory`, `prompts` and `roles`, and the import of a skill's Python."""
+"""This module has `skills`, `memory`, `prompts` and `roles`, and imports the code of skills."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ class Names(list):  # type: ignore[type-arg]
 
 
 class Text(str):
+    """This string is shown as it reads, without quotes or escapes."""
+
     def __repr__(self) -> str:
         return str(self)
 
@@ -71,16 +73,14 @@ class Shelf:
 
 
 class SkillImporter:
-    """Comes last, so a project's own `skills` package goes first."""
+    """This finder imports `skills.NAME`. It comes last, so a project's own `skills` wins."""
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         top, _dot, skill = name.partition(".")
         if top != "skills" or "." in skill:
             return None
-        shelves = filter(None, os.environ.get("PRIME_SKILL_PATH", "").split(os.pathsep))
-        folders = (
-            Path(shelf, each) for shelf in shelves for each in (skill.replace("_", "-"), skill)
-        )
+        roots = filter(None, os.environ.get("PRIME_SKILL_PATH", "").split(os.pathsep))
+        folders = (Path(root, each) for root in roots for each in (skill.replace("_", "-"), skill))
         if not (folder := next(filter(os.path.exists, folders), None)):
             return None
         spec = importlib.machinery.ModuleSpec(name, None, is_package=True)

@@ -1,4 +1,4 @@
-"""Variables in a few characters each. No `__repr__` or `__len__` of a cell's own is run for it."""
+"""This module describes variables briefly, and never runs a cell's own `__repr__` or `__len__`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _SHAPED = ("numpy", "pandas", "polars", "pyarrow", "scipy", "torch")
 
 
 def rows(variables: dict[str, Any], sizes: dict[str, int]) -> list[tuple[str, str, str, Any]]:
+    """Return each variable's name, type, shape or value, and saved size. Modules are left out."""
     return [
         (
             _short(name),
@@ -25,6 +26,7 @@ def rows(variables: dict[str, Any], sizes: dict[str, int]) -> list[tuple[str, st
 
 
 def shape(value: Any) -> str:
+    """Return a length or a shape in brackets, or "" where it is not safe to ask for one."""
     if type(value) in _SIZED:
         return f"[{len(value)}]"
     if str(type(value).__module__).partition(".")[0] in _SHAPED:
@@ -34,8 +36,11 @@ def shape(value: Any) -> str:
 
 
 def _scalar(value: Any) -> str:
-    small = type(value) in (bool, float) or (type(value) is int and abs(value) < 10**15)
-    return f" = {value:{'.6g' if type(value) is float else ''}}" if small else ""
+    if type(value) is float:
+        return f" = {value:.6g}"
+    if type(value) is bool or (type(value) is int and abs(value) < 10**15):
+        return f" = {value}"
+    return ""
 
 
 def _short(name: object) -> str:

@@ -1,4 +1,4 @@
-"""A kernel outlives edits to the modules that it has imported, as a script does not."""
+"""This module handles edits to imported modules, which a kernel outlives and a script does not."""
 
 from __future__ import annotations
 
@@ -23,15 +23,16 @@ class _Loaded(NamedTuple):
 
 
 class Modules:
-    """Notices when the file of an imported module changes."""
+    """This watcher notices when the file of an imported module changes."""
 
     def __init__(self) -> None:
-        self._met = set(sys.modules)  # the kernel's own
+        self._met = set(sys.modules)  # the names seen so far, at first the kernel's own
         self._count = len(sys.modules)
         self._loaded: dict[str, _Loaded] = {}  # each after those that it imports
-        self._told: dict[str, object] = {}
+        self._told: dict[str, object] = {}  # the stamp of each change that was reported
 
     def note_imports(self) -> None:
+        """Start watching the modules that were imported since the last call."""
         if len(sys.modules) != self._count:
             self._count = len(sys.modules)
             for name, module in sys.modules.copy().items():
@@ -40,7 +41,7 @@ class Modules:
                     self._note(name, module)
 
     def before_import(self, names: Collection[str]) -> None:
-        """Load the new code of those packages, which a statement is about to import again."""
+        """Reload the changed modules of the packages that a statement is about to import again."""
         packages = {name.partition(".")[0] for name in names}
         changed = [
             name
@@ -57,6 +58,7 @@ class Modules:
             )
 
     def point_out_changes(self) -> None:
+        """Print a notice, once for each edit, about modules that still run their old code."""
         for name in self._changed():
             if self._told.get(name) != (stamp := _stamp(self._loaded[name].file)):
                 self._told[name] = stamp
@@ -79,7 +81,8 @@ class Modules:
         return changed
 
     def _reload(self, name: str) -> None:
-        loaded, module = self._loaded[name], sys.modules[name]
+        loaded = self._loaded[name]
+        module = sys.modules[name]
         try:
             importlib.reload(module)
         except BaseException:
@@ -100,7 +103,7 @@ def _is_installed(file: str) -> bool:
 
 
 def _is_watched(name: str, file: str) -> bool:
-    """An installed package changes as a whole, so its top module stands for it."""
+    """Return whether to watch a module. An installed package is watched by its top module."""
     return "." not in name if _is_installed(file) else not file.startswith(_NEVER_EDITED)
 
 

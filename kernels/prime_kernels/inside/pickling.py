@@ -1,4 +1,4 @@
-"""Python values as bytes. Only kernels make or read them: to the host they are opaque."""
+"""This module pickles values. Only kernels make or read the bytes, which are opaque to the host."""
 
 from __future__ import annotations
 
@@ -23,11 +23,12 @@ _CACHED = type(functools.lru_cache(len))
 
 
 def namespace() -> dict[str, Any]:
+    """Return the globals of cells."""
     return vars(sys.modules["__main__"])
 
 
 class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """For another kernel: a function takes along the globals that it uses."""
+    """This pickler writes for another kernel, so a function takes along the globals it uses."""
 
     def __init__(self, file: Any) -> None:
         super().__init__(file, protocol=5)
@@ -41,7 +42,7 @@ class ValuePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class SnapshotPickler(ValuePickler):
-    """For this kernel's successor: a function goes on reading the live globals."""
+    """This pickler writes for the kernel's successor, so a function still reads live globals."""
 
     def reducer_override(self, value: Any) -> Any:
         if is_ours(value):
@@ -54,6 +55,7 @@ class SnapshotPickler(ValuePickler):
 
 
 def is_ours(value: object) -> bool:
+    """Return whether the value is a function that a cell has defined."""
     return type(value) is types.FunctionType and value.__globals__ is namespace()
 
 
@@ -71,7 +73,7 @@ def export(value: object) -> str:
 
 
 def load(path: str) -> Any:
-    """An exported value, or else the user's input: text if it is UTF-8, and bytes if not."""
+    """Load an exported value, or a user's input as text if it is UTF-8 and else as bytes."""
     file = Path(path) if os.path.exists(path) else _fetched(path)
     if path.endswith(".pickle"):
         with file.open("rb") as stream:
@@ -83,7 +85,7 @@ def load(path: str) -> Any:
 
 
 def _fetched(path: str) -> Path:
-    """From another machine, through the host."""
+    """Copy a file from another machine through the host, and return the copy's path."""
     copy = Path(os.environ["PRIME_SCRATCH"], "values", f"{uuid.uuid4().hex}.copy")
     copy.parent.mkdir(exist_ok=True)
     with copy.open("wb") as file:

@@ -1,4 +1,4 @@
-"""`show`, and what IPython and matplotlib display."""
+"""This module sends the host the pictures from `show`, IPython and matplotlib."""
 
 from __future__ import annotations
 
@@ -24,16 +24,18 @@ def show(image: Any) -> None:
 
 
 def send(content: bytes | str, screen: str | None = None) -> None:
-    """A string is base64."""
+    """Send the host a picture, as bytes or as a string in base64.
+
+    `screen` is "before" or "after" for a screenshot around a cell's actions in the browser.
+    """
     if len(content) > _MAX_BYTES:
         raise host.HelperError(f"The picture is over {_MAX_BYTES // 1024**2} MiB. Scale it down.")
-    host.call(
-        "show", content if isinstance(content, str) else base64.b64encode(content).decode(), screen
-    )
+    encoded = content if isinstance(content, str) else base64.b64encode(content).decode()
+    host.call("show", encoded, screen)
 
 
 def displayed(data: dict[str, Any]) -> str:
-    """Shows the picture among an object's forms, if there is one, and returns what to print."""
+    """Send the picture in a MIME bundle, if it has one, and return what to print for it."""
     if not (content := data.get("image/png") or data.get("image/jpeg")):
         return ""
     try:
@@ -44,7 +46,10 @@ def displayed(data: dict[str, Any]) -> str:
 
 
 class InlinePlots:
-    """Gives pyplot Jupyter's back end in this process alone, as the project may not have it."""
+    """This import hook gives pyplot Jupyter's back end.
+
+    It does so in this process alone, as the project's own Python may not have that back end.
+    """
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "matplotlib.pyplot":
@@ -60,14 +65,16 @@ def _encoded(image: Any) -> bytes:
     if isinstance(image, (bytes, bytearray)):
         return bytes(image)
     if hasattr(figure := getattr(image, "figure", image), "savefig"):
-        figure.savefig(file := io.BytesIO(), format="png", bbox_inches="tight")
+        file = io.BytesIO()
+        figure.savefig(file, format="png", bbox_inches="tight")
         if pyplot := sys.modules.get("matplotlib.pyplot"):  # or the cell's end would show it again
             pyplot.close(getattr(figure, "figure", figure))
         return file.getvalue()
     if hasattr(image, "__array__"):
         from matplotlib.image import imsave
 
-        imsave(file := io.BytesIO(), image, cmap="gray", format="png")
+        file = io.BytesIO()
+        imsave(file, image, cmap="gray", format="png")
         return file.getvalue()
     if content := getattr(image, "_repr_png_", lambda: None)():
         return base64.b64decode(content) if isinstance(content, str) else bytes(content)

@@ -1,4 +1,4 @@
-"""Find the parts of some variables that could change without any code naming those variables.
+"""This module finds the parts of variables that could change without any code naming them.
 
 An object with more references than the variables account for is also held by something else: a
 module, a thread, a closure or a cell's result. All other parts can be reached only by name.
@@ -43,6 +43,8 @@ class TooOpaque(Exception):
 
 
 class _Kind(enum.Enum):
+    """A type's kind says how the contents of its instances can be found."""
+
     CONSTANT = enum.auto()
     CONTAINER = enum.auto()  # the garbage collector sees all that it holds
     INSTANCE = enum.auto()  # likewise, and a weak reference may lead to it
@@ -51,13 +53,15 @@ class _Kind(enum.Enum):
 
 
 class _Kinds(dict[type, _Kind]):
+    """This cache maps each type to its kind."""
+
     def __missing__(self, cls: type) -> _Kind:
         self[cls] = _kind(cls)
         return self[cls]
 
 
 class Survey:
-    """Walks all that the roots hold, and counts the references to what has more than one."""
+    """A survey walks all that the roots hold, and counts the references to shared objects."""
 
     def __init__(self, roots: list[Any]) -> None:
         self.shared: dict[int, Any] = {}
@@ -111,6 +115,7 @@ class Survey:
         return new
 
     def _held_by(self, objects: list[Any]) -> list[Any]:
+        """Return the objects that these refer to, without constants, and note the opaque ones."""
         kinds = self._kinds
         held = []
         if not _CONTAINERS.issuperset(map(type, objects)):
@@ -133,7 +138,7 @@ class Survey:
 
 
 def is_dtype(value: object) -> bool:
-    """Say whether this describes an array's elements. Unrelated arrays share such objects."""
+    """Return whether this describes an array's elements. Unrelated arrays share such objects."""
     cls = type(value)
     return cls.__name__.lower().endswith("dtype") and _package(cls) in ("numpy", "pandas")
 
@@ -171,7 +176,7 @@ def _kind(cls: type) -> _Kind:
 
 
 def _hides_nothing(cls: type) -> bool:
-    """Say whether all that this class adds to a pickle is among its instances' attributes."""
+    """Return whether all that this class adds to a pickle is among its instances' attributes."""
     if cls in _CONTAINERS or cls in _TRANSPARENT or _name(cls) == "typing.Generic":
         return True
     if _package(cls) == "pandas":
@@ -196,7 +201,7 @@ def _array_contents(value: Any) -> list[Any] | None:
 
 
 def _is_bookkeeping(value: object) -> bool:
-    """Say whether this only keeps track of other objects, and cannot be pickled alone."""
+    """Return whether this only keeps track of other objects, and cannot be pickled alone."""
     if type(value) is dict:
         value = value.get("_engine")  # the cache of a pandas index, which its views share
     return type(value) is weakref.ref or _name(type(value)).startswith(_PANDAS_BOOKKEEPING)

@@ -1,4 +1,7 @@
-"""`mcp`: the user's servers, whose tools are functions. The host talks to them."""
+"""This module is the `mcp` helper, which offers the tools of the user's servers as functions.
+
+The host talks to the servers.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +51,8 @@ class Servers:
 
 
 class Server:
+    """An MCP server has its tools as attributes. Print it to list them."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -72,11 +77,12 @@ class Server:
     def __repr__(self) -> str:
         return f"<MCP server {self._name}: print it for its tools>"
 
-    def _tools(self, fresh: bool = False) -> dict[str, Any]:
+    def _tools(self, *, fresh: bool = False) -> dict[str, Any]:
         return {tool["name"]: tool for tool in host.wait_for("mcp_tools", self._name, fresh)}
 
 
 def _identifier(name: str) -> str:
+    """Return a server's, tool's or field's name as a valid Python identifier."""
     letters = unicodedata.normalize("NFKC", name)  # as Python reads a name
     plain = "".join(each if f"_{each}".isidentifier() else "_" for each in letters)
     if keyword.iskeyword(plain):
@@ -85,12 +91,14 @@ def _identifier(name: str) -> str:
 
 
 def _unless_probed(name: str) -> str:
+    """Return an attribute's name, or raise AttributeError if it is a private one."""
     if name.startswith("_") and not name[1:2].isdigit():  # pickle and IPython probe for these
         raise AttributeError(name)
     return name
 
 
 def _chosen(name: str, names: list[str], kind: str) -> str:
+    """Return the one of `names` that is `name`, or whose identifier is."""
     if name in names:
         return name
     if found := [each for each in names if _identifier(each) == name]:
@@ -99,39 +107,44 @@ def _chosen(name: str, names: list[str], kind: str) -> str:
 
 
 def _function(server: str, tool: dict[str, Any]) -> Callable[..., Any]:
+    """Build a function that calls a tool, with a signature and a docstring from its schema."""
     schema = tool["schema"]
     fields, required, is_open = _arguments(schema, schema, _DEEPEST)
-    names: dict[str, str] = {}  # the server's, by the parameter that stands for each
+    names: dict[str, str] = {}  # the server's name for each Python parameter
     for name in sorted(fields, key=lambda each: each not in required):
-        own = _identifier(name)
-        while own in (*names, "_more") or (own != name and own in fields):
-            own += "_"
-        names[own] = name
-    owns = {name: own for own, name in names.items()}
-    parameters = [_parameter(own, fields[name], name in required) for own, name in names.items()]
+        python_name = _identifier(name)
+        while python_name in (*names, "_more") or (python_name != name and python_name in fields):
+            python_name += "_"
+        names[python_name] = name
+    python_names = {name: python_name for python_name, name in names.items()}
+    parameters = [
+        _parameter(python_name, fields[name], required=name in required)
+        for python_name, name in names.items()
+    ]
     if is_open or (not fields and schema.get("additionalProperties") is not False):
         parameters.append(inspect.Parameter("_more", inspect.Parameter.VAR_KEYWORD))
     signature = inspect.Signature(parameters)
 
     def call(*given: Any, **named: Any) -> Any:
+        keywords = {python_names.get(key, key): value for key, value in named.items()}
         try:
-            values = signature.bind(
-                *given, **{owns.get(k, k): v for k, v in named.items()}
-            ).arguments
+            values = signature.bind(*given, **keywords).arguments
         except TypeError as error:
             raise host.HelperError(f"{error}. It takes {signature}.") from None
         more = values.pop("_more", {})
-        for own, value in values.items():  # None leaves an argument out, unless it may be null
-            nullable = re.search('"null"|"nullable": true', json.dumps(fields[names[own]]))
+        # None leaves an argument out, unless it may be null.
+        for python_name, value in values.items():
+            nullable = re.search('"null"|"nullable": true', json.dumps(fields[names[python_name]]))
             if value is not None or nullable:
-                more[names[own]] = value
+                more[names[python_name]] = value
         arguments = json.loads(json.dumps(more, default=_plain))
         return _received(host.call("mcp_call", server, tool["name"], arguments))
 
-    details = [_described(own, fields[name]) for own, name in names.items()]
+    details = [_described(python_name, fields[name]) for python_name, name in names.items()]
     keys = [key for key in ("anyOf", "oneOf", "$defs", "definitions") if key in schema]
     details += [f"{key}: {json.dumps(schema[key])}" for key in keys]
-    call.__name__ = call.__qualname__ = _identifier(tool["name"])
+    call.__name__ = _identifier(tool["name"])
+    call.__qualname__ = call.__name__
     call.__doc__ = "\n".join([inspect.cleandoc(tool["description"]), "", *filter(None, details)])
     call.__signature__ = signature  # type: ignore[attr-defined]
     return call
@@ -160,18 +173,21 @@ def _arguments(schema: Any, root: Any, depth: int) -> tuple[dict[str, Any], set[
 
 
 def _referred(root: Any, pointer: str) -> Any:
+    """Return the part of a schema that a `$ref` points to."""
     for key in pointer.split("/")[1:]:
         root = _of_type(root, dict).get(key)
     return root
 
 
 def _of_type(value: Any, kind: type) -> Any:
+    """Return the value if it has that type, and else an empty value of the type."""
     return value if isinstance(value, kind) else kind()
 
 
 def _received(answer: dict[str, Any]) -> Any:
     """Return a tool's value, and show all else that came with it."""
-    value, text = answer["value"], answer["text"]
+    value = answer["value"]
+    text = answer["text"]
     if answer["masked"]:
         print("[A key in this answer was replaced by [secret]. Do not write that back.]")
     for file in answer["files"]:
@@ -187,6 +203,7 @@ def _received(answer: dict[str, Any]) -> Any:
 
 
 def _saved(file: dict[str, str]) -> str:
+    """Save a file from a tool's answer, and return a note of where it is."""
     about = " ".join(filter(None, [file["kind"], file["name"]])) or "Bytes"
     try:
         content = base64.b64decode(file["content"])
@@ -199,13 +216,15 @@ def _saved(file: dict[str, str]) -> str:
 
 
 def _plain(value: Any) -> Any:
+    """Convert a value that JSON cannot encode to one that it can."""
     if hasattr(value, "tolist"):  # NumPy's and pandas'
         return value.tolist()
     return list(value) if isinstance(value, (set, range)) else str(value)
 
 
-def _parameter(name: str, field: Any, required: bool) -> inspect.Parameter:
-    field, empty = field if isinstance(field, dict) else {}, inspect.Parameter.empty
+def _parameter(name: str, field: Any, *, required: bool) -> inspect.Parameter:
+    field = field if isinstance(field, dict) else {}
+    empty = inspect.Parameter.empty
     return inspect.Parameter(
         name,
         inspect.Parameter.POSITIONAL_OR_KEYWORD,
@@ -215,7 +234,7 @@ def _parameter(name: str, field: Any, required: bool) -> inspect.Parameter:
 
 
 def _described(name: str, field: Any) -> str:
-    """What the signature cannot say."""
+    """Return a line about a field with what the signature cannot show, or "" if there is none."""
     field = dict(field) if isinstance(field, dict) else {}
     about = field.pop("description", "")
     rest = {key: value for key, value in field.items() if key not in ("type", "title", "default")}
@@ -224,6 +243,6 @@ def _described(name: str, field: Any) -> str:
 
 def _summary(function: Callable[..., Any]) -> str:
     parameters = inspect.signature(function).parameters.values()
-    names = [each.name + "=" * (each.default is not each.empty) for each in parameters]
+    names = [each.name if each.default is each.empty else f"{each.name}=" for each in parameters]
     about = (function.__doc__ or "").partition("\n")[0][:100]
     return f"{function.__name__}({', '.join(n for n in names if n != '_more')}) {about}".rstrip()

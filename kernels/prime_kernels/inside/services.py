@@ -1,4 +1,4 @@
-"""`sandbox`, `blobs`, `publish`, `schedule` and `secret`."""
+"""This module has the helpers `sandbox`, `blobs`, `publish`, `schedule` and `secret`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _BLOB_BYTES = 64 * 1024**2
 
 
 class Sandboxes:
+    """This helper switches between sandbox profiles. Print it to list them."""
+
     def use(self, name: str) -> None:
         """From your next cell on. Variables come along, and background jobs and /tmp do not."""
         print(host.wait_for("sandbox", host.text(name)))
@@ -52,6 +54,8 @@ class Blobs:
 
 
 class Publish:
+    """This helper publishes a folder or a web app at a URL."""
+
     def __call__(
         self,
         name: str,
@@ -65,11 +69,13 @@ class Publish:
         Returns its URL. It starts at the first visit, in a sandbox with no network, so try the
         command yourself first. Publishing a name again, in any session, keeps its URL.
         """
-        place, workspace = Path(folder).resolve(), Path(os.environ["PRIME_WORKSPACE"])
-        if not (place.is_dir() and place.is_relative_to(workspace)):
+        app_folder = Path(folder).resolve()
+        workspace = Path(os.environ["PRIME_WORKSPACE"])
+        if not (app_folder.is_dir() and app_folder.is_relative_to(workspace)):
             raise host.HelperError(f"{folder} is not a folder in the workspace. Put the app there.")
-        given = host.text(place.relative_to(workspace)), command and host.text(command), int(port)
-        return str(host.call("publish", host.text(name), *given))
+        relative = host.text(app_folder.relative_to(workspace))
+        command = command and host.text(command)
+        return str(host.call("publish", host.text(name), relative, command, int(port)))
 
     def delete(self, name: str) -> None:
         host.call("unpublish", host.text(name))
@@ -79,13 +85,15 @@ class Publish:
 
 
 class Schedules:
+    """This helper runs tasks on cron schedules."""
+
     def create(self, cron: str, task: str, zone: str | None = None) -> dict[str, str]:
         """Each run is a new session that knows only `task`. A zone is written as Europe/Oslo.
 
         On a team's server its workspace is empty, so keep what it needs in `blobs`.
         """
-        given = host.text(cron), host.text(task), zone and host.text(zone)
-        return dict(host.call("schedule_create", *given))
+        zone = zone and host.text(zone)
+        return dict(host.call("schedule_create", host.text(cron), host.text(task), zone))
 
     def delete(self, id: str) -> None:
         host.call("schedule_delete", host.text(id))

@@ -1,7 +1,7 @@
-"""ipykernel, set up for a reader that is a model.
+"""This module sets up ipykernel for output that a model reads.
 
 All output goes to the process's real stdout. One pipe keeps prints, results, tracebacks and
-subprocesses in order, slows a flood down, and still holds the last words of a crash.
+subprocesses in order, slows a flood down, and still holds what was printed just before a crash.
 """
 
 from __future__ import annotations
@@ -78,14 +78,13 @@ class _Shell(ZMQInteractiveShell):
 
     def _command(self, command: str, local: Mapping[str, Any], *, capture: bool) -> str:
         names = {**self.user_ns, **local}
-        self.exit_status, output = commands.run(
-            commands.filled(command, names), names, capture=capture
-        )
+        script = commands.filled(command, names)
+        self.exit_status, output = commands.run(script, names, capture=capture)
         self.user_ns["_exit_code"] = self.exit_status
         return output
 
     def script(self, _line: str, cell: str) -> None:
-        """`%%bash`. IPython's feeds the script on stdin, where a command can eat the rest of it."""
+        """Run `%%bash`. IPython's own feeds the script on stdin, where a command can consume it."""
         self.exit_status, _ = commands.run(cell, self.user_ns)
 
     async def run_ast_nodes(self, *arguments: Any, **options: Any) -> Any:
@@ -141,7 +140,7 @@ class _Kernel(IPythonKernel):
     shell_class = Type(_Shell)
 
     def _publish_status(self, status: str, channel: str, parent: Any = None) -> None:
-        """The host needs one, to know that it is heard. More would be most of all messages."""
+        """Publish a status only for the host's handshake. More would be most of all messages."""
         if (parent or self.get_parent(channel)).get("msg_type") == "kernel_info_request":  # type: ignore[no-untyped-call]
             super()._publish_status(status, channel, parent)  # type: ignore[no-untyped-call]
 
@@ -150,7 +149,8 @@ class _Kernel(IPythonKernel):
 
     def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
         shell: Any = self.shell
-        status, shell.exit_status = shell.exit_status, 0
+        status = shell.exit_status
+        shell.exit_status = 0
         for namespace in (shell.user_ns, shell.user_ns_hidden):  # else each save takes longer
             namespace.pop(f"_i{shell.execution_count - 1}", None)
         return {**metadata, "exit_status": status}
@@ -173,7 +173,7 @@ class _Kernel(IPythonKernel):
 
 class _App(IPKernelApp):
     def parse_command_line(self, argv: Any = None) -> None:
-        """There is none, and building its parser is slow."""
+        """Skip parsing, as there is no command line and building its parser is slow."""
 
 
 def warm_up() -> None:
@@ -224,6 +224,7 @@ def _allow_asyncio_run() -> None:
 
 
 def serve(request: dict[str, Any]) -> None:
+    """Run a kernel in this process, as the host's request describes it."""
     connection = request["connection"]
     os.chdir(request["cwd"])
     _pipe.append(os.dup(1))

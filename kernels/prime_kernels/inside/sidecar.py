@@ -1,4 +1,4 @@
-"""A script of `sidecars/` as a child of this kernel: in its sandbox, with Prime's own packages."""
+"""This module runs the scripts of `sidecars/` for a kernel."""
 
 from __future__ import annotations
 
@@ -16,16 +16,20 @@ _FOLDER = Path(__file__).parent.parent / "sidecars"
 
 
 class Sidecar:
+    """A sidecar is a child of this kernel, in its sandbox, that runs on Prime's own packages."""
+
     def __init__(self, name: str) -> None:
-        self._name, self._lock = name, threading.Lock()
+        self._name = name
+        self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
     @property
     def is_running(self) -> bool:
         return bool(self._process and self._process.poll() is None)
 
-    def call(self, verb: str, *arguments: Any) -> Any:
-        request = json.dumps([verb, *arguments]).encode() + b"\n"
+    def call(self, function: str, *arguments: Any) -> Any:
+        """Call a function of the script and return its value, starting the process if needed."""
+        request = json.dumps([function, *arguments]).encode() + b"\n"
         with self._lock:
             process = self._process if self._process and self.is_running else self._start()
             assert process.stdin and process.stdout

@@ -1,4 +1,4 @@
-"""A kernel's state on disk, from which another kernel can go on. The host calls these."""
+"""This module saves a kernel's state to disk, so that another kernel can go on from it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from prime_kernels.inside import listing, pickling, variables
-from prime_kernels.inside.chunks import Folder
+from prime_kernels.inside.chunks import FILE_OVERHEAD_BYTES, Folder
 
 FORMAT = 1
 KEPT_BYTES = 2 * 1024**3  # of older snapshots; the latest is kept whatever its size
@@ -23,18 +23,22 @@ _IPYTHONS = re.compile(r"_+|_i+|_i?\d+|__\w+__|_exit_code")
 
 
 class Snapshots:
+    """This service saves and restores a kernel's state. The host calls its methods by name."""
+
     def __init__(self, shell: Any, folder: Path) -> None:
-        self._shell, self._folder = shell, Folder(folder)
+        self._shell = shell
+        self._folder = Folder(folder)
         self._saver = variables.Saver(self._folder, shell.name_usage)
         self._workspace = Path.cwd()
-        self._path, self._environ = set(sys.path), dict(os.environ)
+        self._path = set(sys.path)
+        self._environ = dict(os.environ)
         self._delivered: list[str] = []
         self._origin = str(self._workspace)
         self._unpruned = True
         self._imports: tuple[object, list[str]] = None, []
 
     def save(self) -> str:
-        """Return the snapshot's name. This may run while a cell does."""
+        """Save a snapshot and return its name. This may run while a cell does."""
         names = self._variables()
         groups, unsaved = self._saver.save(names)
         state = {
@@ -58,7 +62,7 @@ class Snapshots:
         return name
 
     def restore(self, name: str) -> dict[str, str]:
-        """Return the variables that did not come back, each with the reason."""
+        """Restore a snapshot, and return the variables that did not come back, with the reasons."""
         file = self._folder.path / f"{name}.state"
         if not file.exists():
             raise FileNotFoundError("the snapshot is no longer on this machine's disk")
@@ -70,7 +74,7 @@ class Snapshots:
         os.environ.update(state["environ"])
         values, lost = variables.load(self._folder, state["groups"])
         for module in state["imports"]:
-            with contextlib.suppress(Exception):  # a cell that needs it will say so
+            with contextlib.suppress(Exception):  # a cell that needs it will raise
                 importlib.import_module(module)
         with contextlib.suppress(OSError):  # last, as modules may be found from the workspace
             os.chdir(self._workspace / state["cwd"])
@@ -80,7 +84,7 @@ class Snapshots:
         return {**state["unsaved"], **lost}
 
     def moved_from(self) -> str | None:
-        """The workspace of the snapshot that was restored, if that is not this one."""
+        """Return the workspace of the restored snapshot, or None if it is this one."""
         return None if self._origin == str(self._workspace) else self._origin
 
     def deliver(self, inputs: list[tuple[str, str]]) -> None:
@@ -92,14 +96,14 @@ class Snapshots:
                 self._saver.forget()
 
     def describe(self) -> list[str]:
-        """Each variable with its type, and its shape where that is safe to ask."""
+        """Return each variable with its type, and with its shape where that is safe to ask."""
         return [
             f"{name}: {type(value).__name__}{listing.shape(value)}"
             for name, value in self._variables().items()
         ]
 
     def _moved(self, value: Any) -> Any:
-        """A path into the old workspace, such as that of a fork's parent, as one into this."""
+        """Redirect a path from the old workspace, such as a fork's parent's, into this one."""
         if self.moved_from() and (type(value) is str or isinstance(value, Path)):
             text = str(value)
             if (
@@ -118,9 +122,10 @@ class Snapshots:
         }
 
     def _submodules(self, names: dict[str, Any]) -> list[str]:
-        """What `import a.b` made reachable through the variable `a`."""
+        """Return the submodules that `import a.b` made reachable through the variable `a`."""
         tops = tuple(f"{v.__name__}." for v in names.values() if type(v) is types.ModuleType)
-        if self._imports[0] != (key := (tops, len(sys.modules))):
+        key = tops, len(sys.modules)
+        if self._imports[0] != key:
             public = [name for name in sys.modules.copy() if "._" not in name]
             self._imports = key, [name for name in public if name.startswith(tops)]
         return self._imports[1]
@@ -133,9 +138,11 @@ class Snapshots:
         return "."
 
     def _prune(self) -> None:
-        self._unpruned, self._folder.written = False, 0
+        """Delete the oldest snapshots that do not fit in `KEPT_BYTES`, and the unneeded chunks."""
+        self._unpruned = False
+        self._folder.written = 0
         files = {path.name: path.stat() for path in self._folder.path.iterdir()}
-        sizes = {name: found.st_size + 4096 for name, found in files.items()}
+        sizes = {name: found.st_size + FILE_OVERHEAD_BYTES for name, found in files.items()}
         if sum(sizes.values()) <= KEPT_BYTES:
             return
         kept: set[str] = set()
@@ -143,7 +150,13 @@ class Snapshots:
         states = [name for name in files if name.endswith(".state")]
         for name in sorted(states, key=lambda name: -files[name].st_mtime_ns):
             groups = _read_state(self._folder.path / name)["groups"]
-            chunks = {c for group in groups for cs in group.values() for c in cs if type(c) is str}
+            chunks = {
+                chunk
+                for group in groups
+                for variable_chunks in group.values()
+                for chunk in variable_chunks
+                if type(chunk) is str
+            }
             more = {name, *chunks} - kept
             used += sum(sizes.get(each, 0) for each in more)
             if kept and used > KEPT_BYTES:

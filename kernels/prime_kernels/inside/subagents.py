@@ -1,4 +1,4 @@
-"""Subagents, as a cell sees them. A handle is only a name, so it outlasts the kernel."""
+"""These helpers start and steer subagents. A handle is only a name, so it outlasts the kernel."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from prime_kernels.inside import host, pickling
 
 @dataclass(frozen=True, repr=False)
 class Subagent:
+    """This handle lets you wait for a subagent, message it or stop it."""
+
     name: str
 
     def result(self, timeout: float | None = None) -> Any:
@@ -91,13 +93,17 @@ def spawn(
     Subagents that are still at work when your turn ends are interrupted.
     """
     role = role and host.text(role)
-    arguments = host.text(task), name, role, model, _exported(inputs), bool(worktree), remote
-    return Subagent(host.call("spawn", *arguments))
+    task = host.text(task)
+    exported = _exported(inputs)
+    return Subagent(host.call("spawn", task, name, role, model, exported, bool(worktree), remote))
 
 
 def _exported(inputs: Mapping[str, Any] | None) -> dict[str, list[str]]:
-    """For each name, its file and its type."""
+    """Export each input, and return its file and its type's name under the input's name."""
     for name in inputs or {}:
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise host.HelperError(f"The input {name!r} needs a name that a variable can have.")
-    return {n: [pickling.export(v), type(v).__name__] for n, v in (inputs or {}).items()}
+    return {
+        name: [pickling.export(value), type(value).__name__]
+        for name, value in (inputs or {}).items()
+    }

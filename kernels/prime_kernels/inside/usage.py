@@ -1,4 +1,4 @@
-"""Find the global names that any code may have used since the last snapshot."""
+"""This module finds the global names that any code may have used since the last snapshot."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _LIBRARIES = (
 
 
 class Usage:
-    """Collects the names in each statement that runs, and in the functions that it may call."""
+    """This tracker collects the names in each statement that runs, and in what it may call."""
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
@@ -56,6 +56,7 @@ class Usage:
 
     @contextlib.contextmanager
     def running(self, statement: types.CodeType) -> Iterator[None]:
+        """Record that a statement runs during this block."""
         self._running.append(statement)
         try:
             yield
@@ -64,7 +65,10 @@ class Usage:
             self._running.remove(statement)
 
     def take(self, *, wanted: bool) -> set[str]:
-        """Return the names that were used since the last call, or `ANY_NAME` among them."""
+        """Return the names used since the last call, with `ANY_NAME` if any may have been.
+
+        If they are not `wanted`, skip the search and return only `ANY_NAME`.
+        """
         running = self._running.copy()  # first, so that one that ends now is in either list
         statements = running + [self._finished.pop(0) for _ in range(len(self._finished))]
         used = {name for each in statements for name in self._names_in(each)}
@@ -85,7 +89,7 @@ class Usage:
         return used
 
     def watch(self, variables: dict[str, Any]) -> set[str]:
-        """Find the functions that exist now. Returns the names that they may use at any time."""
+        """Find the functions that exist now, and return the names that they may use at any time."""
         if self._is_stale:
             self._is_stale = False
             self._find_functions(variables)
@@ -127,6 +131,7 @@ class Usage:
         return any(holder is each for each in [*owners, vars(shell), vars(shell.Completer)])
 
     def _names_in(self, code: types.CodeType) -> set[str]:
+        """Return the global names that code may use, with `ANY_NAME` if it can reach others."""
         if (names := self._names.get(code)) is None:
             instructions = list(dis.get_instructions(code))
             names = {
@@ -148,9 +153,9 @@ class Usage:
         return names
 
     def _has_back_door(self) -> bool:
-        """Say whether an alias or one of the project's modules can reach variables unnamed."""
-        doors = {*map(id, (eval, exec, globals, locals, vars, self._shell.user_module))}
-        if not doors.isdisjoint(map(id, self._shell.user_ns.copy().values())):
+        """Return whether an alias or one of the project's modules can reach variables unnamed."""
+        dynamic = {*map(id, (eval, exec, globals, locals, vars, self._shell.user_module))}
+        if not dynamic.isdisjoint(map(id, self._shell.user_ns.copy().values())):
             return True
         for module in sys.modules.copy().values():
             file = vars(module).get("__file__") if type(module) is types.ModuleType else None
@@ -163,6 +168,7 @@ class Usage:
         return self._module_reaches_in
 
     def _read(self, file: str) -> None:
+        """Note whether a module's source can reach the variables of cells."""
         with contextlib.suppress(OSError):
             version = f"{file} {Path(file).stat().st_mtime_ns}"
             if file.endswith(".py") and version not in self._read_files:
@@ -176,7 +182,7 @@ def _nested(code: types.CodeType) -> list[types.CodeType]:
 
 
 def _is_idle(function: types.FunctionType) -> bool:
-    """Say whether nothing runs the function's code, and no weak reference could start it."""
+    """Return whether nothing runs the function's code, and no weak reference could start it."""
     (own,) = map(sys.getrefcount, [object()])
     (count,) = map(sys.getrefcount, [function.__code__])
     return count - own == 1 and not weakref.getweakrefcount(function)

@@ -1,6 +1,6 @@
-"""Variables as chunks, and back.
+"""This module saves variables as chunks, and loads them again.
 
-Each is pickled alone, so that one that fails or changes leaves the others be. Those that turn
+Each is pickled alone, so that one that fails or changes does not affect the others. Those that turn
 out to share an object are then pickled as a group, which keeps `a is b` true.
 
 A large group is not read again while no code has used its names (see `usage`), and the parts of it
@@ -29,7 +29,7 @@ _BY_NAME = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionTyp
 
 
 class _Saved(NamedTuple):
-    """A large group as it was last written, with what would show that it has changed since."""
+    """This record holds a large group as last written, and what would show that it has changed."""
 
     group: Group
     identities: dict[str, int]
@@ -38,7 +38,7 @@ class _Saved(NamedTuple):
 
 
 class Saver:
-    """Saves variables, and passes over the large ones that cannot have changed."""
+    """The saver writes variables, and skips the large ones that cannot have changed."""
 
     def __init__(self, folder: Folder, usage: Usage) -> None:
         self._folder = folder
@@ -54,7 +54,7 @@ class Saver:
         self._large = []
 
     def save(self, variables: dict[str, Any]) -> tuple[list[Group], dict[str, str]]:
-        """Return the groups, and for each variable that cannot be saved, why."""
+        """Save the variables. Return the groups, and the reason for each that cannot be saved."""
         self._saves += 1
         self._texts = {
             name: saved for name, saved in self._texts.items() if variables.get(name) is saved[0]
@@ -79,7 +79,8 @@ class Saver:
     ) -> list[list[str]]:
         """Return the groups to save. Each of their variables is pickled into `alone`."""
         sharing = _Sharing()
-        candidates, self._large = self._large, []
+        candidates = self._large
+        self._large = []
         used = self._usage.take(wanted=bool(candidates))
         kept = [each for each in candidates if self._is_unchanged(each, variables, used, sharing)]
         del candidates  # whose references would make objects look exposed
@@ -154,6 +155,7 @@ class Saver:
             return None
 
     def _try_alone(self, name: str, value: Any, sharing: _Sharing) -> list[Chunk]:
+        """Return one variable's chunks without writing them, and note what it reaches."""
         known, why = self._too_large.get(name, (None, ""))
         # Finding that out takes seconds, so the verdict stands for a while.
         length = len(value) if type(value) in (list, dict, set, bytearray) else None
@@ -176,7 +178,8 @@ class Saver:
         return writer.take()
 
     def _write(self, variables: dict[str, Any]) -> Group:
-        writer, group = Writer(self._folder), {}
+        writer = Writer(self._folder)
+        group = {}
         pickler = SnapshotPickler(writer)
         for name, value in variables.items():
             pickler.dump(value)
@@ -206,7 +209,7 @@ def _possibly_shared(value: object) -> list[object]:
 
 
 def load(folder: Folder, groups: list[Group]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The variables, and for each one that cannot be loaded, why."""
+    """Return the variables, and the reason for each one that cannot be loaded."""
     variables: dict[str, Any] = {}
     lost: dict[str, str] = {}
     for group in groups:
@@ -222,7 +225,7 @@ def load(folder: Folder, groups: list[Group]) -> tuple[dict[str, Any], dict[str,
 
 
 class _Sharing:
-    """Which variables reach the same mutable object."""
+    """This index groups the variables that reach the same mutable object."""
 
     def __init__(self) -> None:
         self._owners: dict[int, str] = {}

@@ -1,4 +1,4 @@
-"""`web`."""
+"""This module is the `web` helper, which fetches pages and searches the web."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from prime_kernels.inside.sidecar import Sidecar
 
 
 class Results(list):  # type: ignore[type-arg]
+    """This list holds a dict with title, url and snippet for each page."""
+
     def __repr__(self) -> str:
         return "\n\n".join("{title}\n{url}\n{snippet}".format(**x) for x in self) or "[none]"
 
@@ -21,9 +23,9 @@ class Web:
 
     def fetch(self, url: str | os.PathLike[str]) -> Text:
         """A page as Markdown, or a PDF as text. It can be a local file. No JavaScript runs."""
-        place = str(Path(url).resolve()) if os.path.isfile(url) else str(url)
+        location = str(Path(url).resolve()) if os.path.isfile(url) else str(url)
         with contextlib.closing(Sidecar("pages")) as sidecar:
-            return Text(sidecar.call("fetch", place))
+            return Text(sidecar.call("fetch", location))
 
     def search(self, query: str, limit: int = 8) -> Results:
         """A dict with title, url and snippet for each page."""

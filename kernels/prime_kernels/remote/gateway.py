@@ -1,4 +1,4 @@
-"""A kernel of a Jupyter kernel gateway, made into the far end of a wire."""
+"""This module connects to a Jupyter kernel gateway, and starts Prime's remote server there."""
 
 import asyncio
 import base64
@@ -22,9 +22,12 @@ from prime_kernels.kernel import HostCall
 from prime_kernels.output import plain
 from prime_kernels.remote.rpc import ConnectionLost, RpcChannel
 
-_START_SECONDS, _BEAT_SECONDS, _SILENT_SECONDS = 120, 10, 60
+_START_SECONDS = 120
+_HEARTBEAT_SECONDS = 10
+_HEARTBEAT_TIMEOUT_SECONDS = 60
 _MESSAGE_BYTES = 16 * 1024**2
-_ENDED, _LOST = ("restarting", "dead"), "the connection to its gateway was lost"
+_ENDED_STATES = ("restarting", "dead")
+_LOST = "the connection to its gateway was lost"
 _FAILURES = OSError, HTTPClientError, WebSocketError, WebSocketClosedError
 _BOOT = """
 import base64, io, os, pathlib, sys, tempfile, zipfile
@@ -43,20 +46,26 @@ get_ipython().kernel.comm_manager.register_target("prime", accept)
 
 
 class KernelGateway:
+    """This connection carries an RPC channel over the websocket of one kernel of a gateway."""
+
     def __init__(self, url: str, token: str | None, served: Mapping[str, HostCall]) -> None:
         self._url = f"{url.rstrip('/')}/api/kernels"
         self._headers = {"Authorization": f"token {token}"} if token else {}
-        self._session, self._kernel = Session(), ""
+        self._session = Session()
+        self._kernel_id = ""
         self._socket: Any = None
         self._tasks: list[asyncio.Task[None]] = []
-        self.wire = RpcChannel(lambda x: self._send("comm_msg", data={"piece": x}), served)
+        self.rpc = RpcChannel(lambda piece: self._send("comm_msg", data={"piece": piece}), served)
 
     async def open(self, kernel: str | None) -> None:
+        """Create a kernel from the named kernel spec, and start the remote server in it."""
         try:
             async with asyncio.timeout(_START_SECONDS):
-                made = await self._ask("POST", "", json.dumps({"name": kernel} if kernel else {}))
-                self._kernel = json.loads(made)["id"]
-                channels = f"ws{self._url.removeprefix('http')}/{self._kernel}/channels"
+                created = await self._request(
+                    "POST", "", json.dumps({"name": kernel} if kernel else {})
+                )
+                self._kernel_id = json.loads(created)["id"]
+                channels = f"ws{self._url.removeprefix('http')}/{self._kernel_id}/channels"
                 self._socket = await websocket_connect(
                     HTTPRequest(channels, headers=self._headers, request_timeout=_START_SECONDS),
                     max_message_size=_MESSAGE_BYTES,
@@ -65,20 +74,23 @@ class KernelGateway:
         except (*_FAILURES, ValueError, KeyError) as error:
             raise KernelError(str(error) or "it did not answer") from error
         self._send("comm_open", target_name="prime", data={})
-        self._tasks = [asyncio.create_task(each) for each in (self._listen(), self._beat())]
+        self._tasks = [
+            asyncio.create_task(each) for each in (self._listen(), self._send_heartbeats())
+        ]
 
     async def close(self) -> None:
-        self.wire.close("The session has ended.")
+        self.rpc.close("The session has ended.")
         for task in self._tasks:
             task.cancel()
         if self._socket:
             self._socket.close()
-        with contextlib.suppress(*_FAILURES):  # then the far end stops by itself
-            if self._kernel:
-                await self._ask("DELETE", f"/{self._kernel}", None, seconds=10)
+        with contextlib.suppress(*_FAILURES):  # then the remote server stops by itself
+            if self._kernel_id:
+                await self._request("DELETE", f"/{self._kernel_id}", None, seconds=10)
 
     async def _boot(self) -> None:
-        code = _packed()
+        """Send this package to the gateway's kernel, and register the remote server there."""
+        code = _packed_code()
         source = _BOOT.format(digest=hashlib.sha256(code).hexdigest()[:16], code=code.decode())
         self._send("execute_request", code=source, silent=True)
         while (message := await self._receive()) and message["msg_type"] != "execute_reply":
@@ -91,20 +103,21 @@ class KernelGateway:
     async def _listen(self) -> None:
         try:
             while message := await self._receive():
-                content, kind = message["content"], message["msg_type"]
+                content = message["content"]
+                kind = message["msg_type"]
                 if kind == "comm_msg":
-                    self.wire.receive(content["data"]["piece"])
-                elif kind == "shutdown_reply" or content.get("execution_state") in _ENDED:
+                    self.rpc.receive(content["data"]["piece"])
+                elif kind == "shutdown_reply" or content.get("execution_state") in _ENDED_STATES:
                     break
         finally:
-            self.wire.close(_LOST)
+            self.rpc.close(_LOST)
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         with contextlib.suppress(TimeoutError, ConnectionLost):
             while True:
-                await asyncio.sleep(_BEAT_SECONDS)
-                await asyncio.wait_for(self.wire.call("beat"), _SILENT_SECONDS)
-        self.wire.close(_LOST)
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
+                await asyncio.wait_for(self.rpc.call("heartbeat"), _HEARTBEAT_TIMEOUT_SECONDS)
+        self.rpc.close(_LOST)
 
     async def _receive(self) -> Any:
         text = await self._socket.read_message()
@@ -116,14 +129,14 @@ class KernelGateway:
             text = json.dumps(message | {"channel": "shell"}, default=json_default)
             self._socket.write_message(text).add_done_callback(lambda sent: sent.exception())
 
-    async def _ask(self, method: str, path: str, body: str | None, seconds: int = 0) -> bytes:
+    async def _request(self, method: str, path: str, body: str | None, seconds: int = 0) -> bytes:
         options = {"request_timeout": seconds or _START_SECONDS, "follow_redirects": False}
         request = HTTPRequest(self._url + path, method, self._headers, body, **options)  # type: ignore[arg-type]
         return (await AsyncHTTPClient().fetch(request)).body
 
 
-def _packed() -> bytes:
-    """This package and cloudpickle, as a zip in base64. The rest comes with ipykernel."""
+def _packed_code() -> bytes:
+    """Return this package and cloudpickle as a zip in base64. The rest comes with ipykernel."""
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for package in (Path(__file__).parents[1], Path(cloudpickle.__file__).parent):
             for file in sorted(package.rglob("*.py")):

@@ -1,4 +1,4 @@
-"""Calls in both directions over any channel that carries text in order."""
+"""This module carries remote procedure calls over any transport that delivers text in order."""
 
 import asyncio
 import itertools
@@ -18,18 +18,23 @@ class ConnectionLost(KernelError):
 
 
 class RpcChannel:
+    """An RPC channel calls the functions of the other end, and serves its own to that end."""
+
     def __init__(self, send: Callable[[str], object], served: Mapping[str, HostCall]) -> None:
-        self._send, self._served = send, served
-        self._numbers, self._pieces = itertools.count(1), list[str]()
+        self._send = send
+        self._served = served
+        self._numbers = itertools.count(1)
+        self._pieces: list[str] = []
         self._answers: dict[int, asyncio.Future[Any]] = {}
-        self._work: dict[int, asyncio.Task[None]] = {}
-        self.lost: str | None = None
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self.lost: str | None = None  # why the channel has closed, if it has
 
     async def call(self, name: str, *arguments: Any) -> Any:
         if self.lost:
             raise ConnectionLost(self.lost)
-        number = self.tell(name, *arguments)
-        answer = self._answers[number] = asyncio.get_running_loop().create_future()
+        number = self.notify(name, *arguments)
+        answer = asyncio.get_running_loop().create_future()
+        self._answers[number] = answer
         try:
             return await answer
         except asyncio.CancelledError:
@@ -38,30 +43,34 @@ class RpcChannel:
         finally:
             del self._answers[number]
 
-    def tell(self, name: str, *arguments: Any) -> int:
-        """A call whose answer is not awaited."""
-        self._write("call", number := next(self._numbers), name, arguments)
+    def notify(self, name: str, *arguments: Any) -> int:
+        """Send a call without waiting for its answer, and return the call's number."""
+        number = next(self._numbers)
+        self._write("call", number, name, arguments)
         return number
 
     def receive(self, piece: str) -> None:
+        """Take in a piece of a message, and handle the message once a newline completes it."""
         self._pieces.append(piece)
         if not piece.endswith("\n"):
             return
-        message, self._pieces = json.loads("".join(self._pieces)), []
+        message = json.loads("".join(self._pieces))
+        self._pieces = []
         answer = self._answers.get(message[1])
         match message:
             case ["call", number, name, arguments]:
-                self._work[number] = asyncio.ensure_future(self._answer(number, name, arguments))
-            case ["cancel", number] if number in self._work:
-                self._work[number].cancel()
+                self._tasks[number] = asyncio.ensure_future(self._answer(number, name, arguments))
+            case ["cancel", number] if number in self._tasks:
+                self._tasks[number].cancel()
             case ["value", _, value] if answer and not answer.done():
                 answer.set_result(value)
             case ["error", _, kind, text] if answer and not answer.done():
                 answer.set_exception(_ERRORS.get(kind, KernelError)(text))
 
-    def close(self, why: str) -> None:
-        self.lost = self.lost or why
-        for task in self._work.values():
+    def close(self, reason: str) -> None:
+        """Cancel the calls that are being served, and fail those that wait for an answer."""
+        self.lost = self.lost or reason
+        for task in self._tasks.values():
             task.cancel()
         for answer in self._answers.values():
             if not answer.done():
@@ -73,9 +82,11 @@ class RpcChannel:
         except Exception as error:  # noqa: BLE001 - raised again at the other end
             self._write("error", number, type(error).__name__, str(error) or repr(error))
         finally:
-            del self._work[number]
+            del self._tasks[number]
 
     def _write(self, *message: Any) -> None:
-        line = "" if self.lost else json.dumps(message) + "\n"
+        if self.lost:
+            return
+        line = json.dumps(message) + "\n"
         for start in range(0, len(line), _PIECE_CHARACTERS):
             self._send(line[start : start + _PIECE_CHARACTERS])

@@ -1,4 +1,4 @@
-"""What runs in the gateway's kernel: a launcher, with a kernel for each agent."""
+"""This module runs in the gateway's kernel, and keeps a launcher and each agent's kernel."""
 
 import asyncio
 import dataclasses
@@ -16,41 +16,62 @@ from prime_kernels.remote.rpc import RpcChannel
 from prime_kernels.sandbox.backends import find_backend
 from prime_kernels.sandbox.policy import Sandbox
 
-PATIENCE_SECONDS = 60  # without a word from the host, before all that it started is ended
+HOST_TIMEOUT_SECONDS = 60  # with no message from the host, before its processes are ended
 
 
 def accept(comm: Any, _message: Any) -> None:
-    comm.on_msg(RemoteServer(comm).on_event)
+    """Serve a comm that the host has opened. The code that `gateway` sends registers this."""
+    comm.on_msg(RemoteServer(comm).on_message)
 
 
 class RemoteServer:
+    """The remote server answers the calls of a `RemoteProvider` and of its kernels.
+
+    The host calls its methods by name. `close` ends one kernel, and `end` ends them all.
+    """
+
     def __init__(self, comm: Any) -> None:
-        served: list[HostCall] = [self.begin, self.confine, self.dismiss, self.run, self.piece]
-        served += [self.add, self.execute, self.call, self.interrupt, self.close, self.end]
-        served += [self.beat]
-        self._wire = RpcChannel(
+        served: list[HostCall] = [
+            self.begin,
+            self.confine,
+            self.dismiss,
+            self.run,
+            self.piece,
+            self.add,
+            self.execute,
+            self.call,
+            self.interrupt,
+            self.close,
+            self.end,
+            self.heartbeat,
+        ]
+        self._rpc = RpcChannel(
             lambda piece: comm.send({"piece": piece}), {each.__name__: each for each in served}
         )
         self._kernels: dict[str, Kernel] = {}
-        self._heard = time.monotonic()
+        self._last_message_at = time.monotonic()
 
-    def on_event(self, message: Any) -> None:
-        self._heard = time.monotonic()
-        self._wire.receive(message["content"]["data"]["piece"])
+    def on_message(self, message: Any) -> None:
+        self._last_message_at = time.monotonic()
+        self._rpc.receive(message["content"]["data"]["piece"])
 
     async def begin(self, session: str, workspace: str, rules: dict[str, Any]) -> str:
-        self._workspace, folder = Path(workspace), Path.home() / ".cache" / "prime-remote" / session
+        """Start a launcher for the session, and return its scratch folder."""
+        self._workspace = Path(workspace)
+        folder = Path.home() / ".cache" / "prime-remote" / session
         self._workspace.mkdir(parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tell = functools.cache(self._notify)
+        notify_once = functools.cache(self._notify)
         environment = await prepare_environment(None, folder / "venv", folder, print)
-        self._launcher = Launcher(environment, self._workspace, folder, self._terms(rules), tell)
+        self._launcher = Launcher(
+            environment, self._workspace, folder, self._launch_options(rules), notify_once
+        )
         self._provider = LocalProvider(self._launcher)
-        self._watcher = asyncio.create_task(self._watch())
+        self._watchdog = asyncio.create_task(self._end_when_host_is_silent())
         return str(self._launcher.scratch)
 
     async def confine(self, rules: dict[str, Any]) -> None:
-        self._launcher.confine(self._terms(rules))
+        self._launcher.confine(self._launch_options(rules))
 
     async def dismiss(self) -> None:
         await self._launcher.dismiss()
@@ -62,13 +83,16 @@ class RemoteServer:
         return await self._provider.piece(path, offset)
 
     async def add(self, name: str, host_calls: list[str], cwd: str, helpers: list[str]) -> None:
+        """Create or replace a kernel, whose host calls are forwarded to the host."""
         await self.close(name)
-        own = {each: functools.partial(self._wire.call, "host_call", name, each) for each in host_calls}
-        self._kernels[name] = self._provider.kernel(own, name, Path(cwd), helpers)
+        forwarded = {
+            each: functools.partial(self._rpc.call, "host_call", name, each) for each in host_calls
+        }
+        self._kernels[name] = self._provider.kernel(forwarded, name, Path(cwd), helpers)
 
     async def execute(self, name: str, code: str, timeout: float, limit: int) -> tuple[Any, ...]:
         def watch(printed: str) -> None:
-            self._wire.tell("printed", name, printed)
+            self._rpc.notify("printed", name, printed)
 
         result = await self._kernels[name].execute(code, timeout, limit, watch)
         return dataclasses.astuple(result)
@@ -83,24 +107,24 @@ class RemoteServer:
         if kernel := self._kernels.pop(name, None):
             kernel.close()
 
-    async def beat(self) -> None:
-        pass
+    async def heartbeat(self) -> None:
+        """Do nothing, as the call and its answer show each end that the other is alive."""
 
     async def end(self) -> None:
         for name in list(self._kernels):
             await self.close(name)
         await self._launcher.close()
 
-    async def _watch(self) -> None:
-        while (left := self._heard + PATIENCE_SECONDS - time.monotonic()) > 0:
+    async def _end_when_host_is_silent(self) -> None:
+        while (left := self._last_message_at + HOST_TIMEOUT_SECONDS - time.monotonic()) > 0:
             await asyncio.sleep(left)
-        self._wire.close("The host has gone.")
+        self._rpc.close("The host has gone.")
         await self.end()
 
     def _notify(self, text: str) -> None:
-        self._wire.tell("notice", text)
+        self._rpc.notify("notice", text)
 
-    def _terms(self, rules: dict[str, Any]) -> LaunchOptions:
+    def _launch_options(self, rules: dict[str, Any]) -> LaunchOptions:
         if not rules["confined"]:
             return LaunchOptions(passed=rules["passed"])
         try:
@@ -108,13 +132,15 @@ class RemoteServer:
         except KernelError as error:
             remedy = "Or use --sandbox off"
             raise KernelError(f"The sandbox cannot start there. {error} {remedy}") from error
-        places: dict[str, Any] = {
+        paths: dict[str, Any] = {
             kind: tuple(
                 (self._workspace / Path(each).expanduser()).resolve() for each in rules[kind]
             )
             for kind in ("hidden", "readable", "writable")
         }
-        if missing := [x for x in (*places["readable"], *places["writable"]) if not x.exists()]:
+        if missing := [
+            path for path in (*paths["readable"], *paths["writable"]) if not path.exists()
+        ]:
             raise KernelError(f"{missing[0]} is allowed, and does not exist there")
         limits = {name: rules[name] for name in ("network", "read_only", "memory", "processes")}
-        return LaunchOptions(Sandbox(backend, **limits | places), rules["passed"])
+        return LaunchOptions(Sandbox(backend, **limits | paths), rules["passed"])

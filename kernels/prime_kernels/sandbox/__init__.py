@@ -1,1 +1,1 @@
-"""What confined code may touch, and the back ends that can hold it to that."""
+"""This package defines what sandboxed code may touch, and the back ends that enforce it."""

@@ -1,4 +1,4 @@
-"""Find a back end that works on this machine."""
+"""This module finds a sandbox back end that works on this machine."""
 
 import platform
 from collections.abc import Collection
@@ -13,7 +13,10 @@ from prime_kernels.sandbox.seatbelt import Seatbelt
 
 
 def find_backend(name: str, workspace: Path, *, without: Collection[str] = ()) -> SandboxBackend:
-    """Return the named back end, or for "auto" the first that works. Raises with a remedy."""
+    """Return the named back end, or for "auto" the first that works and is not in `without`.
+
+    If none works, raise a KernelError that gives the remedy.
+    """
     backends: list[SandboxBackend] = [
         Seatbelt(),
         Bubblewrap(workspace),

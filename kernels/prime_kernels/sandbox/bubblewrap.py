@@ -1,4 +1,4 @@
-"""Linux namespaces, through bubblewrap."""
+"""This module sandboxes processes with bubblewrap."""
 
 import os
 import re
@@ -18,10 +18,12 @@ _SYSTEM = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
 _APPARMOR_FIX = """AppArmor keeps bubblewrap from making namespaces. To allow it, run:
   echo 'abi <abi/4.0>, profile bwrap {program} flags=(unconfined) {{ userns, }}' \\
     | sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap"""
-_working: set[str] = set()  # so that a suite does not probe again for each task
+_working_programs: set[str] = set()  # so that a suite does not probe again for each task
 
 
 class Bubblewrap:
+    """This back end confines processes in Linux namespaces."""
+
     name = "bubblewrap"
     caps = False
     has_own_tmp = True
@@ -35,7 +37,7 @@ class Bubblewrap:
     def problem(self) -> str | None:
         if not self._program:
             return "bubblewrap is not installed. Install it, as with `sudo apt install bubblewrap`."
-        if self._program in _working:
+        if self._program in _working_programs:
             return None
         probe = subprocess.run(
             [self._program, *_ISOLATION, *_SYSTEM, "/bin/sh", "-c", ""],
@@ -44,7 +46,7 @@ class Bubblewrap:
             text=True,
         )
         if not probe.returncode:
-            _working.add(self._program)
+            _working_programs.add(self._program)
             return None
         cause = probe.stderr.strip().rstrip(".")
         if any(map(Path.exists, CONTAINER_MARKS)) or "KUBERNETES_SERVICE_HOST" in os.environ:
@@ -57,15 +59,13 @@ class Bubblewrap:
 
     def wrap(self, confinement: Confinement) -> list[str]:
         words = supervised(confinement, {}) if self.logs_writes else []
-        words += [
-            self._program,
-            *_ISOLATION,
-            *_SYSTEM,
-            *["--share-net"] * confinement.sandbox.network,
-        ]
+        words += [self._program, *_ISOLATION, *_SYSTEM]
+        if confinement.sandbox.network:
+            words.append("--share-net")
         for device in gpu_devices():
             words += ["--dev-bind", str(device), str(device)]
-        sealed = []  # a write there would seem to work, and then be lost
+        # Hidden folders become read-only, or a write there would seem to work and then be lost.
+        remounts = []
         for path, access in confinement.rules.items():
             if access == "link":
                 words += ["--symlink", str(path.readlink())]
@@ -75,8 +75,9 @@ class Bubblewrap:
                 words += ["--ro-bind", "/dev/null"]
             else:
                 words.append("--tmpfs")
-                sealed += ["--remount-ro", str(path)] * (path.name != "tmp")
+                if path.name != "tmp":
+                    remounts += ["--remount-ro", str(path)]
             words.append(str(path))
             if access == "hide" and path == Path.home().resolve():  # for tools that insist on them
                 words += ["--tmpfs", str(path / ".cache"), "--tmpfs", str(path / ".config")]
-        return [*words, *sealed, "--setenv", "TMPDIR", "/tmp", "--"]
+        return [*words, *remounts, "--setenv", "TMPDIR", "/tmp", "--"]

@@ -1,7 +1,4 @@
-"""Podman or Docker on Linux. The image is empty, and the machine's own folders are mounted in it.
-
-So nothing is downloaded, and cells find the same programs and environments as elsewhere.
-"""
+"""This module sandboxes processes with Podman or Docker, on Linux."""
 
 import os
 import platform
@@ -14,11 +11,16 @@ from prime_kernels.sandbox.policy import Confinement, Rules, gpu_devices
 
 _IMAGE = "localhost/prime-empty"
 _EMPTY_ARCHIVE = bytes(1024)
-_ENGINES_OWN = {"dev", "proc", "sys", "lost+found"}
-_SECONDS = 60
+_NOT_MOUNTED = {"dev", "proc", "sys", "lost+found"}
+_TIMEOUT_SECONDS = 60
 
 
 class Container:
+    """This back end runs an empty image, with the machine's own folders mounted in it.
+
+    So nothing is downloaded, and cells find the same programs and environments as elsewhere.
+    """
+
     name = "container"
     caps = True
     logs_writes = False
@@ -32,12 +34,14 @@ class Container:
         if not self._engine or platform.system() != "Linux":
             return "Containers need Podman or Docker, on Linux."
         try:
-            if self._ask("images", "--quiet", _IMAGE) == "":
-                self._ask("import", "-", _IMAGE, data=_EMPTY_ARCHIVE)
-            self._rootless = "rootless" in self._ask("info").lower().replace("rootless: false", "")
+            if self._run_engine("images", "--quiet", _IMAGE) == "":
+                self._run_engine("import", "-", _IMAGE, data=_EMPTY_ARCHIVE)
+            self._rootless = "rootless" in self._run_engine("info").lower().replace(
+                "rootless: false", ""
+            )
             system = map(Path, ("/usr", "/bin", "/lib", "/lib64"))
             mounts = _mounts({path: "read" for path in system if path.exists()})
-            self._ask("run", "--rm", "--network=none", *mounts, _IMAGE, "/bin/sh", "-c", "")
+            self._run_engine("run", "--rm", "--network=none", *mounts, _IMAGE, "/bin/sh", "-c", "")
         except subprocess.CalledProcessError as error:
             return f"{self._engine} fails: {error.stderr.decode(errors='replace').strip()[-300:]}"
         except subprocess.TimeoutExpired:
@@ -46,7 +50,7 @@ class Container:
 
     def wrap(self, confinement: Confinement) -> list[str]:
         sandbox = confinement.sandbox
-        tops = [path for path in Path("/").iterdir() if path.name not in _ENGINES_OWN]
+        tops = [path for path in Path("/").iterdir() if path.name not in _NOT_MOUNTED]
         system: Rules = {top: "read" for top in tops if top.is_dir() and os.access(top, os.X_OK)}
         words = [self._engine, "run", "--rm", "--read-only", "--cap-drop=ALL", "--shm-size=2g"]
         words += ["--security-opt=no-new-privileges", "--security-opt=label=disable"]
@@ -58,17 +62,17 @@ class Container:
         words.append(f"--pids-limit={sandbox.processes or -1}")
         nodes = [node for each in gpu_devices() for node in (each, *each.glob("*"))]
         words += [f"--device={node}" for node in nodes if node.is_char_device()]
-        # By name only, so that no value shows in the list of processes.
+        # Variables are passed by name only, so that no value shows in the list of processes.
         words += [f"--env={name}" for name in confinement.variables if name != "TMPDIR"]
         words += ["--env=TMPDIR=/tmp", f"--workdir={confinement.workspace}"]
         return [*words, *_mounts(system | confinement.rules), _IMAGE]
 
-    def _ask(self, *words: str, data: bytes = b"") -> str:
+    def _run_engine(self, *words: str, data: bytes = b"") -> str:
         command = [self._engine, *words]
-        ended = subprocess.run(
-            command, input=data, capture_output=True, timeout=_SECONDS, check=True
+        result = subprocess.run(
+            command, input=data, capture_output=True, timeout=_TIMEOUT_SECONDS, check=True
         )
-        return ended.stdout.decode(errors="replace").strip()
+        return result.stdout.decode(errors="replace").strip()
 
 
 def _mounts(rules: Rules) -> list[str]:

@@ -1,4 +1,4 @@
-"""The user's global git settings, as a file that a sandbox can be shown."""
+"""This module picks the user's global git settings that are safe to pass into a sandbox."""
 
 import contextlib
 import os
@@ -14,12 +14,12 @@ _LEFT_OUT = re.compile(
     r"|http\.(.+\.)?(extraheader|cookiefile|sslkey|sslcert)|core\.(askpass|fsmonitor)"
 )
 _LOGIN = re.compile(r"https?://[^/\s]+@|(token|bearer|password)[ =:]+[\w-]{8,}", re.I)
-_NAMING_FILES = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
+_PATH_SETTINGS = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
 _TEMPLATE = "init.templatedir"
 
 
 def read_settings(top: Path) -> list[tuple[str, Setting]]:
-    """Return each setting that holds in a folder, after its scope."""
+    """Return each setting that applies in a folder, as a pair of its scope and the setting."""
     with contextlib.suppress(GitError):
         listing = git(top, "config", "--null", "--list", "--show-scope", cwd=top)
         fields = os.fsdecode(listing).split("\0")[:-1]
@@ -27,7 +27,7 @@ def read_settings(top: Path) -> list[tuple[str, Setting]]:
     return []
 
 
-def carried(settings: list[tuple[str, Setting]]) -> list[Setting]:
+def for_sandbox(settings: list[tuple[str, Setting]]) -> list[Setting]:
     """Return the global settings that hold no secret, with every filter made a required one.
 
     Otherwise a filter whose program is hidden would fail in silence, and git would commit the
@@ -46,10 +46,11 @@ def carried(settings: list[tuple[str, Setting]]) -> list[Setting]:
 
 def files_named(settings: list[Setting]) -> list[Path]:
     """Return the files and folders in the home that git needs for these settings."""
-    return _paths(settings, *_NAMING_FILES, _TEMPLATE)
+    return _paths(settings, *_PATH_SETTINGS, _TEMPLATE)
 
 
 def template_hooks(settings: list[Setting]) -> list[Path]:
+    """Return the hooks that `git init` copies from the user's template folder."""
     return [hook for folder in _paths(settings, _TEMPLATE) for hook in folder.glob("hooks/*")]
 
 
@@ -61,5 +62,5 @@ def _paths(settings: list[Setting], *names: str) -> list[Path]:
 def _is_private(setting: Setting) -> bool:
     name, value = setting
     key = name.rpartition(".")[2]
-    is_named_so = key != "signingkey" and is_secret(key, value or "")
-    return is_named_so or bool(_LEFT_OUT.fullmatch(name) or _LOGIN.search(f"{name} {value}"))
+    looks_secret = key != "signingkey" and is_secret(key, value or "")
+    return looks_secret or bool(_LEFT_OUT.fullmatch(name) or _LOGIN.search(f"{name} {value}"))

@@ -1,4 +1,4 @@
-"""The home folder is hidden. This is what ordinary work needs of it, or in its place."""
+"""A sandbox hides the home folder. This module lists what tools need of it, or in its place."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 _TOOLS = [".rustup", ".pyenv", ".nvm", ".rbenv", ".asdf", ".volta", ".sdkman/candidates"]
 _TOOLS += [f".local/share/{name}" for name in ("uv/python", "uv/tools", "pipx", "mise", "fnm")]
 _TOOLS += [".local/pipx", ".config/git/ignore", ".config/git/attributes"]
+_BESIDE_PROGRAMS = ["lib", "lib64", "libexec", "include", "pyvenv.cfg"]
 _INDEX_SETTINGS = [".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".npmrc"]
 _CREDENTIAL = re.compile(rb"://[^/\s]*@|token|passw|_auth|key", re.I)
 _CACHES = {
@@ -32,13 +33,18 @@ DOWNLOADS += ["go/pkg", "cargo/registry", "cargo/git", "huggingface/hub", "huggi
 
 
 def tools() -> list[Path]:
-    """The programs on PATH with their libraries, and package indexes that need no password."""
+    """Return the paths in the home folder that cells may read.
+
+    They are the programs on PATH with their libraries, and the settings of package indexes that
+    need no password.
+    """
     home = Path.home().resolve()
     found = [*(home / name for name in _TOOLS), browsers()]
     for folder in map(Path, os.get_exec_path()):
         if folder.name in ("bin", "sbin", "shims") and folder.is_relative_to(home):
-            beside = ["lib", "lib64", "libexec", "include", "pyvenv.cfg"] * (folder.parent != home)
-            found += [folder, *(folder.with_name(name) for name in beside)]
+            found.append(folder)
+            if folder.parent != home:
+                found += [folder.with_name(name) for name in _BESIDE_PROGRAMS]
     for file in (home / name for name in _INDEX_SETTINGS):
         if (
             os.access(file, os.R_OK)
@@ -50,12 +56,13 @@ def tools() -> list[Path]:
 
 
 def browsers() -> Path:
-    """Playwright's, which it would else seek in the sandbox's own cache."""
+    """Return Playwright's browser folder, which it would else seek in the sandbox's cache."""
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     cache = Path(os.environ.get("XDG_CACHE_HOME") or usual).expanduser().resolve()
     return Path(os.environ.get("PLAYWRIGHT_BROWSERS_PATH") or cache / "ms-playwright")
 
 
 def cache_variables(folder: Path) -> dict[str, str]:
+    """Return the variables that make package managers keep their caches below a folder."""
     variables = {name: str(folder / place) for name, place in _CACHES.items()}
     return variables | {"MAVEN_ARGS": f"-Dmaven.repo.local={folder / 'maven'}"}

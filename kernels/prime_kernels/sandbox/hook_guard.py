@@ -1,4 +1,4 @@
-"""Set aside what cells wrote where git or Prime would later run it, outside the sandbox.
+"""This module sets aside what cells wrote where git or Prime would later run it unsandboxed.
 
 A mount holds most such files read-only. This covers the rest: files that do not exist yet, files
 whose mount Linux dropped when the user saved them anew, and repositories that cells make.
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from prime_kernels import nofollow
-from prime_kernels.git import GitError, Setting, git, parse_setting, spell_settings
+from prime_kernels.git import GitError, Setting, format_settings, git, parse_setting
 from prime_kernels.writes import Writes
 
 _MAX_BYTES = 1024**2  # of a file's content, which is kept to be put back
@@ -33,13 +33,15 @@ _Key = tuple[int | Path, str]  # a repository's files go by its inode, so that i
 
 
 class _Version(NamedTuple):
+    """A version is the state of a guarded file at one moment."""
+
     stamp: _Stamp = None
     mode: int = 0o666
     content: bytes | None = None  # None if there is no plain file
 
 
 class HookGuard:
-    """Remembers each guarded file as the user left it, and takes back what cells do to it."""
+    """The guard remembers each guarded file as the user left it, and undoes what cells do to it."""
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
@@ -50,8 +52,8 @@ class HookGuard:
         self._template_hooks: set[bytes | None] = set()
 
     @property
-    def has_lapsed(self) -> bool:
-        """Say whether the newest sandbox has lost a mount, or lacks one for a new file."""
+    def has_lost_mount(self) -> bool:
+        """Return whether the newest sandbox has lost a mount, or lacks one for a new file."""
         return any(_stamp(path) != stamp for path, stamp in self._mounted.items())
 
     def watch(self, files: Iterable[Path], template_hooks: Iterable[Path]) -> None:
@@ -67,19 +69,20 @@ class HookGuard:
             self._accepted.setdefault((path, ""), _read(path))
 
     def forget_old_sandboxes(self) -> None:
+        """Count as exposed only the files that the newest sandbox does not protect."""
         self._exposed = {
             path for path, stamp in self._mounted.items() if not stamp or stamp != _stamp(path)
         }
 
     def sweep(self, writes: Writes, git_folders: Iterable[Path]) -> Iterator[str]:
-        """Undo the cells' changes and accept everyone else's. Yields a line for each undone."""
+        """Undo the cells' changes and accept everyone else's. Yield a notice for each undone."""
         for key, path in self._guarded(git_folders):
             accepted = self._accepted.get(key, _Version())
             if _stamp(path) == accepted.stamp:
                 continue
-            is_seen = path in self._exposed or path not in self._files
+            is_exposed = path in self._exposed or path not in self._files
             # A hard link gets a write past the log, so the time alone is enough here.
-            if writes.names(path) or (writes.ran and is_seen):
+            if writes.names(path) or (writes.ran and is_exposed):
                 yield from self._undo(path, accepted)
             self._exposed.add(path)
             self._accepted[key] = _read(path)
@@ -99,16 +102,21 @@ class HookGuard:
                         yield (inode, f"hooks/{hook.name}"), hook
 
     def _undo(self, path: Path, accepted: _Version) -> Iterator[str]:
-        found, content = _read(path), accepted.content
+        """Rename a changed file aside and restore the accepted one, unless it is harmless."""
+        found = _read(path)
+        content = accepted.content
         if not found.stamp and path not in self._files:
             return
         if path.name in _CONFIGS and found.content is not None:
-            now, before = self._settings(found.content), self._settings(content or b"")
+            now = self._settings(found.content)
+            before = self._settings(content or b"")
             kept = [each for each in now if each in before or _is_harmless(each)]
             if kept == now:
                 return
-            content = spell_settings(kept)
-        elif found.content in self._template_hooks or (content and found[1:] == accepted[1:]):
+            content = format_settings(kept)
+        elif found.content in self._template_hooks or (
+            content and (found.mode, found.content) == (accepted.mode, accepted.content)
+        ):
             return
         aside = f"{path.name}.refused-{os.urandom(3).hex()}"
         try:

@@ -1,4 +1,4 @@
-"""Landlock with seccomp, for a Linux machine that lacks bubblewrap or forbids its namespaces."""
+"""This module sandboxes processes with Landlock and seccomp."""
 
 import functools
 import os
@@ -19,6 +19,8 @@ socket.socket(socket.AF_UNIX).connect("socket")"""
 
 
 class Landlock:
+    """This back end serves a Linux machine that lacks bubblewrap or forbids its namespaces."""
+
     name = "landlock"
     caps = False
     logs_writes = True
@@ -66,6 +68,7 @@ def _make_home(confinement: Confinement) -> Path:
 
 @functools.cache
 def _probe(_version: int) -> str | None:
+    """Try the sandbox once for each version of Landlock, and return why it fails, if it does."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         rules = make_rules([], [Path(sys.prefix), Path(sys.base_prefix)], [folder], [])

@@ -1,4 +1,4 @@
-"""A sandbox as rules about paths, which each back end spells in its own way."""
+"""This module describes a sandbox as rules about paths, for the back ends to enforce."""
 
 import os
 import tempfile
@@ -15,25 +15,37 @@ GPU_DEVICES = ["/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel"]
 # They hold credentials, or sockets that lead out of the sandbox.
 _PRIVATE = ["/tmp", "/var/tmp", "/run", "/home", "/root", "/Users", "/mnt/c/Users"]
 _PRIVATE += ["/etc/shadow", "/etc/gshadow", "/etc/ssl/private", "/var/snap/lxd/common"]
-_NAMING_CREDENTIALS = ["GOOGLE_APPLICATION_CREDENTIALS", "AWS_SHARED_CREDENTIALS_FILE", "NETRC"]
-_NAMING_CREDENTIALS += ["KUBECONFIG", "DOCKER_CONFIG", "GNUPGHOME", "SSH_AUTH_SOCK", "XAUTHORITY"]
+_CREDENTIAL_PATH_VARIABLES = [
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "NETRC",
+    "KUBECONFIG",
+    "DOCKER_CONFIG",
+    "GNUPGHOME",
+    "SSH_AUTH_SOCK",
+    "XAUTHORITY",
+]
 
 
 class SandboxBackend(Protocol):
+    """A back end enforces a sandbox with one mechanism of the operating system."""
+
     name: str
     caps: bool  # whether it limits memory and processes itself
     logs_writes: bool  # whether it runs under the supervisor
     has_own_tmp: bool  # if not, cells must use $TMPDIR
 
     def problem(self) -> str | None:
-        """Why it does not work here, with the remedy."""
+        """Return why the back end does not work here, with the remedy, or None if it works."""
 
     def wrap(self, confinement: "Confinement") -> list[str]:
-        """The words to put before a command."""
+        """Return the arguments to put before a command to confine it."""
 
 
 @dataclass(frozen=True)
 class Sandbox:
+    """A sandbox says what confined processes may reach and use, and which back end enforces it."""
+
     backend: SandboxBackend
     network: bool
     caches: Path | None = None  # for package managers. By default they are in the scratch folder
@@ -50,7 +62,7 @@ class Sandbox:
 
 @dataclass(frozen=True)
 class Confinement:
-    """One start of a sandbox."""
+    """A confinement holds all that a back end needs to start a sandbox once."""
 
     sandbox: Sandbox
     rules: Rules
@@ -64,7 +76,8 @@ class Confinement:
 def make_rules(
     hidden: Iterable[Path], readable: Iterable[Path], writable: list[Path], frozen: Iterable[Path]
 ) -> Rules:
-    named = [os.environ[name] for name in _NAMING_CREDENTIALS if os.environ.get(name)]
+    """Return the rules that hide private paths, and show, open or freeze the given ones."""
+    named = [os.environ[name] for name in _CREDENTIAL_PATH_VARIABLES if os.environ.get(name)]
     named.append(tempfile.gettempdir())  # on macOS, it is not /tmp
     secret = [path.resolve() for path in (*map(Path, _PRIVATE + named), Path.home(), *hidden)]
     rules: Rules = {path: "hide" for path in secret if path.name and os.path.exists(path)}
@@ -81,11 +94,14 @@ def make_rules(
             # A folder with a rule of its own cannot be renamed, and so be swapped for another.
             rules |= {above: "write" for above in path.parents if access(rules, above) == "write"}
             rules[path] = "read"
-    needed = [p for p in rules if rules[p] != "hide" or access(rules, p.parent) != "hide"]
+    needed = [
+        path for path in rules if rules[path] != "hide" or access(rules, path.parent) != "hide"
+    ]
     return {path: rules[path] for path in sorted(needed)}
 
 
 def access(rules: Rules, path: Path) -> Access:
+    """Return the access that the deepest rule at or above a path gives. The default is "read"."""
     return next((rules[each] for each in (path, *path.parents) if each in rules), "read")
 
 

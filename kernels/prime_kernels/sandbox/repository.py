@@ -1,11 +1,11 @@
-"""git inside a sandbox: commits work, and nothing that git runs outside can be changed."""
+"""This module lets cells commit, while they cannot change anything that git runs outside."""
 
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from prime_kernels.git import Setting, pointed_at
+from prime_kernels.git import Setting, read_pointer
 from prime_kernels.sandbox import git_settings
 
 # A larger pack is mounted read-only, so a hard link to it is as safe as a copy.
@@ -16,7 +16,7 @@ _REDIRECTS = ("commondir", "config.worktree")
 
 @dataclass(frozen=True)
 class SandboxedRepository:
-    """What a sandbox needs to know of the repository around a folder."""
+    """This record holds what a sandbox needs to know of the repository around a folder."""
 
     folders: list[Path] = field(default_factory=list)  # git writes them, wherever they lie
     frozen: list[Path] = field(default_factory=list)
@@ -26,31 +26,37 @@ class SandboxedRepository:
 
     @classmethod
     def around(cls, top: Path, scratch: Path) -> "SandboxedRepository":
+        """Inspect the repository at `top`. Missing hook folders are made, so they can be frozen."""
         settings = git_settings.read_settings(top)
-        carried = git_settings.carried(settings)
+        global_settings = git_settings.for_sandbox(settings)
         if not (common := common_folder(top)):
-            return cls(settings=carried)
+            return cls(settings=global_settings)
         (common / "hooks").mkdir(exist_ok=True)
         repositories = [common, *_submodules(common)]
         frozen = [each / name for each in repositories for name in ("hooks", "config")]
         frozen += filter(Path.is_symlink, common.glob("hooks/*"))
-        frozen += [top / ".git"] * (top / ".git").is_file()
+        if (top / ".git").is_file():
+            frozen.append(top / ".git")
         trees = list(common.glob("worktrees/*"))
         for tree in trees:  # git would prune those that it cannot see
-            place = pointed_at(tree / "gitdir") or tree
-            frozen += [tree] * (not any(map(place.is_relative_to, (top, scratch))))
+            checkout = read_pointer(tree / "gitdir") or tree
+            if not (checkout.is_relative_to(top) or checkout.is_relative_to(scratch)):
+                frozen.append(tree)
         redirects = [each / name for each in (*repositories, *trees) for name in _REDIRECTS]
         for scope, (name, value) in settings:
             if re.fullmatch(_LEADS_TO_CODE, name) and value and scope != "command":
-                hooks = name == "core.hookspath"
-                path = ((top if hooks else common) / Path(value).expanduser()).resolve()
-                if hooks and path.is_relative_to(top) and not os.path.lexists(path):
+                is_hooks_path = name == "core.hookspath"
+                path = ((top if is_hooks_path else common) / Path(value).expanduser()).resolve()
+                if is_hooks_path and path.is_relative_to(top) and not os.path.lexists(path):
                     path.mkdir(parents=True)
-                (redirects if path.is_relative_to(top) else frozen).append(path)
+                if path.is_relative_to(top):
+                    redirects.append(path)
+                else:
+                    frozen.append(path)
         absent = [path for path in redirects if not os.path.lexists(path)]
         packs = [pack for each in repositories for pack in each.glob("objects/pack/*.pack")]
         large = [pack for pack in packs if pack.lstat().st_size > COPIED_PACK_BYTES]
-        return cls([common], frozen + redirects, absent, large, carried)
+        return cls([common], frozen + redirects, absent, large, global_settings)
 
 
 def common_folder(top: Path) -> Path | None:
@@ -58,9 +64,9 @@ def common_folder(top: Path) -> Path | None:
     dot_git = top / ".git"
     if dot_git.is_symlink() or not dot_git.exists():
         return None
-    if not (own := pointed_at(dot_git)):
+    if not (own := read_pointer(dot_git)):
         return dot_git if dot_git.is_dir() else None
-    if own.parent.name == "worktrees" and pointed_at(own / "gitdir") == dot_git:
+    if own.parent.name == "worktrees" and read_pointer(own / "gitdir") == dot_git:
         return own.parent.parent
     outer = (own.is_relative_to(above / ".git" / "modules") for above in top.parents)
     return own if any(outer) and own.is_dir() else None

@@ -1,4 +1,4 @@
-"""Limits on memory and processes, kept from outside the sandbox, where no cell can stop that."""
+"""This module limits memory and processes from outside the sandbox, where no cell can stop it."""
 
 import asyncio
 import contextlib
@@ -11,23 +11,24 @@ from prime_kernels.sandbox.policy import Sandbox
 POLL_SECONDS = 0.2
 
 
-async def enforce(root: int, sandbox: Sandbox, tell: Callable[[str], None]) -> None:
+async def enforce(root: int, sandbox: Sandbox, notify: Callable[[str], None]) -> None:
+    """Kill processes whenever those below `root` pass the sandbox's limits, until `root` ends."""
     while True:
         await asyncio.sleep(POLL_SECONDS)
         try:
             if breach := await asyncio.to_thread(_enforce_once, psutil.Process(root), sandbox):
-                tell(breach)
+                notify(breach)
         except psutil.NoSuchProcess:
             return
 
 
 def _enforce_once(root: psutil.Process, sandbox: Sandbox) -> str | None:
-    family = root.children(recursive=True)
-    if sandbox.processes and len(family) > sandbox.processes:
-        _kill(root, *family)  # all, as the survivors of a fork bomb would fill it again
+    descendants = root.children(recursive=True)
+    if sandbox.processes and len(descendants) > sandbox.processes:
+        _kill(root, *descendants)  # all, as the survivors of a fork bomb would fill it again
         return f"The sandbox passed its limit of {sandbox.processes} processes, and was restarted."
-    if sandbox.memory and sum(_memory(each, exact=False) for each in family) > sandbox.memory:
-        sizes = {each: _memory(each, exact=True) for each in family}
+    if sandbox.memory and sum(_memory(each, exact=False) for each in descendants) > sandbox.memory:
+        sizes = {each: _memory(each, exact=True) for each in descendants}
         if sum(sizes.values()) > sandbox.memory:
             _kill(max(sizes, key=sizes.__getitem__))
             limit = f"{sandbox.memory / 2**20:,.0f} MiB"
@@ -36,7 +37,7 @@ def _enforce_once(root: psutil.Process, sandbox: Sandbox) -> str | None:
 
 
 def _memory(process: psutil.Process, *, exact: bool) -> int:
-    """The exact size counts shared pages once, and takes longer to find."""
+    """Return a process's size in bytes. The exact size counts shared pages once, and is slower."""
     with contextlib.suppress(psutil.Error):
         if exact and psutil.LINUX:
             with contextlib.suppress(psutil.AccessDenied):

@@ -1,4 +1,4 @@
-"""macOS's own sandbox, through sandbox-exec. In a profile, the last rule that matches wins."""
+"""This module sandboxes processes on macOS, through sandbox-exec."""
 
 import platform
 import subprocess
@@ -26,7 +26,7 @@ _NETWORK = """(allow network* (local ip "*:*") (remote ip "*:*"))
 (allow network-outbound (literal "/private/var/run/mDNSResponder"))
 (allow mach-lookup (global-name "com.apple.trustd.agent"
   "com.apple.SystemConfiguration.configd"))"""
-_SPELLING = {
+_RULE_FORMATS = {
     "hide": "(deny file-read-data file-write* {0})",
     "read": "(allow file-read-data {0}) (deny file-write* {0})",
     "link": "(allow file-read-data {0})",
@@ -35,6 +35,8 @@ _SPELLING = {
 
 
 class Seatbelt:
+    """This back end writes the rules as a Seatbelt profile, where the last match wins."""
+
     name = "seatbelt"
     caps = False
     logs_writes = False
@@ -49,10 +51,13 @@ class Seatbelt:
         return f"sandbox-exec fails: {probe.stderr.strip()}" if probe.returncode else None
 
     def wrap(self, confinement: Confinement) -> list[str]:
-        """Paths go in as parameters, so that none is read as part of the profile."""
-        lines, words = [_BASE, *[_NETWORK] * confinement.sandbox.network], [_PROGRAM]
+        """Return the arguments, with paths as parameters so that none is read as profile text."""
+        lines = [_BASE]
+        if confinement.sandbox.network:
+            lines.append(_NETWORK)
+        words = [_PROGRAM]
         for number, (path, access) in enumerate(confinement.rules.items()):
             filters = (f'({kind} (param "P{number}"))' for kind in ("subpath", "literal"))
-            lines.append(_SPELLING[access].format(*filters))
+            lines.append(_RULE_FORMATS[access].format(*filters))
             words += ["-D", f"P{number}={path if access == 'link' else path.resolve()}"]
         return [*words, "-p", "\n".join(lines), "/usr/bin/env", f"TMPDIR={confinement.temporary}"]

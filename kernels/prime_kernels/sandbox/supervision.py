@@ -1,4 +1,4 @@
-"""The host's way to start a command under the supervisor."""
+"""This module builds the command line that starts a command under the supervisor."""
 
 import json
 import sys
@@ -15,7 +15,7 @@ _START = (
 def supervised(
     confinement: Confinement, rules: dict[str, str], *, checks_sockets: bool = False
 ) -> list[str]:
-    """Return the words to put before a command. With `rules`, Landlock confines it."""
+    """Return the arguments to put before a command. With `rules`, Landlock confines it."""
     plan = {
         "log": str(confinement.write_log),
         "logged": [f"{folder}/" for folder in confinement.logged],

@@ -1,1 +1,1 @@
-"""Scripts that a kernel starts on Prime's own Python, for packages that a project may lack."""
+"""Sidecars are scripts that a kernel runs on Prime's Python, for packages a project may lack."""

@@ -1,4 +1,4 @@
-"""The page behind `browser`."""
+"""This sidecar drives the Chromium page behind the `browser` helper, which calls it by name."""
 
 import base64
 import contextlib
@@ -13,7 +13,9 @@ from playwright.sync_api import Error, sync_playwright
 _PROGRAMS = "chromium", "chromium-browser", "google-chrome", "microsoft-edge"
 _ROLES = ["button", "link", "textbox", "searchbox", "combobox", "checkbox", "radio", "switch"]
 _ROLES += ["tab", "menuitem", "option", "spinbutton", "slider"]
-_ACTION_MS, _LOADING_MS, _QUIET_MS = 5000, 30_000, 1500
+_ACTION_MS = 5000
+_LOADING_MS = 30_000
+_QUIET_MS = 1500
 _TRIES = 10
 _dialogs: list[str] = []
 
@@ -43,15 +45,18 @@ def _accept(dialog: Any) -> None:
 
 
 def _page() -> Any:
-    """The newest tab, as a link may have opened one."""
+    """Return the newest tab, as a link may have opened one."""
     return _context().pages[-1] if _context().pages else _context().new_page()
 
 
 def _find(target: str, role: str | None = None) -> Any:
+    """Return the one visible element that the target names, preferring an exact match."""
     for _ in range(_TRIES):  # the page may still be drawing it
         for exact, frame in itertools.product((True, False), _page().frames):
-            for each in _candidates(frame, target, role, exact):
-                if (count := (visible := each.filter(visible=True)).count()) == 1:
+            for each in _candidates(frame, target, role, exact=exact):
+                visible = each.filter(visible=True)
+                count = visible.count()
+                if count == 1:
                     return visible
                 if count:
                     remedy = 'Give role=, "css=..." or a position.'
@@ -60,8 +65,8 @@ def _find(target: str, role: str | None = None) -> Any:
     raise ValueError(f"Nothing on the page is named {target!r}. See browser.outline().")
 
 
-def _candidates(frame: Any, target: str, role: str | None, exact: bool) -> list[Any]:
-    """Controls go before mere text."""
+def _candidates(frame: Any, target: str, role: str | None, *, exact: bool) -> list[Any]:
+    """Return the locators to try for a target, with controls before plain text."""
     if target.startswith("css="):
         return [frame.locator(target).first]
     if role:
@@ -69,10 +74,11 @@ def _candidates(frame: Any, target: str, role: str | None, exact: bool) -> list[
     controls = [frame.get_by_role(each, name=target, exact=exact) for each in _ROLES]
     others = frame.get_by_label, frame.get_by_placeholder, frame.get_by_text
     any_control = functools.reduce(lambda one, other: one.or_(other), controls)
-    return [any_control, *(way(target, exact=exact) for way in others)]
+    return [any_control, *(find_by(target, exact=exact) for find_by in others)]
 
 
-def _settled() -> Any:
+def _loaded_page() -> Any:
+    """Return the page after a short wait for its network to go quiet."""
     with contextlib.suppress(Error):  # a page that polls is never quiet
         _page().wait_for_timeout(50)
         _page().wait_for_load_state("networkidle", timeout=_QUIET_MS)
@@ -112,7 +118,8 @@ def evaluate(script: str) -> Any:
 
 
 def outline() -> str:
-    page = _settled()
+    """Return the accessibility tree of the page and its frames, after any new dialogs."""
+    page = _loaded_page()
     lines = [*_dialogs, f"[{page.title()} {page.url}]", page.locator(":root").aria_snapshot()]
     for frame in page.frames[1:]:
         with contextlib.suppress(Error):  # it has gone, or is still loading
@@ -122,4 +129,5 @@ def outline() -> str:
 
 
 def screen() -> str:
-    return base64.b64encode(_settled().screenshot()).decode()
+    """Return a screenshot as a PNG in base64."""
+    return base64.b64encode(_loaded_page().screenshot()).decode()

@@ -1,4 +1,4 @@
-"""A page, a PDF or a text file as text."""
+"""This sidecar turns a web page, a PDF or a text file into text, for `web.fetch`."""
 
 import io
 import logging
@@ -10,26 +10,28 @@ from urllib.parse import urljoin
 import httpx2
 
 MAX_BYTES = 50 * 1024**2
-_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Prime)"}
 _CLUTTER = "script, style, noscript, template, svg, iframe, nav, body > footer, [hidden]"
 
 
-def fetch(place: str) -> str:
-    if place.startswith("/") and Path(place).is_file():
-        with Path(place).open("rb") as file:
-            content, charset = file.read(MAX_BYTES + 1), None
-        kind = mimetypes.guess_type(place)[0] or ""
-    elif "://" in place:
-        place, kind, charset, content = _download(place)
+def fetch(location: str) -> str:
+    """Return the text at a URL or an absolute path. HTML becomes Markdown."""
+    if location.startswith("/") and Path(location).is_file():
+        with Path(location).open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+            charset = None
+        kind = mimetypes.guess_type(location)[0] or ""
+    elif "://" in location:
+        location, kind, charset, content = _download(location)
     else:
-        raise ValueError(f"There is no file {place}. Start a URL with https:// or http://.")
+        raise ValueError(f"There is no file {location}. Start a URL with https:// or http://.")
     if len(content) > MAX_BYTES:
         raise ValueError(f"It is over {MAX_BYTES // 1024**2} MiB. Download it with curl.")
     if content.lstrip().startswith(b"%PDF-"):
-        return _of_pdf(content)
+        return _pdf_text(content)
     if "html" in kind:
-        return _of_html(content, charset, place)
+        return _html_as_markdown(content, charset, location)
     from bs4 import UnicodeDammit  # which decodes the HTML too
 
     known = [charset] if charset else []
@@ -40,9 +42,10 @@ def fetch(place: str) -> str:
 
 
 def _download(url: str) -> tuple[str, str, str | None, bytes]:
+    """Return the final URL, the content type, the charset and the content."""
     try:
         with httpx2.stream(
-            "GET", url, headers=_HEADERS, timeout=_SECONDS, follow_redirects=True
+            "GET", url, headers=_HEADERS, timeout=_TIMEOUT_SECONDS, follow_redirects=True
         ) as response:
             if not response.is_success:
                 raise ValueError(f"{url} answers {response.status_code} {response.reason_phrase}.")
@@ -58,7 +61,7 @@ def _download(url: str) -> tuple[str, str, str | None, bytes]:
     return str(response.url), kind, response.charset_encoding, bytes(content)
 
 
-def _of_pdf(content: bytes) -> str:
+def _pdf_text(content: bytes) -> str:
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.ERROR)  # it remarks on flaws that it gets past
@@ -71,7 +74,7 @@ def _of_pdf(content: bytes) -> str:
     return "\n\n".join(f"[page {n}]\n{text}" for n, text in enumerate(pages, 1))
 
 
-def _of_html(content: bytes, charset: str | None, url: str) -> str:
+def _html_as_markdown(content: bytes, charset: str | None, url: str) -> str:
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
@@ -84,7 +87,11 @@ def _of_html(content: bytes, charset: str | None, url: str) -> str:
         source = str(image["src"])
         image["src"] = "" if source.startswith("data:") else urljoin(url, source)
     title = page.title.extract().get_text().strip() if page.title else ""
-    plain = MarkdownConverter(heading_style="atx", escape_asterisks=False, escape_underscores=False)
-    text = plain.convert_soup(page.main if page.main and page.main.text.strip() else page).strip()
+    converter = MarkdownConverter(
+        heading_style="atx", escape_asterisks=False, escape_underscores=False
+    )
+    text = converter.convert_soup(
+        page.main if page.main and page.main.text.strip() else page
+    ).strip()
     text = text or "[The page has no text. If it needs JavaScript, use browser.open.]"
     return re.sub(r"\n{3,}", "\n\n", f"{title}\n\n{text}").strip()

@@ -1,4 +1,4 @@
-"""The process that runs just outside a Linux sandbox, and sees each write that is made in it.
+"""The supervisor is a process just outside a Linux sandbox that sees each write made in it.
 
 It starts without site-packages, so it imports only the standard library.
 """

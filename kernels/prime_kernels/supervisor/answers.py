@@ -1,4 +1,4 @@
-"""The supervisor's answers to paused calls: log a write, refuse it, or make a connection."""
+"""This module answers paused system calls: it logs a write, refuses it, or makes a connection."""
 
 import contextlib
 import errno
@@ -13,13 +13,13 @@ from prime_kernels.supervisor.seccomp import PausedCall
 
 _PATH_BYTES = 4096
 _ADDRESS_BYTES = 128
-_CURRENT_FOLDER = -100
-_NO_FOLLOW = 0x100
-_EXCHANGE = 2
+_CURRENT_FOLDER = -100  # AT_FDCWD
+_NO_FOLLOW = 0x100  # AT_SYMLINK_NOFOLLOW
+_EXCHANGE = 2  # RENAME_EXCHANGE
 # These calls act on a name. All others act on the file that a name leads to.
 _RENAMING = {"rename", "renameat", "renameat2"}
 _LINKING = {"link", "linkat", "symlink", "symlinkat"}
-_OF_NAMES = {*_RENAMING, *_LINKING, "unlink", "unlinkat"}
+_ACTING_ON_NAMES = {*_RENAMING, *_LINKING, "unlink", "unlinkat"}
 
 
 def answer_write(paused: PausedCall, plan: SupervisorPlan, log: int) -> None:
@@ -45,7 +45,7 @@ def answer_write(paused: PausedCall, plan: SupervisorPlan, log: int) -> None:
 
 
 def _may_move_a_folder(paused: PausedCall, paths: list[str]) -> bool:
-    """Say whether the call can change what lies below its paths, which a final slash then logs."""
+    """Return whether the call can change what lies below its paths, which a final slash logs."""
     if paused.name == "renameat2" and paused.integer(4) & _EXCHANGE:
         return True
     is_plain_file = os.path.isfile(paths[0]) and not os.path.islink(paths[0])
@@ -58,8 +58,11 @@ def _may_move_a_folder(paused: PausedCall, paths: list[str]) -> bool:
 
 
 def _refusal(paused: PausedCall, path: str, rules: dict[str, str]) -> int:
-    """Return the error for what Landlock lets pass: a chmod, or a read-only path in a writable."""
-    if path in rules and paused.name in _OF_NAMES:
+    """Return the error number with which to refuse a call, or 0 to allow it.
+
+    This covers what Landlock lets pass: a chmod, or a read-only path in a writable folder.
+    """
+    if path in rules and paused.name in _ACTING_ON_NAMES:
         return errno.EBUSY
     return 0 if _is_writable(path, rules) else errno.EROFS
 
@@ -80,12 +83,12 @@ def _path_of(paused: PausedCall, folder: int | None, name: int | None) -> str:
     descriptor = _CURRENT_FOLDER if folder is None else paused.integer(folder)
     if not (path := _as_seen_by(paused.thread, os.fsdecode(given), descriptor)):
         return ""
-    is_of_link = paused.name == "utimensat" and paused.integer(3) & _NO_FOLLOW
-    if paused.name not in _OF_NAMES and not is_of_link:
+    acts_on_link = paused.name == "utimensat" and paused.integer(3) & _NO_FOLLOW
+    if paused.name not in _ACTING_ON_NAMES and not acts_on_link:
         with contextlib.suppress(FileNotFoundError):
-            return _real(path)
+            return _real_path(path)
     above, _, last = path.rstrip("/").rpartition("/")
-    return f"{_real(above).rstrip('/')}/{last}"
+    return f"{_real_path(above).rstrip('/')}/{last}"
 
 
 def _is_for_writing(flags: bytes) -> bool:
@@ -104,7 +107,7 @@ def _as_seen_by(thread: int, path: str, descriptor: int) -> str:
     return "" if path.startswith(("/dev/std", "/dev/null", "/proc/")) else f"{own}/root{path}"
 
 
-def _real(path: str) -> str:
+def _real_path(path: str) -> str:
     """Resolve links in the kernel, which is ten times as quick as `os.path.realpath`."""
     descriptor = os.open(path, os.O_PATH)
     try:
@@ -115,7 +118,7 @@ def _real(path: str) -> str:
 
 
 def answer_connect(paused: PausedCall, plan: SupervisorPlan) -> None:
-    """Connect the caller's socket for it, as it could change the address after a mere look."""
+    """Connect the caller's socket for it, as it could change the address after a mere check."""
     with contextlib.ExitStack() as cleanup:
 
         def closing(descriptor: int) -> int:
@@ -128,19 +131,21 @@ def answer_connect(paused: PausedCall, plan: SupervisorPlan) -> None:
             if int.from_bytes(family, sys.byteorder) == socket.AF_UNIX:
                 name = os.fsdecode(address[2:].partition(b"\0")[0])  # empty if it is abstract
                 path = name and _as_seen_by(paused.thread, name, _CURRENT_FOLDER)
-                opened = f"/proc/self/fd/{closing(os.open(path, os.O_PATH))}"
+                target = closing(os.open(path, os.O_PATH))
+                opened = f"/proc/self/fd/{target}"
                 if not _is_writable(os.readlink(opened), plan.rules):
                     raise PermissionError(errno.EACCES, "outside the sandbox")
                 address = family + opened.encode()
             process = closing(syscalls.call("pidfd_open", status_field(paused.thread, "Tgid")))
-            theirs = closing(syscalls.call("pidfd_getfd", process, paused.integer(0)))
-            syscalls.call("connect", theirs, address, len(address))
+            caller_socket = closing(syscalls.call("pidfd_getfd", process, paused.integer(0)))
+            syscalls.call("connect", caller_socket, address, len(address))
             paused.finish(0)
         except (OSError, OverflowError) as error:
             paused.finish(getattr(error, "errno", errno.EFAULT))
 
 
 def append(log: int, entry: bytes) -> None:
+    """Add an entry to the write log."""
     fcntl.flock(log, fcntl.LOCK_EX)  # the host empties it under this lock
     with contextlib.suppress(OSError):  # on a full disk, a cell must still be able to make room
         os.write(log, entry + b"\0")
@@ -148,5 +153,6 @@ def append(log: int, entry: bytes) -> None:
 
 
 def status_field(process: int | str, name: str) -> int:
+    """Return a number from a process's status file in /proc."""
     with open(f"/proc/{process}/status", "rb") as status:
         return int(status.read().partition(f"\n{name}:".encode())[2].split()[0])

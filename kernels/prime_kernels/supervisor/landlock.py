@@ -1,4 +1,4 @@
-"""Confine this process with Landlock, which needs no privilege and no namespace."""
+"""This module confines the process with Landlock, which needs no privilege and no namespace."""
 
 import contextlib
 import os
@@ -11,13 +11,20 @@ from prime_kernels.supervisor.syscalls import IS_SUPPORTED, call
 SCOPES_VERSION = 6  # Linux 6.12, from which signals and abstract sockets can be confined
 SOCKET_FILES_VERSION = 9  # from which connections to socket files can
 
-_EXECUTE, _WRITE_FILE, _READ_FILE, _LIST = 1, 2, 4, 8
-_TRUNCATE, _DEVICE_IOCTL, _CONNECT = 1 << 14, 1 << 15, 1 << 16
+_EXECUTE = 1
+_WRITE_FILE = 2
+_READ_FILE = 4
+_LIST = 8
+_TRUNCATE = 1 << 14
+_DEVICE_IOCTL = 1 << 15
+_CONNECT = 1 << 16
 _ALL = (1 << 17) - 1
-_OF_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _DEVICE_IOCTL
+_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _DEVICE_IOCTL
 _RIGHTS = {"read": _EXECUTE | _READ_FILE | _LIST, "write": _ALL, "unlisted": _ALL & ~_LIST}
-_ABSTRACT_SOCKETS, _SIGNALS = 1, 2
-_ASK_VERSION = _PATH_BENEATH = 1
+_ABSTRACT_SOCKETS = 1
+_SIGNALS = 2
+_ASK_VERSION = 1
+_PATH_BENEATH = 1
 _CAPABILITIES_VERSION = 0x20080522
 
 
@@ -29,7 +36,7 @@ def version() -> int:
 
 
 def hide_abstract_sockets() -> None:
-    """Cut off those outside, such as an X server's, which a shared network would offer."""
+    """Block abstract sockets outside, such as an X server's, which a shared network would offer."""
     if version() >= SCOPES_VERSION:
         call("landlock_restrict_self", _ruleset(0, _ABSTRACT_SOCKETS))
 
@@ -44,13 +51,14 @@ def confine(rules: dict[str, str], *, socket_files: bool) -> None:
         except OSError:  # it has gone, or the user cannot reach it either
             continue
         mode = os.fstat(descriptor).st_mode
-        rights = _RIGHTS[access] & (handled if stat.S_ISDIR(mode) else _OF_FILES)
+        rights = _RIGHTS[access] & (handled if stat.S_ISDIR(mode) else _FILE_RIGHTS)
         if not stat.S_ISLNK(mode):
             rule = struct.pack("=Qi", rights, descriptor)
             call("landlock_add_rule", ruleset, _PATH_BENEATH, rule)
         os.close(descriptor)
     call("landlock_restrict_self", ruleset)
-    call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))  # root has some
+    # Drop all capabilities, as root has some.
+    call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
 
 
 def _ruleset(rights: int, scopes: int) -> int:
@@ -59,7 +67,11 @@ def _ruleset(rights: int, scopes: int) -> int:
 
 
 def _grants(rules: dict[str, str], folder: str, access: str) -> Iterator[tuple[str, str]]:
-    """Landlock cannot take a right away below a folder, so grant all but the hidden children."""
+    """Yield each path to grant, with its access.
+
+    Landlock cannot take a right away below a folder, so a folder with a hidden path in it is
+    granted child by child.
+    """
     access = rules.get(folder, access)
     start = folder.rstrip("/") + "/"
     below = {path: rule for path, rule in rules.items() if path.startswith(start)}

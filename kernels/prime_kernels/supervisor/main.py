@@ -1,6 +1,6 @@
-"""Start a sandbox's first process under the seccomp filter, and answer the calls that it pauses.
+"""This program runs a sandbox's first process under the seccomp filter, and answers paused calls.
 
-The arguments are a `Plan` as JSON, and then the command.
+The arguments are a `SupervisorPlan` as JSON, and then the command.
 """
 
 import contextlib
@@ -22,20 +22,22 @@ def main() -> NoReturn:
     plan = SupervisorPlan(sys.argv[1])
     log = os.open(plan.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     syscalls.call("prctl", syscalls.SET_CHILD_SUBREAPER, 1)
-    ours, theirs = socket.socketpair()
+    own_socket, child_socket = socket.socketpair()
     if not (child := os.fork()):
-        _become(sys.argv[2:], plan, theirs)
-    theirs.close()
+        _exec_confined(sys.argv[2:], plan, child_socket)
+    child_socket.close()
     signal.signal(signal.SIGTERM, lambda *_: _end(plan, 1))
     syscalls.call("prctl", syscalls.SET_PARENT_DEATH_SIGNAL, signal.SIGTERM)
-    if listeners := socket.recv_fds(ours, 1, 1)[1]:
+    if listeners := socket.recv_fds(own_socket, 1, 1)[1]:
         _serve(listeners[0], child, plan, log)
     else:
         append(log, UNLOGGED)
-    _end(plan, int(os.waitpid(child, 0)[1] != 0))
+    _, status = os.waitpid(child, 0)
+    _end(plan, 1 if status else 0)
 
 
-def _become(command: list[str], plan: SupervisorPlan, supervisor: socket.socket) -> NoReturn:
+def _exec_confined(command: list[str], plan: SupervisorPlan, supervisor: socket.socket) -> NoReturn:
+    """Confine this child, send the filter's listener to the supervisor, and run the command."""
     try:
         syscalls.call("prctl", syscalls.SET_NO_NEW_PRIVILEGES, 1)
         if plan.rules:

@@ -1,4 +1,4 @@
-"""What the host and the supervisor tell each other."""
+"""This module defines what the host and the supervisor pass to each other."""
 
 import json
 
@@ -6,10 +6,10 @@ UNLOGGED = b"?"  # in the log, it says that this sandbox's writes are missing fr
 
 
 class SupervisorPlan:
-    """What the supervisor is to do, as the host has written it."""
+    """The plan holds the host's instructions to the supervisor, parsed from JSON."""
 
     log: str  # the file that gets each written path, with a zero byte after it
-    logged: list[str]  # the folders whose paths do, each with a slash after it
+    logged: list[str]  # the folders whose paths are logged, each with a slash after it
     temporary: str  # a folder to remove at the end
     network: bool
     rules: dict[str, str]  # for Landlock to enforce. Empty if the command confines itself

@@ -1,4 +1,4 @@
-"""A seccomp filter that pauses chosen system calls until the supervisor has seen them."""
+"""This module builds a seccomp filter that pauses chosen system calls for the supervisor."""
 
 import contextlib
 import ctypes
@@ -36,13 +36,28 @@ WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _FLAGS_ARGUMENT = {"open": 1, "openat": 2}
 _NAMES = {number: name for name, number in NUMBERS.items()}
 
-_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
-_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
-_NUMBER_OFFSET, _ARCH_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
+# These are the codes of classic BPF, and the constants of linux/seccomp.h.
+_LOAD = 0x20
+_AND = 0x54
+_IF_EQUAL = 0x15
+_IF_AT_LEAST = 0x35
+_IF_ANY_BIT = 0x45
+_RETURN = 0x06
+_ALLOW = 0x7FFF0000
+_NOTIFY = 0x7FC00000
+_FAIL = 0x00050000
+_NUMBER_OFFSET = 0
+_ARCH_OFFSET = 4
+_ARGUMENTS_OFFSET = 16
 _X32_CALLS = 0x40000000
-_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 1, 1 << 3, 1 << 5
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
-_CONTINUE = _WAKE_ON_THIS_CPU = 1
+_SET_MODE_FILTER = 1
+_NEW_LISTENER = 1 << 3
+_WAIT_KILLABLE = 1 << 5
+_RECEIVE = 0xC0502100
+_SEND = 0xC0182101
+_SET_FLAGS = 0x40082104
+_CONTINUE = 1
+_WAKE_ON_THIS_CPU = 1
 
 Instruction = tuple[int, int, int, int]  # its code, the jumps if true and if false, and its value
 
@@ -90,10 +105,12 @@ def _socket_rules(*, network: bool, datagrams: bool) -> list[Instruction]:
 
 
 def _on(name: str, *body: Instruction) -> list[Instruction]:
+    """Return instructions that run `body` for one system call, if this machine has that call."""
     return [(_IF_EQUAL, 0, len(body), NUMBERS[name]), *body] if name in NUMBERS else []
 
 
 def _argument(index: int) -> Instruction:
+    """Return the instruction that loads an argument of the system call."""
     return _LOAD, 0, 0, _ARGUMENTS_OFFSET + 8 * index
 
 
@@ -108,9 +125,10 @@ def speed_up(listener: int) -> None:
 
 
 class PausedCall:
-    """The next system call that waits at a listener. Raises OSError if its thread has gone."""
+    """A paused call is a system call that waits for the supervisor's answer."""
 
     def __init__(self, listener: int) -> None:
+        """Receive the next call from the listener. Raise OSError if its thread has gone."""
         self._listener = listener
         fields = struct.unpack("QIIiIQ6Q", fcntl.ioctl(listener, _RECEIVE, bytes(80)))
         self._id = fields[0]
@@ -119,10 +137,11 @@ class PausedCall:
         self.arguments: tuple[int, ...] = fields[6:]
 
     def integer(self, index: int) -> int:
+        """Return an argument as a signed C int."""
         return ctypes.c_int(self.arguments[index]).value
 
     def memory(self, index: int, size: int) -> bytes:
-        """Read up to so many bytes at the address that an argument holds."""
+        """Read up to `size` bytes at the address that an argument holds."""
         descriptor = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
         try:
             return os.pread(descriptor, size, self.arguments[index])
@@ -130,6 +149,7 @@ class PausedCall:
             os.close(descriptor)
 
     def proceed(self) -> None:
+        """Let the call run as it was made."""
         self._answer(0, _CONTINUE)
 
     def finish(self, error: int) -> None:

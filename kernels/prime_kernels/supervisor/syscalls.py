@@ -1,4 +1,4 @@
-"""Linux system calls that Python does not wrap."""
+"""This module makes the Linux system calls that Python does not wrap."""
 
 import ctypes
 import os
