@@ -5,6 +5,7 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -34,17 +35,11 @@ def sql(store, statement):
         return result.all() if result.returns_rows else None
 
 
-def as_format_5(store):
-    for table in ("members", "tokens", "people", "groups", "secrets", "audit", "slack_messages"):
-        sql(store, f"drop table {table}")
-    for table in ("schedules", "apps", "exchanges", "trainings", "reservations"):
-        sql(store, f"drop table {table}")
-    sql(store, "drop index ix_sessions_audience")
-    for column in ("audience", "payer", "private_since", "secret_since"):
-        sql(store, f"alter table sessions drop column {column}")
-    sql(store, "alter table spending drop column person")
-    sql(store, "alter table hints drop column tries")
-    sql(store, "update version set number = 5")
+def dump(store):
+    """Return the rows of every table."""
+    with store.together() as connection:
+        tables = sa.inspect(connection).get_table_names()
+    return {table: sql(store, f'select * from "{table}"') for table in tables}
 
 
 texts = st.text() | st.text(min_size=1, max_size=5).map(lambda text: text * 1100)
@@ -146,7 +141,8 @@ def test_a_migration_happens_whole_or_not_at_all(store, tmp_path, monkeypatch):
     for _ in range(2):
         Database(tmp_path, store.url).close()
 
-    assert sql(store, "select number from version") == [(len(earlier) + 2,)]
+    latest = migrations.OLDEST_FORMAT + len(earlier) + 1
+    assert sql(store, "select number from version") == [(latest,)]
 
 
 def test_a_file_that_is_no_database_is_left_alone(tmp_path):
@@ -182,36 +178,35 @@ async def test_a_session_in_a_shared_store_resumes_from_another_home(
     assert (await harness.run(Code("done(2)"), task=None, resume=first.session)).answer == "2"
 
 
-def test_a_log_of_the_first_format_opens_whole(store, tmp_path):
+@pytest.mark.parametrize("number", [9, 10])
+def test_a_log_of_a_released_format_opens_whole(store, tmp_path, number):
     session = store.create(tmp_path)
     store.claim(session).append(e.UserMessage("Hello"))
-    as_format_5(store)
-    sql(store, "alter table sessions drop column name")
-    sql(store, "alter table sessions drop column purpose")
-    for table in ("grants", "backlog", "episodes", "hints", "uses", "changes"):
-        sql(store, f"drop table {table}")
-    for table in ("variants", "outcomes", "exposed", "searches"):
-        sql(store, f"drop table {table}")
-    for index in ("events_by_kind", "ix_spending_session"):
-        sql(store, f"drop index {index}")
-    sql(store, f"insert into inbox (session, kind) values ('{session}', 'stop')")
-    sql(store, "update version set number = 1")
+    store.lessons.keep(Hint("h", session, 1, "check", "Use tabs.", "task"))
+    expected = dump(store)
+    if number == 9:
+        sql(store, "drop table reservations")
+    sql(store, f"update version set number = {number}")
 
-    upgraded = Store(Database(tmp_path, store.url))
-
-    assert [record.event for record in upgraded.read(session)] == [e.UserMessage("Hello")]
-    assert [agent.name for agent in upgraded.family(session)] == [None]
-    assert sql(store, "select * from inbox") == []
-    assert [info.id for info in upgraded.latest()] == [session] and not upgraded.changes.latest()
+    with contextlib.closing(Database(tmp_path, store.url)) as database:
+        assert dump(Store(database)) == expected
 
 
-def test_a_log_from_before_training_keeps_its_hints(store, tmp_path):
-    store.lessons.keep(hint := Hint("h", store.create(tmp_path), 1, "check", "Use tabs.", "task"))
-    as_format_5(store)
+@pytest.mark.parametrize("number", [1, 8])
+def test_a_log_of_an_unreleased_format_is_refused_and_left_alone(store, tmp_path, number):
+    store.claim(store.create(tmp_path)).append(e.UserMessage("Hello"))
+    sql(store, "drop table reservations")
+    sql(store, f"update version set number = {number}")
+    before = dump(store)
 
-    upgraded = Store(Database(tmp_path, store.url))
+    with pytest.raises(StoreError, match=f"format {number}, from before Prime's first release"):
+        Database(tmp_path, store.url)
 
-    assert (upgraded.lessons.hints(), upgraded.trainings.latest(1)) == ([hint], [])
+    assert dump(store) == before
+
+
+def test_a_new_log_has_the_documented_format(store):
+    assert sql(store, "select number from version") == [(10,)]
 
 
 @pytest.mark.slow
