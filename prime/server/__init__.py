@@ -1,1 +1,1 @@
-"""`prime serve`: a model endpoint that learns, and Prime's own sessions over HTTP."""
+"""This package implements `prime serve`: a model endpoint that learns, and sessions over HTTP."""

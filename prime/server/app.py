@@ -1,4 +1,4 @@
-"""The web application: its routes, its errors and its description."""
+"""This module builds the web application, with its error handlers and OpenAPI description."""
 
 import logging
 from collections.abc import Iterable
@@ -17,23 +17,24 @@ from prime.server.schemas import SCHEMAS
 from prime.server.service import Service
 
 MAX_BYTES = 64 * 1024**2
-_TOKENS = {
+_SECURITY_SCHEMES = {
     "bearer": {"type": "http", "scheme": "bearer"},
     "key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
 }
 
 
-class _Described(FastAPI):
+class _DescribedApp(FastAPI):
     def openapi(self) -> Json:
         description = super().openapi()
         description["components"]["schemas"] |= SCHEMAS
-        description["components"]["securitySchemes"] = _TOKENS
-        description["security"] = [{name: []} for name in _TOKENS]
+        description["components"]["securitySchemes"] = _SECURITY_SCHEMES
+        description["security"] = [{name: []} for name in _SECURITY_SCHEMES]
         return description
 
 
 def application(service: Service, routers: Iterable[APIRouter]) -> FastAPI:
-    app = _Described(
+    """Build the application from the routers, adding /healthz and /metrics."""
+    app = _DescribedApp(
         title="Prime",
         version=version("prime-harness"),
         docs_url=None,  # these pages would load scripts from the web
@@ -57,11 +58,11 @@ def application(service: Service, routers: Iterable[APIRouter]) -> FastAPI:
         return Response(prometheus_client.generate_latest(), media_type=kind)
 
     for kind in (PrimeError, HTTPException, RequestValidationError, ClientDisconnect):
-        app.add_exception_handler(kind, _explain)
+        app.add_exception_handler(kind, _error_response)
     return app
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         faults = (
             f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors()[:5]

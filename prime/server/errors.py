@@ -1,4 +1,4 @@
-"""Errors as HTTP has them."""
+"""This module turns Prime's errors into HTTP statuses and responses."""
 
 from starlette.responses import JSONResponse
 
@@ -18,8 +18,11 @@ _STATUSES: dict[type, int] = {
     Forbidden: 403,
     InUse: 409,
     UsageError: 400,
+    Overflow: 400,
+    BudgetExhausted: 429,
+    OverBudget: 429,
+    ModelError: 502,
 }
-_STATUSES |= {Overflow: 400, BudgetExhausted: 429, OverBudget: 429, ModelError: 502}
 
 
 def status_of(error: Exception) -> int:
@@ -29,7 +32,7 @@ def status_of(error: Exception) -> int:
 
 
 def failure(status: int, message: str, **headers: str) -> JSONResponse:
-    """In Anthropic's shape, which OpenAI's clients read too."""
+    """Return an error response in Anthropic's shape, which OpenAI's clients read too."""
     named = {name.replace("_", "-"): value for name, value in headers.items()}
     return JSONResponse(
         anthropic.error(status, message.encode(errors="replace").decode()), status, named

@@ -1,4 +1,4 @@
-"""The server's life: its token, its socket, and an end that lets work finish."""
+"""This module starts the server, and shuts it down in a way that lets work finish."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ from prime.server.apps.pool import AppPool
 from prime.server.proxy import routes
 from prime.server.proxy.proxy import Proxy
 from prime.server.request_guard import RequestGuard
-from prime.server.scheduler import keep_time
+from prime.server.scheduler import run_schedules
 from prime.server.service import Service
 
 _OPEN_FILES = 65_536
@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 
 def find_token(home: Home) -> str:
-    """A generated one is kept, so that clients' settings outlast a restart."""
+    """Return the server's token. A generated one is saved, so that it outlasts a restart."""
     if token := key_in("PRIME_TOKEN"):
         return token
     home.create()
@@ -48,6 +48,7 @@ def find_token(home: Home) -> str:
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the listening socket, after raising the limit on open files."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each stream takes two
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
@@ -62,20 +63,21 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def on_signals(stop: asyncio.Event) -> None:
-    """The first lets work finish, and a second does not wait."""
+def stop_on_signals(stop: asyncio.Event) -> None:
+    """Set `stop` on the first SIGINT or SIGTERM, and exit at once on the second."""
 
-    def on_event(number: int) -> None:
+    def on_signal(number: int) -> None:
         if stop.is_set():
             os._exit(128 + number)
         _log.info("Finishing what is in flight. Ctrl+C again ends it at once.")
         stop.set()
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, on_event, number)
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
 
 
-async def ended(*tasks: asyncio.Task[Any]) -> None:
+async def cancel_and_wait(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel the tasks, wait for them to end, and log any that had failed."""
     for task in tasks:
         task.cancel()
     for outcome in await asyncio.gather(*tasks, return_exceptions=True):
@@ -94,14 +96,17 @@ async def serve(
     listener: socket.socket,
     host: str,
     more_routes: Iterable[APIRouter] = (),
-    more_chores: Iterable[Callable[[], Coroutine[Any, Any, object]]] = (),
+    more_background_jobs: Iterable[Callable[[], Coroutine[Any, Any, object]]] = (),
 ) -> None:
-    place, port = f"[{host}]" if ":" in host else host, listener.getsockname()[1]
-    service.announce_at(
-        f"http://{'localhost' if host in (*LOOPBACK, '0.0.0.0', '::') else place}:{port}"
-    )
-    settings, proxy = service.settings, Proxy(service)
-    passes, pool = login.LoginPasses(service), AppPool(service)
+    """Serve until a signal arrives, then let the work in flight finish."""
+    url_host = f"[{host}]" if ":" in host else host
+    port = listener.getsockname()[1]
+    public_host = "localhost" if host in (*LOOPBACK, "0.0.0.0", "::") else url_host
+    service.set_public_url(f"http://{public_host}:{port}")
+    settings = service.settings
+    proxy = Proxy(service)
+    passes = login.LoginPasses(service)
+    pool = AppPool(service)
     routers = [routes.routes(proxy), session_routes.routes(service), service_routes.routes(service)]
     app = application(service, [*routers, login.routes(service, passes), *more_routes])
     hosts = [host, urlsplit(settings.public_url or "").hostname or host, *settings.serve_hosts]
@@ -118,21 +123,21 @@ async def serve(
         cleanup.push_async_callback(service.learning_worker.close)
         cleanup.push_async_callback(proxy.close)
         await _connect(proxy, service)
-        on_signals(stop := asyncio.Event())
+        stop_on_signals(stop := asyncio.Event())
         server = _Server(config)
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.set())
-        chores = [asyncio.create_task(x()) for x in (pool.sweep, *more_chores)]
-        clock = asyncio.create_task(keep_time(service))
-        cleanup.push_async_callback(ended, *chores)
-        _log.info("Serving at http://%s:%d", place, port)
+        background = [asyncio.create_task(job()) for job in (pool.sweep, *more_background_jobs)]
+        scheduler = asyncio.create_task(run_schedules(service))
+        cleanup.push_async_callback(cancel_and_wait, *background)
+        _log.info("Serving at http://%s:%d", url_host, port)
         if host not in LOOPBACK:
             _log.warning("Other machines can reach it, unencrypted. Put a TLS proxy in front.")
         if settings.learn != "off" and service.store.lessons.backlog():
             service.learning_worker.wake()
         await stop.wait()
         server.should_exit = True
-        await ended(clock)
+        await cancel_and_wait(scheduler)
         await asyncio.gather(serving, service.pool.close(settings.serve_grace))
 
 

@@ -1,4 +1,4 @@
-"""What /metrics reports. No label holds a name or a text."""
+"""This module defines what /metrics reports. No label holds a name or a text."""
 
 from prometheus_client import Counter, Gauge, Histogram
 

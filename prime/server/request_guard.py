@@ -1,4 +1,4 @@
-"""What every request must pass: its Host, its Origin, a token, and the limit on rate."""
+"""This module checks each request's Host, Origin, token and rate."""
 
 import contextlib
 import math
@@ -29,8 +29,8 @@ async def _person(request: Request) -> str:
 Person = Annotated[str, Depends(_person)]
 
 
-def token_in(headers: Headers) -> list[str]:
-    """A client may send a stale key of its own in the other header."""
+def tokens_in(headers: Headers) -> list[str]:
+    """Return the tokens in both headers, as a client may send a stale key in one of them."""
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     given = [bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
     return [each.strip() for each in given if each.strip()]
@@ -43,19 +43,20 @@ def host_in(headers: Headers) -> str:
 
 
 class RequestGuard:
+    """This middleware refuses the requests that fail a check, and identifies the sender."""
+
     def __init__(self, app: ASGIApp, service: Service, hosts: Collection[str], rate: int) -> None:
-        self._app, self._service = app, service
+        self._app = app
+        self._service = service
         self._hosts = {*LOOPBACK, *(host.lower() for host in hosts)}
         self._rate = limits.RateLimitItemPerMinute(rate)
         self._limiter = limits.strategies.FixedWindowRateLimiter(limits.storage.MemoryStorage())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
         if scope["type"] != "http":
-            return await (
-                self._app(scope, receive, send)
-                if scope["type"] == "lifespan"
-                else send({"type": "websocket.close"})
-            )
+            return await send({"type": "websocket.close"})
 
         async def counted(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -77,15 +78,17 @@ class RequestGuard:
             return failure(403, "A page of another origin cannot call Prime.")
         if scope["path"] in _WITHOUT_TOKEN:
             return None
-        person = next(filter(None, map(self._service.identify, token_in(headers))), None)
+        person = next(filter(None, map(self._service.identify, tokens_in(headers))), None)
         if not self._limiter.hit(self._rate, person or ""):
             wait = self._limiter.get_window_stats(self._rate, person or "").reset_time - time.time()
-            said = (
+            reason = (
                 f"That is over {self._rate.amount:,} requests a minute. Wait, or raise serve_rate."
             )
-            return failure(429, said, retry_after=str(max(math.ceil(wait), 1)))
+            return failure(429, reason, retry_after=str(max(math.ceil(wait), 1)))
         if not person:
-            said = "The token is missing or wrong. Send it as `Authorization: Bearer` or x-api-key."
-            return failure(401, said, www_authenticate="Bearer")
+            reason = (
+                "The token is missing or wrong. Send it as `Authorization: Bearer` or x-api-key."
+            )
+            return failure(401, reason, www_authenticate="Bearer")
         scope.setdefault("state", {})["person"] = person
         return None

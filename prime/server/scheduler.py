@@ -1,4 +1,4 @@
-"""Start each schedule's session when it is due: once, however many processes look."""
+"""This module starts each schedule's session when it is due, in only one of the processes."""
 
 import asyncio
 import contextlib
@@ -16,26 +16,28 @@ _POLL_SECONDS = 1
 _log = logging.getLogger(__name__)
 
 
-class _Taken(Exception):
-    pass
+class _AlreadyClaimed(Exception):
+    """Another process has started this run."""
 
 
-async def keep_time(service: Service) -> NoReturn:
+async def run_schedules(service: Service) -> NoReturn:
+    """Poll for due schedules and start their sessions, until cancelled."""
     while True:
         try:
             for schedule in await asyncio.to_thread(service.store.schedules.due):
-                await _fire(service, schedule)
+                await _start_run(service, schedule)
         except PrimeError as error:
             _log.warning("Schedules wait: %s", error)
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _fire(service: Service, schedule: Schedule) -> None:
-    session, store = secrets.token_hex(6), service.store
+async def _start_run(service: Service, schedule: Schedule) -> None:
+    session = secrets.token_hex(6)
+    store = service.store
 
     def begin() -> None:
         if not store.schedules.take(schedule, session):
-            raise _Taken
+            raise _AlreadyClaimed
         cwd = None if schedule.audience else schedule.workspace
         service.create(
             schedule.owner, schedule.options, audience=schedule.audience, session=session, cwd=cwd
@@ -45,7 +47,7 @@ async def _fire(service: Service, schedule: Schedule) -> None:
         service.controls.send(session, schedule.task, typed="")  # an agent may have written it
 
     try:
-        with contextlib.suppress(_Taken):
+        with contextlib.suppress(_AlreadyClaimed):
             await service.post(schedule.owner, session, "message", begin)
             _log.info("Schedule %s has begun session %s.", schedule.id, session)
     except (UsageError, BudgetExhausted) as error:  # its folder, its owner or their budget has gone

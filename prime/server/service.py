@@ -1,4 +1,4 @@
-"""What the routes need of Prime, for the one person whose home it is."""
+"""This module gives the routes access to Prime, on a server without a team."""
 
 import asyncio
 import getpass
@@ -29,7 +29,7 @@ from prime.store.store import SessionInfo
 
 
 class Service:
-    """Serves the one person whose home it is. `TeamService` does the same for many people."""
+    """The service serves the owner of the home. `TeamService` does the same for many people."""
 
     def __init__(self, runtime: Runtime, token: str = "") -> None:
         self.runtime = runtime
@@ -40,30 +40,33 @@ class Service:
         self.controls = LocalControls(runtime)
         self.operator = getpass.getuser()
         self.pool = SessionPool(self.controls, self.prepare_workspace)
-        self.learning_worker = WorkerProcess(self.home, self.store, _studied)
+        self.learning_worker = WorkerProcess(self.home, self.store, _report_learning_problem)
         self._folder = runtime.folder
         self._token = token.encode()
 
     def identify(self, token: str) -> str | None:
+        """Return the person whom the token belongs to, or None."""
         return self.operator if token and hmac.compare_digest(token.encode(), self._token) else None
 
     def visible_audiences(self, person: str) -> list[str] | None:
-        """The audiences that they belong to. None where there is no team."""
+        """Return the audiences that the person belongs to, or None if there is no team."""
         return None
 
     def audience(self, person: str, named: str | None) -> str | None:
-        """The one that a new thing of theirs is for."""
+        """Return the audience for something that the person creates, given the one they named."""
         if named:
             raise UsageError("This server has no team. Leave out the audience.")
         return None
 
     def may_manage(self, person: str, owner: str, audience: str | None) -> bool:
+        """Return whether the person may remove or share something with this owner and audience."""
         return True
 
-    def did(self, person: str, action: str, subject: str, detail: str = "") -> None:
-        """For a team's audit trail."""
+    def audit(self, person: str, action: str, subject: str, detail: str = "") -> None:
+        """Record an action in the audit trail, which only a team has."""
 
-    def reach(self, person: str, session: str) -> SessionInfo:
+    def find_session(self, person: str, session: str) -> SessionInfo:
+        """Return the session if the person may see it, or raise `Missing`."""
         return self.store.find(session, self.visible_audiences(person))
 
     def create(
@@ -76,7 +79,9 @@ class Service:
         session: str = "",
         purpose: str | None = None,
     ) -> str:
-        session, audience = session or secrets.token_hex(6), self.audience(person, audience)
+        """Create a session that the person owns, and return its id."""
+        session = session or secrets.token_hex(6)
+        audience = self.audience(person, audience)
         options = self.options(options)
         return self.store.create(
             self.workspace_for(session, cwd),
@@ -89,15 +94,15 @@ class Service:
         )
 
     def options(self, given: Json) -> Json:
-        """A new session's, with this server's flags, which a worker does not have."""
+        """Return a new session's options, adding this server's flags, which a worker lacks."""
         options = checked(given, "the request")
         profiled(replace(self.settings, profile=options.get("profile")))
         flags = self.runtime.flags
         options |= {name: flags[name] for name in flags.keys() - self.runtime.one_run_options}
         return dict(msgspec.to_builtins(options))
 
-    def announce_at(self, url: str) -> None:
-        """Where it listens, unless the settings know it by another name."""
+    def set_public_url(self, url: str) -> None:
+        """Use `url` as the server's public address, unless the settings name one."""
         self.runtime.flags["public_url"] = self.settings.public_url or url
         self.settings = self.runtime.settings(self._folder)
 
@@ -110,14 +115,15 @@ class Service:
         *,
         wakes: bool = True,
     ) -> None:
-        """`act` on a session, and see that some process takes that up."""
-        await asyncio.to_thread(self._post, person, session, action, act, wakes)
+        """Run `act`, which posts to the session, and make sure that a process picks that up."""
+        await asyncio.to_thread(self._post, person, session, action, act, wakes=wakes)
         if wakes:
-            self._host(self.store.lineage(session)[0])
+            self._wake(self.store.lineage(session)[0])
 
     async def rate(self, person: str, session: str, good: bool, comment: str = "") -> None:
+        """Record the person's feedback on a session, and wake the learning worker."""
         # Not in one commit with a claim that may fail, which would then not be taken back.
-        self.did(person, "feedback", session)
+        self.audit(person, "feedback", session)
         await asyncio.to_thread(self.controls.feedback, session, good, comment)
         if self.store.has_post(session):  # its holder may be about to close it
             await self.post(person, session, "", lambda: None)
@@ -125,12 +131,12 @@ class Service:
             self.learning_worker.wake()
 
     def _post(
-        self, person: str, session: str, action: str, act: Callable[[], object], wakes: bool
+        self, person: str, session: str, action: str, act: Callable[[], object], *, wakes: bool
     ) -> None:
         with self.store.together():
             act()
 
-    def _host(self, root: str) -> None:
+    def _wake(self, root: str) -> None:
         self.pool.wake(root)
 
     def workspace_for(self, session: str, cwd: str | None) -> Path:
@@ -153,15 +159,15 @@ class Service:
     def settings_in(self, session: SessionInfo) -> Settings:
         return self.runtime.settings(Path(session.workspace), session.id)
 
-    def edition(self, person: str) -> object:
-        """It changes whenever their variant or their shelves may have."""
+    def library_version(self, person: str) -> object:
+        """Return a value that changes whenever the person's variant or library may have changed."""
         return self.store.changes.generation(), self.visible_audiences(person)
 
-    def library(self, settings: Settings, tell: Callable[[str], None]) -> Library:
-        return self.runtime.library(settings, self._folder, tell)
+    def library(self, settings: Settings, warn: Callable[[str], None]) -> Library:
+        return self.runtime.library(settings, self._folder, warn)
 
     def awaits_lessons(self, person: str) -> bool:
-        """Whether a correction of theirs is yet to be learned."""
+        """Return whether Prime has yet to learn from one of the person's corrections."""
         return bool(self.store.lessons.backlog(urgent=True, audience=self.audience(person, None)))
 
     def limits(self, person: str) -> list[SpendingLimit]:
@@ -169,10 +175,11 @@ class Service:
         return daily_limits(self.store, self.settings, self.audience(person, None))
 
     def exhausted(self, person: str) -> str | None:
+        """Return a message if the person has reached a spending limit, or else None."""
         return reached(self.limits(person))
 
 
-def _studied(problem: str) -> None:
+def _report_learning_problem(problem: str) -> None:
     if problem:
         metrics.LEARNING_FAILURES.inc()
         logging.getLogger(__name__).warning(problem)

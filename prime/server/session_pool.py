@@ -1,4 +1,4 @@
-"""Run sessions in the server's own process, each for as long as it has work and a while more."""
+"""This module runs sessions in the server's process, each until it has been idle for a while."""
 
 import asyncio
 import contextlib
@@ -12,16 +12,17 @@ from prime.core.errors import InUse, PrimeError, StoreError
 from prime.server import metrics
 from prime.sessions.agent_runner import EXPECTED_FAILURES
 
-News = asyncio.Queue[e.Record | e.Live]
+EventQueue = asyncio.Queue[e.Record | e.Live]
 
 MOST_OPEN = 32  # sessions, each with a kernel. Others wait their turn
-_IDLE_SECONDS, _RETRY_SECONDS = 600, 0.5
-_UNREAD_NEWS = 1000  # past which a slow follower misses deltas, and never an event
+_IDLE_SECONDS = 600
+_RETRY_SECONDS = 0.5
+_MAX_UNREAD = 1000  # past which a slow follower misses deltas, but never a logged event
 _log = logging.getLogger(__name__)
 
 
 class SessionPool:
-    """Opens a session when something is posted to it, and passes its events to followers."""
+    """The pool opens a session when something is posted to it, and passes on its events."""
 
     def __init__(self, controls: LocalControls, prepare_workspace: Callable[[str], None]) -> None:
         self._controls = controls
@@ -29,30 +30,32 @@ class SessionPool:
         self._prepare_workspace = prepare_workspace
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._wanted: set[str] = set()
-        self._places = asyncio.Semaphore(MOST_OPEN)
-        self._followers: dict[str, set[News]] = defaultdict(set)
+        self._slots = asyncio.Semaphore(MOST_OPEN)
+        self._followers: dict[str, set[EventQueue]] = defaultdict(set)
         self.closing = False
 
     def wake(self, session: str) -> None:
+        """Start running the session, unless the pool runs it already."""
         self._wanted.add(session)
         if session not in self._tasks:
-            self._tasks[session] = asyncio.create_task(self._host(session))
+            self._tasks[session] = asyncio.create_task(self._run_while_wanted(session))
 
     def has(self, session: str) -> bool:
         return session in self._tasks
 
     @contextlib.contextmanager
-    def following(self, session: str) -> Iterator[News]:
-        self._followers[session].add(news := News(_UNREAD_NEWS))
+    def following(self, session: str) -> Iterator[EventQueue]:
+        """Yield a queue that receives the session's events for the length of the block."""
+        self._followers[session].add(queue := EventQueue(_MAX_UNREAD))
         try:
-            yield news
+            yield queue
         finally:
-            self._followers[session].remove(news)
+            self._followers[session].remove(queue)
             if not self._followers[session]:
                 del self._followers[session]
 
     async def close(self, grace: float) -> None:
-        """Turns may end within the grace. Those that wait for a decision would wait in vain."""
+        """Give turns `grace` seconds to end. Cancel at once those that wait for a decision."""
         self.closing = True
         deadline = asyncio.get_running_loop().time() + grace
         while self._tasks:
@@ -63,7 +66,7 @@ class SessionPool:
             await asyncio.wait(self._tasks.values(), timeout=_RETRY_SECONDS)
 
     async def run(self, session: str, idle: float) -> None:
-        """Until it has been idle for so long. Raises InUse if another process has it."""
+        """Run a session until it is idle for `idle` seconds. Raise `InUse` if it is held."""
 
         def has_waited(seconds: float) -> bool:
             self._wanted.discard(session)
@@ -77,7 +80,7 @@ class SessionPool:
                     await opened.serve(has_waited)
         except (InUse, StoreError):
             raise
-        except Exception as error:  # noqa: BLE001 - the other sessions go on, and this one says why
+        except Exception as error:  # noqa: BLE001 - other sessions go on, and this one logs why
             self._wanted.discard(session)
             expected = isinstance(error, EXPECTED_FAILURES)
             _log.warning("Session %s: %s", session, error, exc_info=None if expected else error)
@@ -85,16 +88,16 @@ class SessionPool:
                 self.give_up(session, str(error) if expected else f"A bug in Prime: {error!r}")
 
     def give_up(self, session: str, reason: str) -> None:
-        """Its messages stay in its inbox, for a resume."""
+        """End the session's turn with an error. Its messages stay in its inbox, for a resume."""
         with contextlib.suppress(PrimeError), self._store.together():
             (log := self._store.claim(session)).append(e.TurnEnded("error", reason=reason))
             log.release()
 
-    async def _host(self, session: str) -> None:
+    async def _run_while_wanted(self, session: str) -> None:
         try:
             while session in self._wanted:
                 try:
-                    async with self._places:
+                    async with self._slots:
                         await self.run(session, _IDLE_SECONDS)
                 except InUse:  # its holder reads the inbox, unless it ends first
                     await asyncio.sleep(_RETRY_SECONDS)
@@ -106,7 +109,7 @@ class SessionPool:
             self._wanted.discard(session)
             del self._tasks[session]
 
-    def _on_event(self, news: e.Record | e.Live) -> None:
-        for follower in self._followers.get(news.session, ()):
+    def _on_event(self, event: e.Record | e.Live) -> None:
+        for follower in self._followers.get(event.session, ()):
             with contextlib.suppress(asyncio.QueueFull):
-                follower.put_nowait(news)
+                follower.put_nowait(event)

@@ -1,1 +1,1 @@
-"""The event log and the inbox, in one SQL database."""
+"""This package keeps the event log, the inbox and Prime's other tables in one SQL database."""

@@ -1,4 +1,4 @@
-"""Web apps that sessions have published."""
+"""This module stores the web apps that sessions have published."""
 
 from collections.abc import Collection
 from urllib.parse import urlsplit
@@ -12,6 +12,8 @@ from prime.store.schema import apps, of_audiences
 
 
 class App(msgspec.Struct, frozen=True):
+    """An app is a web server that a session has published, with the command that starts it."""
+
     id: str
     session: str  # in whose workspace it runs
     name: str
@@ -22,13 +24,15 @@ class App(msgspec.Struct, frozen=True):
     updated: float
 
     def url(self, settings: Settings) -> str:
-        """Each has an origin of its own, so that none can read another's pages."""
+        """Return the app's URL. Each app has its own origin, so none can read another's pages."""
         server = urlsplit(settings.public_url or "")
         port = f":{server.port}" if server.port else ""
         return f"{server.scheme}://{self.id}.{settings.apps_domain}{port}"
 
 
 class AppTable:
+    """The table stores published apps, and finds those that an audience may see."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -36,6 +40,7 @@ class AppTable:
         self._database.put(apps, [msgspec.structs.asdict(app)])
 
     def all(self, audiences: Collection[str] | None, **equal: str) -> list[App]:
+        """Return the apps of the audiences whose columns match `equal`, oldest first."""
         query = apps.select().where(of_audiences(apps, audiences)).filter_by(**equal)
         return [App(**row) for row in self._database.rows(query.order_by(apps.c.updated))]
 
@@ -45,6 +50,7 @@ class AppTable:
         return found[0]
 
     def hand_over(self, session: str, owner: str, audience: str) -> None:
+        """Give every app of the session a new owner and audience."""
         own = apps.update().filter_by(session=session)
         self._database.execute(own.values(owner=owner, audience=audience))
 

@@ -1,4 +1,4 @@
-"""Who did what in a team. It holds names and ids, and nothing that anyone said."""
+"""The audit trail records who did what in a team. It holds names and ids, never messages."""
 
 import time
 
@@ -7,8 +7,12 @@ import msgspec
 from prime.store.database import Database
 from prime.store.schema import audit
 
+_MAX_FIELD_CHARACTERS = 300
+
 
 class AuditEntry(msgspec.Struct, frozen=True):
+    """An entry records one action by one person."""
+
     id: int
     time: float
     person: str
@@ -18,11 +22,18 @@ class AuditEntry(msgspec.Struct, frozen=True):
 
 
 class AuditTable:
+    """The table appends to the audit trail and lists its latest entries."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def add(self, person: str, action: str, subject: str, detail: str = "") -> None:
-        row = {"person": person, "action": action, "subject": subject[:300], "detail": detail[:300]}
+        row = {
+            "person": person,
+            "action": action,
+            "subject": subject[:_MAX_FIELD_CHARACTERS],
+            "detail": detail[:_MAX_FIELD_CHARACTERS],
+        }
         self._database.execute(audit.insert().values(time=time.time(), **row))
 
     def latest(self, limit: int | None = None, **equal: str) -> list[AuditEntry]:

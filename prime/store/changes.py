@@ -1,4 +1,4 @@
-"""Every version of all that Prime has learned or was taught."""
+"""This module stores every version of everything that Prime has learned or was taught."""
 
 import functools
 import secrets
@@ -22,6 +22,8 @@ Author = Literal["user", "agent", "learning"]
 
 
 class Change(msgspec.Struct, frozen=True):
+    """A change is one applied or proposed edit to what Prime has learned, such as a skill."""
+
     id: str
     time: float
     generation: int | None
@@ -44,23 +46,27 @@ _GENERATION = sa.select(sa.func.coalesce(sa.func.max(changes.c.generation), 0))
 
 
 class ChangeTable:
+    """The table stores each change with its files before and after, so that it can be undone."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def generation(self) -> int:
+        """Return the number of the latest change that took effect, or 0 if none has."""
         return int(self._database.value(_GENERATION))
 
     def library_generation(self) -> int:
+        """Return the latest generation, ignoring changes of variant."""
         return int(self._database.value(_GENERATION.where(changes.c.kind != "variant")))
 
     def standing(self, place: str) -> Files:
-        """The files as the last change that took effect there has left them."""
+        """Return the files at `place` as the last change that took effect there left them."""
         query = sa.select(changes.c.id).filter_by(place=place).where(changes.c.generation > 0)
         last = self._database.value(query.order_by(changes.c.generation.desc()).limit(1))
         return self.files(last)[1] if last else {}
 
     def begin(self, why: str, summary: str, *, waits: bool, **about: Any) -> Change:
-        """The next one, which is not added yet. One that `waits` for approval is only proposed."""
+        """Build the next change, without storing it. If it `waits` for approval, it is proposed."""
         return Change(
             id=secrets.token_hex(4),
             time=time.time(),
@@ -81,6 +87,7 @@ class ChangeTable:
     def latest(
         self, limit: int | None = None, *, since: float = 0, within: str = "", **equal: object
     ) -> list[Change]:
+        """Return changes, newest first. `within` keeps only those under that folder."""
         query = _LISTING.filter_by(**equal).where(changes.c.time > since)
         if within:
             query = query.where(changes.c.place.startswith(f"{within}/", autoescape=True))
@@ -88,17 +95,18 @@ class ChangeTable:
         return [Change(**row) for row in rows]
 
     def wishes(self, folders: list[str], limit: int) -> list[str]:
-        """The places of the latest in these folders. Some may have gone since."""
+        """Return the paths of the latest wishes in the folders. Some may no longer exist."""
         return [row["place"] for row in self._database.rows(_wishes_in(tuple(folders), limit))]
 
     def find(self, prefix: str) -> Change:
+        """Return the one change whose id starts with the prefix, or raise `UsageError`."""
         starts = changes.c.id.startswith(well_formed(prefix).strip().lower(), autoescape=True)
         if not prefix.strip() or len(rows := self._database.rows(_LISTING.where(starts))) != 1:
             raise UsageError(f"No one change starts with {prefix!r}. See `prime changes list`.")
         return Change(**rows[0])
 
     def files(self, change: str) -> tuple[Files, Files]:
-        """Before and after."""
+        """Return the change's files as they were before it and after it."""
         [row] = self._database.rows(sa.select(changes.c.files).where(changes.c.id == change))
         before, after = msgspec.msgpack.decode(row["files"])
         return before, after

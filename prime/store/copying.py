@@ -1,4 +1,4 @@
-"""Copy one database into another."""
+"""This module copies one database into another."""
 
 import sqlalchemy as sa
 
@@ -11,8 +11,12 @@ _BATCH = 200  # rows, of which some are large
 
 
 def move(source: Database, target: Database) -> dict[str, int]:
-    """All or nothing, and the source stays as it is. Returns the rows of each table."""
-    store, counts = Store(source), {}
+    """Copy every table into an empty PostgreSQL database, and return the row count of each.
+
+    The copy is all or nothing, and the source stays as it is.
+    """
+    store = Store(source)
+    counts = {}
     if busy := [each.id for each in store.latest(among="all") if store.is_open(each.id)]:
         raise InUse(f"Session {busy[0]} is open. End every Prime on this home first.")
     tables = [each for each in schema.metadata.sorted_tables if each is not schema.version]

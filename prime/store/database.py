@@ -1,4 +1,4 @@
-"""Connections and transactions."""
+"""This module opens the database and runs transactions on it."""
 
 import contextlib
 import importlib
@@ -14,7 +14,7 @@ from prime.core.errors import StoreError, UsageError, install
 from prime.core.locks import locked
 from prime.store import migrations
 
-_UPGRADING = 774_600  # a lock of PostgreSQL's
+_UPGRADE_LOCK = 774_600  # the id of a PostgreSQL advisory lock
 # A pooler such as PgBouncer takes no options at the start, and may lose prepared statements.
 POOLER_SAFE = {"prepare_threshold": None}
 _FOR_POSTGRES = {"pool_pre_ping": True, "connect_args": {"connect_timeout": 10, **POOLER_SAFE}}
@@ -30,11 +30,13 @@ def require_postgres(url: str) -> None:
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> Any:
-    """One that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    """Return an INSERT that offers `on_conflict_do_nothing` and `on_conflict_do_update`."""
     return importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
 
 
 class Database:
+    """A database is a pool of SQLite or PostgreSQL connections, which threads may share."""
+
     def __init__(self, folder: Path, url: str | None = None) -> None:
         """Open `url`, or else the SQLite file in `folder`, and bring it up to date."""
         url = url and re.sub("^postgres:", "postgresql:", url)
@@ -54,29 +56,32 @@ class Database:
         sqlite = self._engine.name == "sqlite"
         if sqlite:
             self.name = self._engine.url.database or self.name
-            whole = self._engine.url.set(database=str(Path(self.name).absolute()))
-            self.url = (url and whole.render_as_string()) or ""
+            absolute = self._engine.url.set(database=str(Path(self.name).absolute()))
+            self.url = (url and absolute.render_as_string()) or ""
             sa.event.listen(self._engine, "connect", _tune_sqlite)
         else:
-            sa.event.listen(self._engine, "begin", _limit_idling)
+            sa.event.listen(self._engine, "begin", _limit_idle_transaction)
         # SQLite does not wait its turn to switch to WAL.
-        with self._explained(), locked(folder / "log.lock"):
+        with self._as_store_error(), locked(folder / "log.lock"):
             if sqlite and not Path(self.name).exists():
                 Path(self.name).touch(0o600)
             with self.transaction() as connection:
                 if sqlite:
                     connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver would not, for DDL
                 else:
-                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_UPGRADING)))
+                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_UPGRADE_LOCK)))
                 migrations.upgrade(connection)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
-        """One within another is part of it, so nothing may be awaited inside."""
+        """Run the block in a transaction.
+
+        A nested transaction joins the thread's outer one, so nothing may be awaited inside.
+        """
         if outer := getattr(self._thread, "connection", None):
             yield outer
             return
-        with self._explained(), self._engine.begin() as connection:
+        with self._as_store_error(), self._engine.begin() as connection:
             self._thread.connection = connection
             try:
                 yield connection
@@ -88,20 +93,23 @@ class Database:
             return list(connection.execute(query, values).mappings())
 
     def value(self, query: sa.Executable, **values: Any) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None if there is no row."""
         with self.transaction() as connection:
             return connection.scalar(query, values)
 
     def put(self, table: sa.Table, rows: list[dict[str, Any]]) -> None:
-        """Each in place of any with its primary key."""
+        """Insert the rows, replacing any that have the same primary key."""
         with self.transaction() as connection:
-            adding, key = insert(connection, table), list(table.primary_key)
-            new = {column.name: adding.excluded[column.name] for column in table.columns}
+            statement = insert(connection, table)
+            key = list(table.primary_key)
+            new = {column.name: statement.excluded[column.name] for column in table.columns}
             for row in rows:
-                connection.execute(adding.on_conflict_do_update(index_elements=key, set_=new), row)
+                connection.execute(
+                    statement.on_conflict_do_update(index_elements=key, set_=new), row
+                )
 
     def execute(self, statement: sa.Executable) -> int:
-        """Returns how many rows it touched."""
+        """Run the statement and return how many rows it affected."""
         with self.transaction() as connection:
             return connection.execute(statement).rowcount
 
@@ -109,7 +117,7 @@ class Database:
         self._engine.dispose()
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_store_error(self) -> Iterator[None]:
         try:
             yield
         except (sa.exc.DBAPIError, OSError) as error:
@@ -124,6 +132,6 @@ def _tune_sqlite(connection: Any, _record: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
-def _limit_idling(connection: sa.Connection) -> None:
+def _limit_idle_transaction(connection: sa.Connection) -> None:
     """Keep a process that freezes within a transaction from holding a session for ever."""
     connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '30s'")

@@ -1,4 +1,4 @@
-"""What the user has allowed for good."""
+"""This module stores the permissions that the user has granted permanently."""
 
 import hashlib
 import time
@@ -13,6 +13,8 @@ from prime.store.schema import grants
 
 
 class Grant(msgspec.Struct, frozen=True):
+    """A grant is one permanent permission, given in one workspace."""
+
     id: str
     workspace: str
     need: Need
@@ -21,6 +23,8 @@ class Grant(msgspec.Struct, frozen=True):
 
 
 class GrantTable:
+    """The table stores grants, and finds those that apply in a workspace."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -36,13 +40,14 @@ class GrantTable:
         return [Grant(**row) for row in rows]
 
     def held(self, workspace: Path) -> set[tuple[Need, str]]:
-        """Trust names its own file, and so holds from any folder."""
+        """Return the grants that apply in the workspace. Trust in a file applies in all of them."""
         here = [
             each for each in self.all() if each.workspace == str(workspace) or each.need == "trust"
         ]
         return {(each.need, each.subject) for each in here}
 
     def remove(self, prefix: str) -> Grant:
+        """Remove and return the one grant whose id starts with the prefix."""
         found = [each for each in self.all() if prefix and each.id.startswith(prefix.lower())]
         if len(found) != 1:
             raise UsageError(f"No one grant starts with {prefix!r}. See `prime approvals list`.")

@@ -1,4 +1,4 @@
-"""The one way that anything reaches a session, whichever process sends it.
+"""The inbox is the only way to reach a session, whichever process is sending.
 
 Mail moves to the log before a step. A signal is acted on at once, and leaves no event of its own.
 """
@@ -27,25 +27,31 @@ from prime.store.schema import inbox, sessions
 
 
 class Stop(Struct, frozen=True, tag=True):
+    """This signal interrupts an agent."""
+
     agent: str
 
 
 class Wake(Struct, frozen=True, tag=True):
-    """The user has left mail for an agent that may be idle."""
+    """This signal wakes an agent that may be idle, as the user has left mail for it."""
 
     agent: str
 
 
 class Resume(Struct, frozen=True, tag=True):
-    """Go on with a turn that was cut short."""
+    """This signal continues a turn that was cut short."""
 
 
 class Switch(Struct, frozen=True, tag=True):
+    """This signal switches the session to another model."""
+
     model: str
     base_url: str | None
 
 
 class SetMode(Struct, frozen=True, tag=True):
+    """This signal changes the session's permission mode."""
+
     mode: Mode
 
 
@@ -54,10 +60,12 @@ Mail = UserMessage | UserCell | Nudged | Rated | CompactionAsked | Decided
 # A message starts or steers a turn, a queued one waits for its end, and a note waits to be read.
 Kind = Literal["message", "queued", "cell", "note", "decision", "signal"]
 
+_TITLE_CHARACTERS = 100
 _WAITING = inbox.select().where(inbox.c.session == sa.bindparam("session")).order_by(inbox.c.id)
 
 
 def check_message(text: str) -> None:
+    """Raise `UsageError` if the message is empty or too long."""
     if not text.strip():
         raise UsageError("The task is empty. Say what Prime should do.")
     if len(text) > MAX_MESSAGE_CHARACTERS:
@@ -68,13 +76,16 @@ def check_message(text: str) -> None:
 
 
 def post(database: Database, session: str, item: Mail | Signal, *, queued: bool = False) -> None:
+    """Add mail or a signal to a session's inbox. The first message also sets its title."""
     kind: Kind = "signal" if isinstance(item, Signal) else "note"
     text = ""
     if isinstance(item, UserMessage):
-        kind, text = "queued" if queued else "message", well_formed(item.text)
+        kind = "queued" if queued else "message"
+        text = well_formed(item.text)
         item = msgspec.structs.replace(item, text=text)
     elif isinstance(item, UserCell):
-        kind, text = "cell", well_formed(item.code)
+        kind = "cell"
+        text = well_formed(item.code)
         item = UserCell(text)
     elif isinstance(item, Decided):
         kind = "decision"
@@ -89,15 +100,20 @@ def post(database: Database, session: str, item: Mail | Signal, *, queued: bool 
 
 
 def title_of(message: str) -> str:
-    return " ".join(message.lstrip()[:400].replace("\0", "").split())[:100]
+    start = message.lstrip()[: 4 * _TITLE_CHARACTERS].replace("\0", "")
+    return " ".join(start.split())[:_TITLE_CHARACTERS]
 
 
 def waiting(database: Database, session: str, *kinds: Kind) -> list[sa.RowMapping]:
+    """Return the rows of these kinds in the session's inbox, oldest first."""
     return [row for row in database.rows(_WAITING, session=session) if row["kind"] in kinds]
 
 
 def remove(connection: sa.Connection, rows: Sequence[sa.RowMapping]) -> list[sa.RowMapping]:
-    """Returns those that were still there: the sender may take back what the session takes."""
+    """Delete the rows, and return those that were still there.
+
+    The sender may withdraw a message at the moment that the session takes it.
+    """
     return [
         row
         for row in rows

@@ -1,4 +1,4 @@
-"""What learning keeps beside the log: its backlog, rewards, hints, and each skill's uses."""
+"""This module stores learning's backlog, rewards and hints, and the uses of each skill."""
 
 import time
 from typing import Literal
@@ -14,6 +14,8 @@ _WAITING = _WAITING.where(backlog.c.studied < backlog.c.wanted)
 
 
 class Hint(msgspec.Struct, frozen=True):
+    """A hint is advice drawn from one episode, which a retry of its task can verify."""
+
     id: str
     session: str
     episode: int
@@ -26,7 +28,7 @@ class Hint(msgspec.Struct, frozen=True):
 
 
 class JudgedTurn(msgspec.Struct, frozen=True):
-    """An episode's rewards."""
+    """A judged turn holds an episode's rewards: its outcome and the vote on each step."""
 
     session: str
     number: int
@@ -37,11 +39,16 @@ class JudgedTurn(msgspec.Struct, frozen=True):
 
 
 class LessonTables:
+    """These tables track what learning has yet to read, and what it has found."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def want(self, session: str, *, urgent: bool = False, waits: bool = True) -> None:
-        """Have the session studied, up to its last event. Unless it `waits`, by the caller."""
+        """Add the session to the backlog, up to its last event.
+
+        With `waits` off, only its row is made, as the caller learns from the session itself.
+        """
         last = sa.select(sa.func.max(events.c.number)).where(events.c.session == session)
         wanted = sa.func.coalesce(last.scalar_subquery(), 0) if waits else 0
         row = {"wanted": wanted, "urgent": backlog.c.urgent | sa.literal(urgent)}
@@ -52,27 +59,29 @@ class LessonTables:
             connection.execute(new.on_conflict_do_update(index_elements=["session"], set_=row))
 
     def backlog(self, *, urgent: bool = False, audience: str | None = None) -> list[str]:
-        """The oldest first, so that a newer wish has the last word."""
+        """Return the sessions that await learning, oldest first so that a newer wish wins."""
         query = _WAITING.where(backlog.c.urgent) if urgent else _WAITING
         query = query.where(sessions.c.audience == audience) if audience else query
         return [row["session"] for row in self._database.rows(query)]
 
     def studied(self, session: str) -> int:
+        """Return the number of the session's last event that learning has read."""
         return self._database.value(sa.select(backlog.c.studied).filter_by(session=session)) or 0
 
     def mark(self, session: str, number: int) -> None:
+        """Record that learning has read the session up to event `number`."""
         urgent = backlog.c.urgent & (backlog.c.wanted > number)
         own = backlog.update().filter_by(session=session)
         self._database.execute(own.values(studied=number, urgent=urgent, failures=0))
 
     def fail(self, session: str) -> int:
-        """Returns how often its study has failed in a row."""
+        """Count a failure to learn from the session, and return how many came in a row."""
         own = backlog.update().filter_by(session=session)
         counted = own.values(failures=backlog.c.failures + 1)
         return self._database.value(counted.returning(backlog.c.failures)) or 0
 
     def calm(self) -> None:
-        """No turn is to wait for what is in the backlog now."""
+        """Clear every urgent flag, so that no turn waits for what is in the backlog now."""
         self._database.execute(backlog.update().values(urgent=False))
 
     def reward(
@@ -83,15 +92,17 @@ class LessonTables:
         outcome: float | None,
         votes: dict[int, int],
     ) -> None:
+        """Store the rewards of the episode that starts at event `number`."""
         judged = JudgedTurn(session, number, time.time(), generation, outcome, votes)
         self._database.put(episodes, [msgspec.structs.asdict(judged)])
 
     def votes(self, session: str, number: int) -> dict[int, int]:
+        """Return an episode's votes by step."""
         rows = self._database.rows(episodes.select().filter_by(session=session, number=number))
         return {int(step): vote for row in rows for step, vote in row["votes"].items()}
 
     def judged(self, since: float, limit: int) -> list[JudgedTurn]:
-        """The latest first."""
+        """Return the episodes that were judged after `since`, newest first."""
         query = episodes.select().where(episodes.c.time > since).order_by(episodes.c.time.desc())
         rows = self._database.rows(query.limit(limit))
         return [
@@ -99,25 +110,31 @@ class LessonTables:
         ]
 
     def verified(self, limit: int) -> list[tuple[Hint, float]]:
-        """The latest hints with which a retry passed, each with the time of that."""
+        """Return the latest hints with which a retry passed, each with the time of that retry."""
         query = sa.select(hints, sessions.c.created).join(sessions, sessions.c.id == hints.c.retry)
         rows = self._database.rows(query.order_by(sessions.c.created.desc()).limit(limit))
         return [(Hint(**{n: r[n] for n in Hint.__struct_fields__}), r["created"]) for r in rows]
 
     def note_secret(self, session: str, moment: float) -> None:
+        """Record when a secret first entered the session."""
         first = sessions.update().filter_by(id=session, secret_since=None)
         self._database.execute(first.values(secret_since=moment))
 
     def note_private(self, session: str, moment: float | None = None) -> None:
+        """Record when the session first held something that not everyone may see."""
         first = sessions.update().filter_by(id=session, private_since=None)
         self._database.execute(first.values(private_since=moment or time.time()))
 
     def private_since(self, session: str) -> float:
+        """Return when the session first held something private, or infinity if it never has."""
         query = sa.select(sessions.c.private_since).filter_by(id=session)
         return self._database.value(query) or float("inf")
 
     def secret_since(self, session: str) -> float:
-        """A fork has any secret of its parent from the start."""
+        """Return when a secret first entered the session, or infinity if none has.
+
+        A fork has any secret of its parent from the start.
+        """
         for row in self._database.rows(sessions.select().filter_by(id=session)):
             if row["fork_point"] and self.secret_since(row["parent"]) < float("inf"):
                 return 0
@@ -125,6 +142,7 @@ class LessonTables:
         return float("inf")
 
     def episodes_since(self, moment: float, folder: str = "") -> int:
+        """Count the episodes judged after `moment` whose workspace's path starts with `folder`."""
         query = sa.select(sa.func.count()).select_from(episodes.join(sessions))
         inside = sessions.c.workspace.startswith(folder, autoescape=True)
         return int(self._database.value(query.where(episodes.c.time > moment, inside)))
@@ -136,11 +154,12 @@ class LessonTables:
         return [Hint(**row) for row in self._database.rows(hints.select().filter_by(**equal))]
 
     def note_use(self, skill: str, episode: str, shown: bool, passed: bool | None = None) -> None:
+        """Record that a skill was shown in an episode or withheld from it, and any result."""
         key = {"skill": skill, "episode": episode, "shown": shown}
         self._database.put(uses, [key | {"passed": passed, "time": time.time()}])
 
     def tally(self, skill: str) -> tuple[int, int, int, int, int]:
-        """Its uses, then passes and tries with it, and without it."""
+        """Return a skill's uses, its passes and tries when shown, and the same when withheld."""
         rows = self._database.rows(uses.select().filter_by(skill=skill))
         shown, withheld = (
             [row["passed"] for row in rows if row["shown"] == arm and row["passed"] is not None]
@@ -155,6 +174,7 @@ class LessonTables:
         )
 
     def last_used(self) -> dict[str, float]:
+        """Return the time of each skill's latest recorded use."""
         query = sa.select(uses.c.skill, sa.func.max(uses.c.time).label("time"))
         return {
             row["skill"]: row["time"] for row in self._database.rows(query.group_by(uses.c.skill))

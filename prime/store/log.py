@@ -1,4 +1,4 @@
-"""The right to write one session, for as long as no other process takes it."""
+"""This module writes a session's events, for as long as no other process takes it over."""
 
 import contextlib
 import time
@@ -21,8 +21,12 @@ _RENEW = sessions.update().where(
 
 
 class SessionLog:
+    """A session log writes one session under a lease. Writes fail once that lease is lost."""
+
     def __init__(self, database: Database, session: str, lease: int) -> None:
-        self._database, self.session, self._lease = database, session, lease
+        self._database = database
+        self.session = session
+        self._lease = lease
         self.mask: Callable[[Event], Event] = lambda event: event  # applied to all that is written
         last = sa.select(sa.func.max(events.c.number)).where(events.c.session == session)
         with database.transaction() as connection:
@@ -38,10 +42,10 @@ class SessionLog:
         return last[-1].event if last else None
 
     def append(self, *new: Event, copied: bool = False) -> list[Record]:
-        """Commit the events, all or none. What `copied` ones spent has been counted before."""
+        """Commit the events, all or none. Spending in `copied` events is not counted again."""
         ended = {"status": new[-1].status} if new and isinstance(new[-1], TurnEnded) else {}
         with self._writing(**ended) as connection:
-            added = self._write(connection, new, copied)
+            added = self._write(connection, new, copied=copied)
         self._last += len(added)
         return added
 
@@ -60,20 +64,23 @@ class SessionLog:
         return added, next((each for each in mail if isinstance(each, UserCell)), None)
 
     def take_signals(self) -> list[inbox.Signal]:
+        """Remove the waiting signals from the inbox and return them."""
         if not (rows := self._waiting("signal")):
             return []
         with self._writing() as connection:
             return [inbox.signal_of(row) for row in inbox.remove(connection, rows)]
 
     def has_stop(self) -> bool:
+        """Return whether a stop signal for this agent is waiting, without taking it."""
         stop = inbox.Stop(self.session)
         return any(inbox.signal_of(row) == stop for row in self._waiting("signal"))
 
     def has(self, *kinds: inbox.Kind) -> bool:
+        """Return whether the inbox holds anything of these kinds."""
         return bool(self._waiting(*kinds))
 
     def has_task(self) -> bool:
-        """Whether a message waits for a new turn. If none does, the first in the queue moves up."""
+        """Return whether a message awaits a new turn, promoting the first queued one if needed."""
         rows = self._waiting("message", "queued")
         if rows and all(row["kind"] == "queued" for row in rows):
             first = schema.inbox.update().where(schema.inbox.c.id == rows[0]["id"])
@@ -95,7 +102,7 @@ class SessionLog:
         return inbox.waiting(self._database, self.session, *kinds)
 
     def _write(
-        self, connection: sa.Connection, new: Sequence[Event], copied: bool = False
+        self, connection: sa.Connection, new: Sequence[Event], *, copied: bool = False
     ) -> list[Record]:
         added = [
             Record(self.session, number, time.time(), self.mask(event))

@@ -1,4 +1,4 @@
-"""A team's people, their groups, their tokens and their budgets."""
+"""This module stores a team's people, with their groups, tokens and budgets."""
 
 import hashlib
 import secrets
@@ -13,12 +13,15 @@ from prime.core.errors import Missing, UsageError
 from prime.store.database import Database
 from prime.store.schema import groups, members, people, sessions, tokens
 
-MOST_TOKENS = 100  # of one person
+MOST_TOKENS = 100  # for each person
+_LABEL_CHARACTERS = 100
 _HOLDER = sa.select(tokens.c.person).where(tokens.c.digest == sa.bindparam("digest"))
 _GROUPS = sa.select(members.c.group).where(members.c.person == sa.bindparam("person"))
 
 
 class Person(msgspec.Struct, frozen=True):
+    """A person is a user of a team's server, with their daily budget and Slack id."""
+
     name: str
     opted_in: float | None = None  # since when their sessions may train the shared adapter
     daily_cost: float | None = None
@@ -27,12 +30,16 @@ class Person(msgspec.Struct, frozen=True):
 
 
 class Group(msgspec.Struct, frozen=True):
+    """A group is a named set of people, which may own a Slack channel."""
+
     name: str
     slack: str | None
     members: list[str]
 
 
 class Token(msgspec.Struct, frozen=True):
+    """This record describes an access token. It does not hold the token's value."""
+
     id: str
     person: str
     label: str
@@ -40,6 +47,8 @@ class Token(msgspec.Struct, frozen=True):
 
 
 class PeopleTables:
+    """These tables store a team's people, groups and access tokens."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -53,14 +62,14 @@ class PeopleTables:
         return found[0]
 
     def save(self, name: str, **columns: Any) -> None:
-        """Add a person, or change those of their columns."""
+        """Add a person, or update the given columns of an existing one."""
         old = next(iter(self.all(name=name)), Person(name))
         if (slack := columns.get("slack")) and self.all(slack=slack) not in ([], [old]):
             raise UsageError(f"Another person has the Slack id {slack}. Change theirs first.")
         self._database.put(people, [msgspec.structs.asdict(old) | columns])
 
     def remove(self, name: str) -> None:
-        """With their tokens and memberships."""
+        """Remove a person, with their tokens and memberships."""
         self._database.execute(people.delete().filter_by(name=self.get(name).name))
 
     def groups(self, **equal: str) -> list[Group]:
@@ -81,13 +90,14 @@ class PeopleTables:
             raise Missing(f"{person} is not in {group}. See `prime team groups`.")
 
     def members(self, audience: str) -> list[str]:
+        """Return the names of the people in an audience: a person, a group or everyone."""
         if audience == EVERYONE or not is_group(audience):
             return [each.name for each in self.all() if audience in (EVERYONE, each.name)]
         query = members.select().filter_by(group=audience).order_by(members.c.person)
         return [row["person"] for row in self._database.rows(query)]
 
     def visible_audiences(self, audience: str) -> list[str]:
-        """The audiences whose things all of this one may see, itself first.
+        """Return the audiences whose data this whole audience may see, itself first.
 
         A group sees no other group's, even while all its members do: others may join it.
         """
@@ -95,10 +105,13 @@ class PeopleTables:
         return list(dict.fromkeys([audience, *theirs, EVERYONE]))
 
     def issue(self, person: str, label: str) -> tuple[Token, str]:
-        """Only a digest is kept. The token is random, so that needs no salt."""
+        """Create a token, and return its record and its value.
+
+        Only a digest is stored. The token is random, so the digest needs no salt.
+        """
         if len(self.tokens(person=self.get(person).name)) >= MOST_TOKENS:
             raise UsageError(f"A person has at most {MOST_TOKENS} tokens. Revoke some.")
-        token = Token(secrets.token_hex(4), person, label[:100], time.time())
+        token = Token(secrets.token_hex(4), person, label[:_LABEL_CHARACTERS], time.time())
         value = f"prime-{secrets.token_urlsafe(32)}"
         self._database.put(tokens, [msgspec.structs.asdict(token) | {"digest": _digest(value)}])
         return token, value
@@ -112,9 +125,11 @@ class PeopleTables:
             raise Missing(f"There is no token with the id {token!r}. List them for their ids.")
 
     def holder(self, token: str) -> str | None:
+        """Return the name of the person who has this token, or None."""
         return self._database.value(_HOLDER, digest=_digest(token)) or None
 
     def payer(self, session: str) -> str | None:
+        """Return the name of the person who last set the session to work, or None."""
         return self._database.value(sa.select(sessions.c.payer).filter_by(id=session)) or None
 
 

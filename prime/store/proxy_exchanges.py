@@ -1,4 +1,4 @@
-"""Where each proxied conversation has been, and what Prime has added to it."""
+"""This module stores digests of proxied conversations, and the notes that Prime added."""
 
 import time
 from collections.abc import Collection
@@ -29,31 +29,40 @@ _NOTES = sa.select(_COLUMN.digest, _COLUMN.note).where(
 
 
 class ExchangeNote(msgspec.Struct, frozen=True):
+    """A note is recalled text that Prime appended to one of the client's messages."""
+
     at: int  # the message that it follows, counted as in a digest's depth
     text: str
     used: list[str]
 
 
 class ExchangeMatch(msgspec.Struct, frozen=True):
+    """A match is the point in a stored session that shares the most with a request."""
+
     session: str
     digest: str
     is_free: bool  # whether the session ends there, and no other request goes on with it
 
 
 class ExchangeTable:
+    """The table finds the session that a proxied request continues."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def nearest(
         self, digests: dict[str, bool], opening: str, busy: Collection[str]
     ) -> ExchangeMatch | None:
-        """Each digest says whether a session that ends there could go on with the request."""
+        """Return the deepest stored exchange that has one of the digests, or None.
+
+        Each digest maps to whether a session that ends there could continue with the request.
+        """
         sought = {"digests": list(digests), "open": [key for key in digests if digests[key]]}
         rows = self._database.rows(_NEAREST, **sought, opening=opening, busy=list(busy))
         return ExchangeMatch(**rows[0]) if rows else None
 
     def notes(self, session: str) -> dict[str, ExchangeNote]:
-        """By the digest of the exchange that brought each."""
+        """Return the session's notes, keyed by the digest of the exchange that added each."""
         rows = self._database.rows(_NOTES, session=session)
         return {row["digest"]: msgspec.convert(row["note"], ExchangeNote) for row in rows}
 
@@ -64,7 +73,10 @@ class ExchangeTable:
     def add(
         self, session: str, opening: str, points: list[tuple[str, int, ExchangeNote | None]]
     ) -> None:
-        """Digests, with depths. The session now ends at the last two: a request, and its reply."""
+        """Store digests with their depths and notes.
+
+        The session now ends at the last two, which are a request and its reply.
+        """
         with self._database.transaction() as connection:
             earlier = exchanges.update().filter_by(session=session, is_last=True)
             connection.execute(earlier.values(is_last=False))

@@ -1,4 +1,4 @@
-"""Events as rows. A large field is stored once, under the hash of its content."""
+"""This module stores events as rows. A large field is stored once, under its hash."""
 
 import hashlib
 import typing
@@ -19,9 +19,10 @@ _INSERT_EVENT = events.insert()
 
 
 def write(connection: sa.Connection, record: Record) -> None:
-    place = {"session": record.session, "number": record.number}
+    event_key = {"session": record.session, "number": record.number}
     fields = msgspec.to_builtins(record.event)
-    kind, small = fields.pop("kind"), {}
+    kind = fields.pop("kind")
+    small = {}
     for name, value in fields.items():
         content = msgspec.json.encode(value)
         if len(content) < _LARGE_BYTES:
@@ -29,11 +30,13 @@ def write(connection: sa.Connection, record: Record) -> None:
             continue
         key = hashlib.sha256(content).hexdigest()
         if not connection.scalar(sa.select(blobs.c.hash).where(blobs.c.hash == key)):
-            adding = insert(connection, blobs).on_conflict_do_nothing()
-            connection.execute(adding, {"hash": key, "content": content})
-        connection.execute(large_fields.insert(), {**place, "field": name, "hash": key})
+            statement = insert(connection, blobs).on_conflict_do_nothing()
+            connection.execute(statement, {"hash": key, "content": content})
+        connection.execute(large_fields.insert(), {**event_key, "field": name, "hash": key})
     data = msgspec.json.encode(small).decode()
-    connection.execute(_INSERT_EVENT, {**place, "time": record.time, "kind": kind, "data": data})
+    connection.execute(
+        _INSERT_EVENT, {**event_key, "time": record.time, "kind": kind, "data": data}
+    )
 
 
 def read(
@@ -45,7 +48,7 @@ def read(
     kinds: Collection[str] = (),
     limit: int | None = None,
 ) -> list[Record]:
-    """In order. A negative limit counts from the end."""
+    """Return a session's events in order. A negative limit counts from the end."""
     # Events first: the large fields of each were committed with it, even if more come meanwhile.
     query = events.select().where(events.c.session == session, events.c.number > after)
     if until is not None:

@@ -1,4 +1,4 @@
-"""What requests that are under way may still cost, so that no two spend the same money."""
+"""This module reserves budget for requests in flight, so that no two spend the same money."""
 
 import secrets
 import time
@@ -13,7 +13,7 @@ _LONGEST_SECONDS = 3600  # after which one that another machine made counts as l
 
 
 class ReservationTable:
-    """Each holds an amount against some limits, by their keys, until its request has ended."""
+    """Each reservation holds amounts against limits, by their keys, until its request ends."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -1,4 +1,4 @@
-"""Tasks that begin a session at set times."""
+"""This module stores schedules, which start a session at set times."""
 
 import datetime
 import secrets
@@ -15,10 +15,12 @@ from prime.store.database import Database
 from prime.store.inbox import check_message
 from prime.store.schema import of_audiences, schedules
 
-MOST = 100  # of one audience
+MAX_SCHEDULES = 100  # for each audience
 
 
 class Schedule(msgspec.Struct, frozen=True):
+    """A schedule is a task with a cron expression, and the time of its next run."""
+
     id: str
     audience: str | None
     owner: str
@@ -30,13 +32,16 @@ class Schedule(msgspec.Struct, frozen=True):
     due: float
     last: str | None = None  # the session of its latest run
 
-    def for_people(self) -> "Schedule":
-        """The server's options may hold a URL with a password."""
+    def without_options(self) -> "Schedule":
+        """Return a copy without the options, which may hold a URL with a password."""
         return msgspec.structs.replace(self, options={})
 
 
 def next_time(cron: str, zone: str, after: float) -> float:
-    """As Debian's cron has it when the clocks change: a daily job neither doubles nor drops."""
+    """Return the first time after `after` that matches the cron expression.
+
+    As with Debian's cron, a daily job is neither doubled nor dropped when the clocks change.
+    """
     from cronsim import CronSim, CronSimError
 
     try:
@@ -50,7 +55,7 @@ def next_time(cron: str, zone: str, after: float) -> float:
 
 
 def zone_named(written: str | None) -> str:
-    """By default, this machine's."""
+    """Return the standard name of a time zone, by default that of this machine."""
     import tzlocal
 
     known = {name.lower(): name for name in zoneinfo.available_timezones()}
@@ -61,6 +66,8 @@ def zone_named(written: str | None) -> str:
 
 
 class ScheduleTable:
+    """The table stores schedules, and gives each due run to exactly one process."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -76,21 +83,23 @@ class ScheduleTable:
         options: Json,
     ) -> Schedule:
         check_message(task := well_formed(task))
-        if len(self.all([audience] if audience else None)) >= MOST:
-            raise UsageError(f"There are {MOST} schedules already. Remove some.")
-        cron, zone = " ".join(cron.split()), zone_named(zone)
-        due, key = next_time(cron, zone, time.time()), secrets.token_hex(4)
-        made = Schedule(key, audience, owner, cron, zone, task, workspace, options, due)
-        self._database.put(schedules, [msgspec.structs.asdict(made)])
-        return made
+        if len(self.all([audience] if audience else None)) >= MAX_SCHEDULES:
+            raise UsageError(f"There are {MAX_SCHEDULES} schedules already. Remove some.")
+        cron = " ".join(cron.split())
+        zone = zone_named(zone)
+        due = next_time(cron, zone, time.time())
+        key = secrets.token_hex(4)
+        schedule = Schedule(key, audience, owner, cron, zone, task, workspace, options, due)
+        self._database.put(schedules, [msgspec.structs.asdict(schedule)])
+        return schedule
 
     def all(self, audiences: Collection[str] | None) -> list[Schedule]:
         query = schedules.select().where(of_audiences(schedules, audiences))
         return [Schedule(**row) for row in self._database.rows(query.order_by(schedules.c.due))]
 
     def remove(self, key: str, audiences: Collection[str] | None) -> None:
-        doomed = schedules.delete().filter_by(id=key).where(of_audiences(schedules, audiences))
-        if not self._database.execute(doomed):
+        deletion = schedules.delete().filter_by(id=key).where(of_audiences(schedules, audiences))
+        if not self._database.execute(deletion):
             raise Missing(f"There is no schedule {key!r}. List them for their ids.")
 
     def due(self) -> list[Schedule]:
@@ -98,7 +107,10 @@ class ScheduleTable:
         return [Schedule(**row) for row in rows]
 
     def take(self, schedule: Schedule, session: str | None) -> bool:
-        """True for one process alone. Runs that were missed meanwhile are not made up."""
+        """Claim a due run and set the next time. Return True for only one process.
+
+        Runs that were missed in the meantime are not made up.
+        """
         due = next_time(schedule.cron, schedule.zone, time.time())
-        still = schedules.update().filter_by(id=schedule.id, due=schedule.due)
-        return bool(self._database.execute(still.values(due=due, last=session)))
+        unclaimed = schedules.update().filter_by(id=schedule.id, due=schedule.due)
+        return bool(self._database.execute(unclaimed.values(due=due, last=session)))

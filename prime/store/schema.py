@@ -1,4 +1,4 @@
-"""The tables."""
+"""This module defines the database's tables."""
 
 from collections.abc import Collection
 
@@ -8,16 +8,17 @@ metadata = sa.MetaData()
 
 
 class StoredText(sa.TypeDecorator[str]):
-    """PostgreSQL takes no NUL. Events are JSON, which spells it out."""
+    """This text type replaces NUL, which PostgreSQL refuses. Events are JSON, which escapes it."""
 
-    impl, cache_ok = sa.Text, True
+    impl = sa.Text
+    cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
         return value and value.replace("\0", "\ufffd")
 
 
 def of_audiences(table: sa.Table, audiences: Collection[str] | None) -> sa.ColumnElement[bool]:
-    """With None, the rows that are no team's."""
+    """Return a filter for the audiences' rows, or with None for rows that belong to no team."""
     return table.c.audience.is_(None) if audiences is None else table.c.audience.in_(audiences)
 
 
@@ -49,9 +50,8 @@ sessions = sa.Table(
     sa.Column("lease", sa.Integer, nullable=False),
     sa.Column("holder", StoredText),  # the process that has the lease
     sa.Column("name", StoredText),  # a subagent's
-    sa.Column(
-        "purpose", StoredText
-    ),  # "eval", "retry" or "proxy", for one that is not the user's own
+    # "eval", "retry" or "proxy", for a session that is not the user's own.
+    sa.Column("purpose", StoredText),
     sa.Column("secret_since", sa.Double),  # when the value of a secret variable came into it
     sa.Column("audience", StoredText, index=True),  # in a team: a person, a group or everyone
     sa.Column("payer", StoredText),  # the person who last set it to work
@@ -120,7 +120,7 @@ reservations = sa.Table(
     sa.Column("amounts", sa.JSON, nullable=False),
 )
 
-# What the user has allowed for good, each in one folder.
+# The permissions that the user has granted permanently, each in one folder.
 grants = sa.Table(
     "grants",
     metadata,
@@ -163,8 +163,8 @@ hints = sa.Table(
     sa.Column("text", StoredText, nullable=False),
     sa.Column("task", StoredText, nullable=False),  # a digest
     sa.Column("retry", StoredText),  # the session in which it led to a pass
-    sa.Column("skill", StoredText, index=True),  # that it went into
-    sa.Column("tries", sa.Integer, nullable=False, server_default="0"),  # of retries with it
+    sa.Column("skill", StoredText, index=True),  # the skill that it went into
+    sa.Column("tries", sa.Integer, nullable=False, server_default="0"),  # retries made with it
 )
 
 uses = sa.Table(
@@ -215,8 +215,8 @@ outcomes = sa.Table(
     "outcomes",
     metadata,
     sa.Column("variant", StoredText, primary_key=True),  # a digest of its files
-    sa.Column("conditions", StoredText, primary_key=True),  # of the settings and the library
-    sa.Column("rollout", StoredText, primary_key=True),  # of the task and any retry
+    sa.Column("conditions", StoredText, primary_key=True),  # a digest of settings and library
+    sa.Column("rollout", StoredText, primary_key=True),  # a digest of the task and any retry
     sa.Column("suite", StoredText),  # None for a retry, which is no evidence
     sa.Column("root", StoredText, nullable=False),  # a digest of the root variant's files
     sa.Column("time", sa.Double, nullable=False),
@@ -226,7 +226,7 @@ outcomes = sa.Table(
 # Digests of the tasks that a search has learned from or looked at.
 seen_tasks = sa.Table("exposed", metadata, sa.Column("task", StoredText, primary_key=True))
 
-# Those that can be resumed.
+# The searches that can be resumed.
 searches = sa.Table(
     "searches",
     metadata,
@@ -248,9 +248,8 @@ exchanges = sa.Table(
     "exchanges",
     metadata,
     _session(primary_key=True),
-    sa.Column(
-        "digest", StoredText, primary_key=True, index=True
-    ),  # of a request, or with its reply
+    # The digest of a request, or of a request with its reply.
+    sa.Column("digest", StoredText, primary_key=True, index=True),
     sa.Column("depth", sa.Integer, nullable=False),  # how many messages that is
     sa.Column("opening", StoredText, nullable=False),  # a digest of the system prompt
     sa.Column("is_last", sa.Boolean, nullable=False),
@@ -325,7 +324,7 @@ secrets = sa.Table(
     metadata,
     sa.Column("audience", StoredText, primary_key=True),
     sa.Column("name", StoredText, primary_key=True),
-    sa.Column("sealed", sa.LargeBinary, nullable=False),  # with the key in the home
+    sa.Column("sealed", sa.LargeBinary, nullable=False),  # encrypted with the key in the home
 )
 
 audit = sa.Table(
@@ -339,7 +338,7 @@ audit = sa.Table(
     sa.Column("detail", StoredText, nullable=False),
 )
 
-# The first message of each thread, those that Prime has heard there, and its own.
+# The first message of each thread, those that Prime has received there, and its own.
 slack_messages = sa.Table(
     "slack_messages",
     metadata,
@@ -347,6 +346,6 @@ slack_messages = sa.Table(
     sa.Column("stamp", StoredText, primary_key=True),
     sa.Column("thread", StoredText, nullable=False),
     _session(),
-    sa.Column("number", sa.Integer, nullable=False),  # of the event that it tells of, or 0
+    sa.Column("number", sa.Integer, nullable=False),  # of the event that it reports, or 0
     sa.Index("slack_by_session", "session", "number"),
 )

@@ -1,4 +1,4 @@
-"""Slack's threads, each with its session and how much of that it has been told."""
+"""This module maps Slack threads to sessions, and tracks which events were posted."""
 
 import msgspec
 import sqlalchemy as sa
@@ -10,14 +10,18 @@ _COLUMN = slack_messages.c
 
 
 class SlackPost(msgspec.Struct, frozen=True):
+    """A post is one Slack message in a session's thread."""
+
     channel: str
     stamp: str
     thread: str
     session: str
-    number: int = 0  # of the event that it tells of. A person's message has none
+    number: int = 0  # of the event that it reports, or 0 for a person's message
 
 
 class SlackThreadTable:
+    """The table stores the messages of each thread, and finds the events yet to be posted."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -32,19 +36,19 @@ class SlackThreadTable:
         query = slack_messages.select().filter_by(channel=channel, thread=thread).limit(1)
         return next((row["session"] for row in self._database.rows(query)), None)
 
-    def told(self, session: str) -> int:
+    def last_posted(self, session: str) -> int:
+        """Return the number of the session's last event that was posted, or 0."""
         query = sa.select(sa.func.max(_COLUMN.number)).where(_COLUMN.session == session)
         return self._database.value(query) or 0
 
-    def untold(self) -> list[SlackPost]:
-        """Answers and requests, in order."""
-        place = _COLUMN.channel, _COLUMN.thread, _COLUMN.session
-        told = (
-            sa.select(*place, sa.func.max(_COLUMN.number).label("last")).group_by(*place).subquery()
-        )
-        query = sa.select(told.c.channel, told.c.thread, told.c.session, events.c.number).join_from(
-            told, events, (events.c.session == told.c.session) & (events.c.number > told.c.last)
-        )
+    def unposted(self) -> list[SlackPost]:
+        """Return the answers and approval requests that are yet to be posted, in order."""
+        thread = _COLUMN.channel, _COLUMN.thread, _COLUMN.session
+        last = sa.func.max(_COLUMN.number).label("last")
+        posted = sa.select(*thread, last).group_by(*thread).subquery()
+        is_later = (events.c.session == posted.c.session) & (events.c.number > posted.c.last)
+        query = sa.select(posted.c.channel, posted.c.thread, posted.c.session, events.c.number)
+        query = query.join_from(posted, events, is_later)
         query = query.where(events.c.kind.in_(["turn_ended", "requested"]))
         return [
             SlackPost(stamp="", **row)

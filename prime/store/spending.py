@@ -1,4 +1,4 @@
-"""Tokens and cost: a row for each request, and their sums."""
+"""This module records the tokens and cost of each model request, and sums them."""
 
 import datetime
 
@@ -9,7 +9,7 @@ from prime.core.events import Spent
 from prime.store.database import Database
 from prime.store.schema import sessions, spending
 
-_OF_LEARNING = "judge", "hint", "skill"
+_LEARNING_PURPOSES = "judge", "hint", "skill"
 _TOKENS = spending.c.input_tokens + spending.c.output_tokens
 _PAYER = sa.select(sessions.c.payer).where(sessions.c.id == sa.bindparam("spender"))
 _INSERT = spending.insert().values(
@@ -18,6 +18,8 @@ _INSERT = spending.insert().values(
 
 
 class Usage(msgspec.Struct, frozen=True):
+    """Usage is the total spent on one day, with one model, for one purpose."""
+
     day: str
     model: str
     purpose: str
@@ -29,30 +31,35 @@ class Usage(msgspec.Struct, frozen=True):
 
 
 class SpendingTable:
+    """The table has a row for each model request, which outlasts its session."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def add(self, session: str, spent: Spent, payer: str | None = None) -> None:
-        """By default, the session's payer pays."""
-        place = {"session": session, "spender": session, "day": _today(), "payer": payer}
+        """Record one request, charged to `payer` or by default to the session's payer."""
+        columns = {"session": session, "spender": session, "day": _today(), "payer": payer}
         with self._database.transaction() as connection:
-            connection.execute(_INSERT, msgspec.structs.asdict(spent) | place)
+            connection.execute(_INSERT, msgspec.structs.asdict(spent) | columns)
 
     def cost_today(self) -> float:
         return self._sums_today()[1]
 
     def person_today(self, person: str) -> tuple[int, float]:
-        """Tokens and USD."""
+        """Return the tokens and the USD that the person has spent today."""
         return self._sums_today(spending.c.person == person)
 
     def learning_today(self) -> tuple[int, float]:
-        """Tokens that were not free, and USD."""
+        """Return the tokens and the USD that learning has spent today, without free requests."""
         retries = sa.select(sessions.c.id).filter_by(purpose="retry")
-        learning = spending.c.purpose.in_(_OF_LEARNING) | spending.c.session.in_(retries)
+        learning = spending.c.purpose.in_(_LEARNING_PURPOSES) | spending.c.session.in_(retries)
         return self._sums_today(learning, spending.c.cost.is_distinct_from(0))
 
     def usage(self, since: str = "") -> list[Usage]:
-        column, count, total = spending.c, sa.func.count, sa.func.sum
+        """Return the totals by day, model and purpose, from the ISO date `since` onwards."""
+        column = spending.c
+        count = sa.func.count
+        total = sa.func.sum
         group = column.day, column.model, column.purpose
         tokens = column.input_tokens, column.cached_tokens, column.output_tokens
         query = sa.select(

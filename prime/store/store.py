@@ -1,4 +1,4 @@
-"""All sessions: make, find, read, claim and remove them, and post to their inboxes."""
+"""This module creates, finds, reads, claims and removes sessions, and posts to their inboxes."""
 
 import contextlib
 import getpass
@@ -36,6 +36,8 @@ _IS_SUBAGENT = sessions.c.parent.is_not(None) & sessions.c.fork_point.is_(None)
 
 
 class SessionInfo(msgspec.Struct, frozen=True):
+    """This record describes a session, without its events."""
+
     id: str
     title: str
     status: str  # how its last turn ended, or "running"
@@ -55,6 +57,8 @@ class SessionInfo(msgspec.Struct, frozen=True):
 
 
 class AgentInfo(msgspec.Struct, frozen=True):
+    """This record describes one agent of a session, with what it has spent."""
+
     id: str
     parent: str | None
     name: str | None
@@ -64,8 +68,12 @@ class AgentInfo(msgspec.Struct, frozen=True):
 
 
 class Store:
+    """The store manages sessions, and offers the other tables as its attributes."""
+
     def __init__(self, database: Database) -> None:
-        self.database, self.url, self.together = database, database.url, database.transaction
+        self.database = database
+        self.url = database.url
+        self.together = database.transaction
         self.apps = AppTable(database)
         self.audit = AuditTable(database)
         self.changes = ChangeTable(database)
@@ -93,14 +101,20 @@ class Store:
         owner: str | None = None,
         audience: str | None = None,
     ) -> str:
-        """With a parent it is a fork, or with no fork point a subagent. Either is its parent's."""
-        whose = {"owner": owner or getpass.getuser(), "audience": audience, "payer": owner}
-        inherited = sa.select(*(sessions.c[name] for name in whose)).filter_by(id=parent)
-        whose = next(map(dict, self.database.rows(inherited)), whose) if parent else whose
-        session, now = session or secrets.token_hex(6), time.time()
+        """Create a session and return its id.
+
+        With a parent it is a fork, or a subagent if it has no fork point. Both inherit the parent's
+        owner, audience and payer.
+        """
+        ownership = {"owner": owner or getpass.getuser(), "audience": audience, "payer": owner}
+        if parent:
+            inherited = sa.select(*(sessions.c[name] for name in ownership)).filter_by(id=parent)
+            ownership = next(map(dict, self.database.rows(inherited)), ownership)
+        session = session or secrets.token_hex(6)
+        now = time.time()
         row = sessions.insert().values(
             id=session,
-            **whose,
+            **ownership,
             parent=parent,
             fork_point=fork_point,
             name=name,
@@ -118,7 +132,7 @@ class Store:
         return session
 
     def find(self, prefix: str, audiences: Collection[str] | None = None) -> SessionInfo:
-        """The one session whose id starts so, of all or of those audiences."""
+        """Return the one session whose id starts with the prefix, within any given audiences."""
         prefix = well_formed(prefix).strip().lower()
         starts: sa.ColumnElement[bool] = sessions.c.id.startswith(prefix, autoescape=True)
         starts &= sa.true() if audiences is None else sessions.c.audience.in_(audiences)
@@ -136,6 +150,7 @@ class Store:
         return bool(self.database.rows(sa.select(sessions.c.id).filter_by(id=session)))
 
     def is_open(self, session: str) -> bool:
+        """Return whether a live process holds the session."""
         return any(
             map(_is_held, self.database.rows(sessions.select().where(sessions.c.id == session)))
         )
@@ -156,8 +171,12 @@ class Store:
         among: Literal["own", "proxied", "all"] = "own",
         audiences: Collection[str] | None = None,
     ) -> list[SessionInfo]:
-        """No subagent, evaluation or retry. A team's come by `audiences`, or with all."""
-        own, proxied = sessions.c.purpose.is_(None), sessions.c.purpose == PROXY
+        """Return sessions, most recently updated first, without subagents, evaluations or retries.
+
+        A team's sessions are included only if `audiences` names them, or if `among` is "all".
+        """
+        own = sessions.c.purpose.is_(None)
+        proxied = sessions.c.purpose == PROXY
         kinds = {"own": own, "proxied": proxied, "all": own | proxied}
         query = sessions.select().where(~_IS_SUBAGENT, kinds[among])
         if audiences is not None:
@@ -170,16 +189,16 @@ class Store:
         return [_info(row) for row in self.database.rows(query)]
 
     def statuses(self, parent: str) -> dict[str, str]:
-        """Of a session's own subagents."""
+        """Return the status of each direct subagent of a session, by id."""
         query = sessions.select().where(_IS_SUBAGENT, sessions.c.parent == parent)
         return {row["id"]: _status(row) for row in self.database.rows(query)}
 
     def descendants(self, session: str) -> list[str]:
-        """Its subagents, and theirs."""
+        """Return the ids of the session's subagents, at every depth."""
         return [row["id"] for row in self.database.rows(_family(session)) if row["id"] != session]
 
     def family(self, session: str) -> list[AgentInfo]:
-        """A session and all its subagents, each after its parent, with what each has spent."""
+        """Return a session and all its subagents, each after its parent, with their spending."""
         tokens = sa.func.sum(spending.c.input_tokens + spending.c.output_tokens)
         unpriced = sa.func.count(spending.c.session) - sa.func.count(spending.c.cost)
         cost = sa.case((unpriced == 0, sa.func.coalesce(sa.func.sum(spending.c.cost), 0)))
@@ -196,9 +215,10 @@ class Store:
         ]
 
     def lineage(self, session: str) -> list[str]:
-        """From the root of its tree down to the session."""
+        """Return the ids from the root of the session's tree down to the session."""
         info = self.find(session)
-        return [*(self.lineage(info.parent) if info.parent and info.is_subagent else []), info.id]
+        ancestors = self.lineage(info.parent) if info.parent and info.is_subagent else []
+        return [*ancestors, info.id]
 
     def read(
         self,
@@ -208,6 +228,7 @@ class Store:
         until: int | None = None,
         limit: int | None = None,
     ) -> list[Record]:
+        """Return the session's events of these kinds, or all. A negative limit takes the last."""
         with self.database.transaction() as connection:
             return records.read(
                 connection, session, after=after, until=until, kinds=kinds, limit=limit
@@ -252,7 +273,7 @@ class Store:
         return SessionLog(self.database, session, row["lease"])
 
     def evict(self, session: str) -> None:
-        """Take the lease from a process that has gone silent. It can write no more."""
+        """Take the lease from a process that has gone silent, so that it can no longer write."""
         taken = sessions.update().filter_by(id=session)
         self.database.execute(taken.values(lease=sessions.c.lease + 1, holder=None))
 
@@ -261,12 +282,12 @@ class Store:
         return bool(self.database.rows(mine))
 
     def was_cut_off(self, session: str) -> bool:
-        """Whether its process went in the middle of a turn."""
+        """Return whether the session's process died in the middle of a turn."""
         rows = self.database.rows(sessions.select().filter_by(id=session, status="running"))
         return any(not _is_held(row) for row in rows)
 
     def has_post(self, session: str) -> bool:
-        """Of any kind, but for a decision that has come too late."""
+        """Return whether the inbox holds anything but decisions, which would have come too late."""
         kinds: list[inbox.Kind] = ["message", "queued", "cell", "note", "signal"]
         return bool(inbox.waiting(self.database, session, *kinds))
 
@@ -279,7 +300,10 @@ class Store:
         inbox.post(self.database, session, item, queued=queued)
 
     def unread(self, session: str, *, withdraw: bool = False) -> list[tuple[str, str]]:
-        """The kind and the text of each message and cell that waits in the inbox."""
+        """Return the kind and the text of each message and cell that waits in the inbox.
+
+        With `withdraw`, remove and return only those that carry no inputs.
+        """
         rows = inbox.waiting(self.database, session, "message", "queued", "cell")
         if withdraw and rows:
             with self.database.transaction() as connection:
@@ -293,6 +317,7 @@ class Store:
         ]
 
     def remove(self, session: str) -> None:
+        """Delete a session with its subagents, and any large values that only they used."""
         self.claim(session)
         family = [session, *self.descendants(session)]
         unused = ~sa.exists().where(large_fields.c.hash == blobs.c.hash)

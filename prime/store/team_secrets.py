@@ -1,4 +1,4 @@
-"""A team's secrets. The key is in the home, so a copy of the database gives none away."""
+"""This module stores a team's secrets. The key is in the home, never in the database."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def cipher(home: Home) -> "Fernet":
+    """Return a cipher with the home's key, which is generated on first use."""
     from cryptography.fernet import Fernet
 
     with locked(home.data / "key.lock"):
@@ -26,21 +27,24 @@ def cipher(home: Home) -> "Fernet":
 
 
 class TeamSecretTable:
+    """The table stores secrets encrypted, so that a copy of the database reveals none."""
+
     def __init__(self, home: Home, database: Database) -> None:
-        self._home, self._database = home, database
+        self._home = home
+        self._database = database
 
     def put(self, audience: str, name: str, value: str) -> None:
         sealed = cipher(self._home).encrypt(value.encode())
         self._database.put(secrets, [{"audience": audience, "name": name, "sealed": sealed}])
 
     def names(self, audiences: Collection[str]) -> list[tuple[str, str]]:
-        """Each after its audience."""
+        """Return the audience and the name of each secret of these audiences."""
         query = sa.select(secrets.c.audience, secrets.c.name).order_by(secrets.c.name)
         rows = self._database.rows(query.where(secrets.c.audience.in_(audiences)))
         return [(row["audience"], row["name"]) for row in rows]
 
     def get(self, name: str, audiences: list[str]) -> str:
-        """That of the first audience which has one."""
+        """Return the secret's value, from the first of the audiences that has one of that name."""
         from cryptography.fernet import InvalidToken
 
         query = secrets.select().filter_by(name=name).where(secrets.c.audience.in_(audiences))

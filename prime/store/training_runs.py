@@ -1,10 +1,12 @@
-"""Each run of the trainer, as JSON."""
+"""This module stores the trainer's runs."""
 
 from prime.store.database import Database
 from prime.store.schema import trainings
 
 
 class TrainingRunTable:
+    """The table stores each training run as JSON."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -1,4 +1,4 @@
-"""The archive's tables: variants, their outcomes, and what searches have seen and spent."""
+"""This module stores the archive: variants, their outcomes, and the state of searches."""
 
 import dataclasses
 import json
@@ -16,24 +16,31 @@ from prime_archive.variant import Variant
 
 
 class StoredOutcome(NamedTuple):
+    """This record is an outcome, with its suite and the digest of the root variant at the time."""
+
     suite: str
     root: str
     outcome: Outcome
 
 
 class VariantTables:
+    """These tables store variants, the outcomes of their rollouts, and resumable searches."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def add(self, variant: Variant) -> None:
-        """One that is made again becomes the newest of its name."""
+        """Store a variant. One that is added again becomes the newest of its name."""
         self._database.put(variants, [dataclasses.asdict(variant)])
 
     def all(self) -> list[Variant]:
         return [Variant(**r) for r in self._database.rows(variants.select().order_by("created"))]
 
     def called(self, word: str) -> list[Variant]:
-        """The one of that id, or the newest of that name, or those whose ids start so."""
+        """Return the variant with that id, or else the newest with that name.
+
+        Failing both, return up to two whose ids start with the word.
+        """
         column = variants.c
         for match in column.id == word, column.name == word:
             query = variants.select().where(match).order_by(column.created.desc()).limit(1)
@@ -43,10 +50,12 @@ class VariantTables:
         return [Variant(**row) for row in self._database.rows(query)]
 
     def keep(self, rollout: str, outcome: Outcome, **columns: str | None) -> None:
+        """Store a rollout's outcome, replacing any for the same variant and conditions."""
         row = {"rollout": rollout, "outcome": msgspec.to_builtins(outcome), "time": time.time()}
         self._database.put(outcomes, [row | columns])
 
     def recall(self, variant: str, conditions: str) -> dict[str, Outcome]:
+        """Return a variant's stored outcomes under these conditions, keyed by rollout."""
         rows = self._database.rows(
             outcomes.select().filter_by(variant=variant, conditions=conditions)
         )
@@ -59,7 +68,7 @@ class VariantTables:
                 connection.execute(query.filter_by(rollout=rollout))
 
     def results(self, variant: str) -> list[StoredOutcome]:
-        """The oldest first."""
+        """Return a variant's outcomes on suites, oldest first. Retries are left out."""
         query = outcomes.select().filter_by(variant=variant).where(outcomes.c.suite.is_not(None))
         return [
             StoredOutcome(row["suite"], row["root"], msgspec.convert(row["outcome"], Outcome))
@@ -67,7 +76,7 @@ class VariantTables:
         ]
 
     def rollouts(self, but: Iterable[str]) -> set[str]:
-        """That any variant has a score for, but those with these digests."""
+        """Return the rollouts that have a score from any variant whose digest is not in `but`."""
         query = sa.select(outcomes.c.rollout).where(outcomes.c.variant.not_in(list(but))).distinct()
         return {row["rollout"] for row in self._database.rows(query)}
 
@@ -75,7 +84,7 @@ class VariantTables:
         self._database.put(seen_tasks, [{"task": task} for task in set(tasks) - self.seen_tasks()])
 
     def seen_tasks(self) -> set[str]:
-        """With the digests of the prompts that a lesson came from."""
+        """Return the digests of the tasks that a search has seen or that a hint came from."""
         query = sa.union(sa.select(seen_tasks.c.task), sa.select(hints.c.task))
         return {row["task"] for row in self._database.rows(query)}
 
@@ -83,6 +92,7 @@ class VariantTables:
         self._database.put(searches, [{"id": search, "conditions": conditions, "state": state}])
 
     def search(self, search: str) -> Mapping[str, str | bytes] | None:
+        """Return the row of a search that can be resumed, or None."""
         rows = self._database.rows(searches.select().filter_by(id=search))
         return dict(rows[0]) if rows else None
 
@@ -90,7 +100,7 @@ class VariantTables:
         self._database.execute(searches.delete().filter_by(id=search))
 
     def failures(self, variant: str, since: float, limit: int) -> dict[str, list[bool]]:
-        """By model, whether each of the user's latest sessions went badly, by its last verdict."""
+        """Return, by model, whether the last verdict on each recent user session was a failure."""
         own = sa.select(sessions.c.id).filter_by(variant=variant, purpose=None, parent=None)
         own = own.where(sessions.c.created > since).order_by(sessions.c.created.desc()).limit(limit)
         query = sa.select(events, sessions.c.options).join(sessions).where(sessions.c.id.in_(own))

@@ -1,1 +1,1 @@
-"""`prime serve` on PostgreSQL: people, a queue with workers, and Slack."""
+"""This package runs `prime serve` for a team on PostgreSQL, with a queue, workers and Slack."""

@@ -1,4 +1,4 @@
-"""The routes that only a team has: one's own account, sharing, the library and secrets."""
+"""These routes exist only for a team: a person's account, sharing, the library and secrets."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from pydantic import Field
 from prime.core.errors import Forbidden, InUse, Missing, UsageError
 from prime.library.editor import LibraryEditor
 from prime.server.request_guard import Person
-from prime.server.schemas import DONE, Body, Text, encoded, gives
+from prime.server.schemas import DONE, Body, Text, json_response, returns
 from prime.store.audit import AuditEntry
 from prime.store.changes import Change
 from prime.store.people import Token
@@ -31,15 +31,21 @@ SecretName = Annotated[str, Path(pattern=r"^[\w.-]{1,100}$")]
 
 
 class Share(Body):
+    """The body names the audience to share with."""
+
     to: str = Field(description="@group, @everyone, or your own name.")
     anyway: bool = Field(False, description="Though that shows a secret, or replaces an entry.")
 
 
 class Consent(Body):
+    """The body gives or withdraws consent to training."""
+
     opted_in: bool = Field(description="Whether your new sessions may train the shared adapter.")
 
 
 class Value(Body):
+    """The body holds a secret's value."""
+
     value: str = Field(max_length=65_536)
 
 
@@ -48,7 +54,8 @@ def routes(team: TeamService) -> list[APIRouter]:
 
 
 def _account(team: TeamService) -> APIRouter:
-    router, people = APIRouter(prefix="/v1", tags=["team"]), team.store.people
+    router = APIRouter(prefix="/v1", tags=["team"])
+    people = team.store.people
     secrets = TeamSecretTable(team.home, team.store.database)
 
     @router.get("/me")
@@ -65,28 +72,28 @@ def _account(team: TeamService) -> APIRouter:
     def training(person: Person, consent: Consent) -> None:
         since = people.get(person).opted_in or time.time()
         people.save(person, opted_in=since if consent.opted_in else None)
-        team.did(person, "opt in" if consent.opted_in else "opt out", person)
+        team.audit(person, "opt in" if consent.opted_in else "opt out", person)
 
-    @router.get("/me/audit", **gives(list[AuditEntry]))
+    @router.get("/me/audit", **returns(list[AuditEntry]))
     def audit(person: Person, limit: Limit = 100) -> Response:
         """What was done in your name."""
-        return encoded(team.store.audit.latest(limit, person=person))
+        return json_response(team.store.audit.latest(limit, person=person))
 
-    @router.get("/tokens", **gives(list[Token]))
+    @router.get("/tokens", **returns(list[Token]))
     def tokens(person: Person) -> Response:
-        return encoded(people.tokens(person=person))
+        return json_response(people.tokens(person=person))
 
     @router.post("/tokens", status_code=201)
     def issue(person: Person, label: Text) -> dict[str, str]:
         """The token is shown this once."""
         token, value = people.issue(person, label.text)
-        team.did(person, "issue token", token.id)
+        team.audit(person, "issue token", token.id)
         return {"id": token.id, "token": value}
 
     @router.delete("/tokens/{token}", **DONE)
     def revoke(person: Person, token: str) -> None:
         people.revoke(token, person=person)
-        team.did(person, "revoke token", token)
+        team.audit(person, "revoke token", token)
 
     @router.get("/secrets")
     def names(person: Person) -> list[dict[str, str]]:
@@ -99,23 +106,25 @@ def _account(team: TeamService) -> APIRouter:
     @router.put("/secrets/{name}", **DONE)
     def keep(person: Person, name: SecretName, given: Value, audience: str | None = None) -> None:
         secrets.put(audience := team.audience(person, audience), name, given.value)
-        team.did(person, "put secret", audience, name)
+        team.audit(person, "put secret", audience, name)
 
     @router.delete("/secrets/{name}", **DONE)
     def forget(person: Person, name: SecretName, audience: str | None = None) -> None:
         secrets.remove(audience := team.audience(person, audience), name)
-        team.did(person, "delete secret", audience, name)
+        team.audit(person, "delete secret", audience, name)
 
     return router
 
 
 def _sharing(team: TeamService) -> APIRouter:
-    router, store = APIRouter(prefix="/v1", tags=["team"]), team.store
+    router = APIRouter(prefix="/v1", tags=["team"])
+    store = team.store
 
     @router.post("/sessions/{session}/share", **DONE)
     async def share_session(person: Person, session: str, share: Share) -> None:
         """With all that is in it: its log, files and variables. Only its owner can."""
-        info, audience = team.reach(person, session), team.audience(person, share.to)
+        info = team.find_session(person, session)
+        audience = team.audience(person, share.to)
         if (
             not team.may_manage(person, info.owner, info.audience)
             or info.is_subagent
@@ -130,7 +139,7 @@ def _sharing(team: TeamService) -> APIRouter:
                 log = store.claim(info.id)
                 store.assign(info.id, audience=audience, owner=person)
                 store.apps.hand_over(info.id, person, audience)  # as they serve its workspace
-                team.did(person, "share", info.id, audience)
+                team.audit(person, "share", info.id, audience)
                 return log.release()
             if time.monotonic() > deadline:
                 raise InUse(f"Session {info.id} is at work. Share it when its turn has ended.")
@@ -138,14 +147,12 @@ def _sharing(team: TeamService) -> APIRouter:
 
     @router.post("/apps/{app}/share", **DONE)
     def share_app(person: Person, app: str, share: Share) -> None:
-        found, audience = (
-            store.apps.get(app, team.visible_audiences(person)),
-            team.audience(person, share.to),
-        )
+        found = store.apps.get(app, team.visible_audiences(person))
+        audience = team.audience(person, share.to)
         if not team.may_manage(person, found.owner, found.audience):
             raise Forbidden(f"Only {found.owner} can share this app.")
         store.apps.save(msgspec.structs.replace(found, audience=audience, owner=person))
-        team.did(person, "share app", app, audience)
+        team.audit(person, "share app", app, audience)
 
     return router
 
@@ -161,18 +168,18 @@ def _library(team: TeamService) -> APIRouter:
         except SkillError as error:
             raise UsageError(str(error)) from error
 
-    def noted(person: str, change: Change) -> Response:
-        team.did(person, f"{change.action} {change.kind}", change.id, change.name)
-        return encoded(change)
+    def audited(person: str, change: Change) -> Response:
+        team.audit(person, f"{change.action} {change.kind}", change.id, change.name)
+        return json_response(change)
 
-    def own(editor: LibraryEditor, kind: Kind, name: str) -> StoredEntry | None:
+    def own_entry(editor: LibraryEditor, kind: Kind, name: str) -> StoredEntry | None:
         stored = editor.library.named(kind, name)
         return stored if stored and stored.shelf.own else None
 
     def write(
         editor: LibraryEditor, kind: Kind, name: str, text: bytes, files: dict[str, bytes]
     ) -> Change:
-        if old := own(editor, kind, name):
+        if old := own_entry(editor, kind, name):
             return editor.update(old, text, files)
         return editor.create(kind, name, text, files=files)
 
@@ -191,39 +198,39 @@ def _library(team: TeamService) -> APIRouter:
             stored = editor.library.get(kind, name)
             return _described(stored) | {"text": stored.entry.body}
 
-    @router.put("/library/{kind}/{name}", **gives(Change))
+    @router.put("/library/{kind}/{name}", **returns(Change))
     def put(
         person: Person, kind: Kind, name: str, given: Text, audience: str | None = None
     ) -> Response:
         with editing(person, audience) as editor:
-            return noted(person, write(editor, kind, name, given.text.encode(), {}))
+            return audited(person, write(editor, kind, name, given.text.encode(), {}))
 
-    @router.delete("/library/{kind}/{name}", **gives(Change))
+    @router.delete("/library/{kind}/{name}", **returns(Change))
     def delete(person: Person, kind: Kind, name: str, audience: str | None = None) -> Response:
         with editing(person, audience) as editor:
-            if not (stored := own(editor, kind, name)):
+            if not (stored := own_entry(editor, kind, name)):
                 raise Missing(f"That audience has no {kind} {name!r} of its own.")
-            return noted(person, editor.delete(stored))
+            return audited(person, editor.delete(stored))
 
-    @router.post("/library/{kind}/{name}/share", **gives(Change))
+    @router.post("/library/{kind}/{name}/share", **returns(Change))
     def share(person: Person, kind: Kind, name: str, share: Share) -> Response:
         """Copy one of your own, with its files and examples."""
         with editing(person, None) as mine, editing(person, share.to) as theirs:
-            if not (stored := own(mine, kind, name)):
+            if not (stored := own_entry(mine, kind, name)):
                 raise Missing(f"You have no {kind} {name!r} of your own.")
-            if own(theirs, kind, name) and not share.anyway:
+            if own_entry(theirs, kind, name) and not share.anyway:
                 raise InUse(
                     f"{share.to} has a {kind} of that name, which it would replace. {_ANYWAY}"
                 )
             files = files_in(stored.place) if kind == "skill" else {}
             files.pop(stored.file.name, None)
-            return noted(person, write(theirs, kind, name, stored.file.read_bytes(), files))
+            return audited(person, write(theirs, kind, name, stored.file.read_bytes(), files))
 
-    @router.get("/changes", **gives(list[Change]))
+    @router.get("/changes", **returns(list[Change]))
     def changes(person: Person, audience: str | None = None, limit: Limit = 100) -> Response:
         """What the audience's library has learned or was taught."""
         with editing(person, audience) as editor:
-            return encoded(editor.library.changes(limit))
+            return json_response(editor.library.changes(limit))
 
     @router.post("/changes/{change}/{verb}", **DONE)
     def decide(
@@ -232,8 +239,11 @@ def _library(team: TeamService) -> APIRouter:
         with editing(person, audience) as editor:
             if not (found := editor.library.changes(id=change)):
                 raise Missing(f"That audience has no change {change!r}.")
-            (editor.undo if verb == "undo" else editor.approve)(found[0])
-            team.did(person, verb, change)
+            if verb == "undo":
+                editor.undo(found[0])
+            else:
+                editor.approve(found[0])
+            team.audit(person, verb, change)
 
     return router
 

@@ -1,4 +1,4 @@
-"""The service for many people. Each reaches the things of their own audiences, and no others."""
+"""This module gives the routes access to Prime, on a team's server."""
 
 import shutil
 from collections.abc import Callable
@@ -16,10 +16,12 @@ from prime.team.queue import SessionQueue
 
 OPERATOR = "operator"  # whom the server's own token stands for. It sees no more than others do
 
-_COSTLY = "message", "cell", "compact", "resume"
+_PAID_ACTIONS = "message", "cell", "compact", "resume"
 
 
 class TeamService(Service):
+    """The service serves many people. Each can reach only what belongs to their own audiences."""
+
     def __init__(self, runtime: Runtime, token: str = "") -> None:
         super().__init__(runtime, token)
         require_postgres(self.store.url)
@@ -27,7 +29,8 @@ class TeamService(Service):
             raise UsageError("A team's server serves every audience. Unset `audience`.")
         check_for_team(self.settings)
         self.operator = OPERATOR
-        self._people, self.queue = self.store.people, SessionQueue(self.store)
+        self._people = self.store.people
+        self.queue = SessionQueue(self.store)
         self._people.save(OPERATOR)
         metrics.WORKERS.set_function(lambda: self.queue.workers(self.settings.worker_silence))
         metrics.WAITING.set_function(self.queue.waiting)
@@ -41,16 +44,15 @@ class TeamService(Service):
     def audience(self, person: str, named: str | None) -> str:
         named = (named or person).strip().lower()
         if named != person and not (is_group(named) and named in self.visible_audiences(person)):
-            raise Forbidden(
-                f"{named!r} is not an audience of yours. Use {', '.join(self.visible_audiences(person))}."
-            )
+            choices = ", ".join(self.visible_audiences(person))
+            raise Forbidden(f"{named!r} is not an audience of yours. Use {choices}.")
         return named
 
-    def did(self, person: str, action: str, subject: str, detail: str = "") -> None:
+    def audit(self, person: str, action: str, subject: str, detail: str = "") -> None:
         self.store.audit.add(person, action, subject, detail)
 
     def workspace_for(self, session: str, cwd: str | None) -> Path:
-        """In the home, which sandboxes hide."""
+        """Return the session's own workspace. It is inside the home, which sandboxes hide."""
         if cwd:
             raise UsageError("In a team, each session has a workspace of its own. Leave out cwd.")
         return self.home.data / "workspaces" / session
@@ -66,24 +68,24 @@ class TeamService(Service):
         shutil.rmtree(workspace, ignore_errors=True)
 
     def may_manage(self, person: str, owner: str, audience: str | None) -> bool:
-        """What its owner has left behind is all of its audience's."""
+        """Allow the owner, or anyone in the audience once the owner has left it."""
         return person == owner or owner not in self._people.members(str(audience))
 
     def _post(
-        self, person: str, session: str, action: str, act: Callable[[], object], wakes: bool
+        self, person: str, session: str, action: str, act: Callable[[], object], *, wakes: bool
     ) -> None:
-        """In one commit, so that no message lacks its job."""
+        """Post and queue a job in one commit, so that no message lacks its job."""
         with self.store.together():
             act()
             root = self.store.lineage(session)[0]
             if action:
-                self.did(person, action, session)
-            if action in _COSTLY:
+                self.audit(person, action, session)
+            if action in _PAID_ACTIONS:
                 if reason := self.exhausted(person):
                     raise BudgetExhausted(reason)
                 self.store.assign(root, payer=person)
             if wakes:
                 self.queue.add(root)
 
-    def _host(self, root: str) -> None:
+    def _wake(self, root: str) -> None:
         """Leave the session to a worker, which finds it in the queue."""

@@ -1,4 +1,4 @@
-"""Prime in Slack, over Bolt's socket mode. A thread is a session.
+"""This module connects Prime to Slack, over Bolt's socket mode. A thread is a session.
 
 A direct message is its sender's own. A channel belongs to the group that the operator gave it to.
 """
@@ -26,11 +26,14 @@ from prime.core.text import clip, spelled_out
 from prime.store.slack_threads import SlackPost, SlackThreadTable
 from prime.team.service import TeamService
 
-_POLL_SECONDS, _RETRY_SECONDS = 0.5, 10
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 10
 # Slack splits a message at about 4,000 characters, and refuses about 11,000 in blocks.
-_PART_CHARACTERS, _PARTS, _BLOCKS = 2900, 10, 3
+_PART_CHARACTERS = 2900
+_MAX_PARTS = 10
+_MAX_BLOCKS = 3
 _RATINGS = {"+1": True, "thumbsup": True, "-1": False, "thumbsdown": False}
-_PASSING = {
+_TRANSIENT_ERRORS = {
     "ratelimited",
     "internal_error",
     "fatal_error",
@@ -41,42 +44,46 @@ _log = logging.getLogger(__name__)
 
 
 class SlackBot:
+    """The bot passes Slack messages to sessions, and posts their answers and approval requests."""
+
     def __init__(self, team: TeamService) -> None:
-        self._team, self._people = team, team.store.people
+        self._team = team
+        self._people = team.store.people
         self._threads = SlackThreadTable(team.store.database)
         url = os.environ.get("SLACK_API_URL") or AsyncWebClient.BASE_URL  # as for GovSlack
         self._web = AsyncWebClient(os.environ["SLACK_BOT_TOKEN"], url)
         self._in_order = asyncio.Lock()
-        self._posted: dict[tuple[str, int], list[str]] = {}  # the stamps of news that is half told
+        # The timestamps of the messages sent so far for an event that is only partly posted.
+        self._posted: dict[tuple[str, int], list[str]] = {}
 
     async def run(self) -> NoReturn:
         app = AsyncApp(client=self._web, logger=logging.getLogger("slack"))
-        app.event("message")(self._heard)
-        app.event("reaction_added")(self._reacted)
-        app.action(re.compile("^(allow|refuse)$"))(self._pressed)
+        app.event("message")(self._on_message)
+        app.event("reaction_added")(self._on_reaction)
+        app.action(re.compile("^(allow|refuse)$"))(self._on_button)
         handler = AsyncSocketModeHandler(app, os.environ["SLACK_APP_TOKEN"], web_client=self._web)
         try:
             await handler.connect_async()  # type: ignore[no-untyped-call]
             _log.info("Connected to Slack.")
             while True:
-                await asyncio.sleep(await self._tell_news())
+                await asyncio.sleep(await self._post_new_events())
         finally:
             await handler.close_async()  # type: ignore[no-untyped-call]
 
-    async def _heard(self, event: e.Json, context: Any) -> None:
-        if event.get("bot_id") or event.get("subtype") not in (
-            None,
-            "thread_broadcast",
-            "file_share",
-        ):
+    async def _on_message(self, event: e.Json, context: Any) -> None:
+        from_person = event.get("subtype") in (None, "thread_broadcast", "file_share")
+        if event.get("bot_id") or not from_person:
             return
-        channel, thread = event["channel"], event.get("thread_ts") or event["ts"]
-        mention, direct = f"<@{context.bot_user_id}>", event.get("channel_type") == "im"
+        channel = event["channel"]
+        thread = event.get("thread_ts") or event["ts"]
+        mention = f"<@{context.bot_user_id}>"
+        direct = event.get("channel_type") == "im"
         text = html.unescape(event.get("text", "").replace(mention, "")).strip()
         async with self._in_order:
             known = self._threads.session_of(channel, thread)
-            called = known or direct or mention in event.get("text", "")
-            if not called or self._threads.find(channel, event["ts"]):  # Slack may send it twice
+            is_addressed = known or direct or mention in event.get("text", "")
+            # Slack may send a message twice.
+            if not is_addressed or self._threads.find(channel, event["ts"]):
                 return
             session = known or secrets.token_hex(6)
 
@@ -84,7 +91,7 @@ class SlackBot:
                 audience = person if direct else self._group_of(channel)
                 if not known:
                     self._team.create(person, {}, audience=audience, session=session)
-                elif self._team.reach(person, session).audience != audience:
+                elif self._team.find_session(person, session).audience != audience:
                     raise Forbidden(
                         "This thread's session has another audience now. Start a new one."
                     )
@@ -98,19 +105,22 @@ class SlackBot:
                 lambda person: self._team.post(person, session, "message", lambda: post(person)),
             )
 
-    async def _reacted(self, event: e.Json) -> None:
-        item, good = event["item"], _RATINGS.get(event["reaction"].partition("::")[0])
+    async def _on_reaction(self, event: e.Json) -> None:
+        item = event["item"]
+        good = _RATINGS.get(event["reaction"].partition("::")[0])
         post = self._threads.find(item.get("channel", ""), item.get("ts", ""))
         if post and post.number and good is not None:
 
             async def rate(person: str) -> None:
-                if post.number != self._threads.told(post.session):
+                if post.number != self._threads.last_posted(post.session):
                     raise Forbidden("Only Prime's latest answer in a thread can be rated.")
-                await self._team.rate(person, self._team.reach(person, post.session).id, good)
+                await self._team.rate(
+                    person, self._team.find_session(person, post.session).id, good
+                )
 
             await self._as_person(event["user"], post.channel, post.thread, rate)
 
-    async def _pressed(
+    async def _on_button(
         self, ack: Callable[[], Awaitable[None]], body: e.Json, action: e.Json
     ) -> None:
         await ack()
@@ -119,7 +129,8 @@ class SlackBot:
         granted = action["action_id"] == "allow"
 
         async def decide(person: str) -> None:
-            team, session = self._team, self._team.reach(person, post.session).id
+            team = self._team
+            session = self._team.find_session(person, post.session).id
             await team.post(
                 person,
                 session,
@@ -138,7 +149,7 @@ class SlackBot:
     async def _as_person(
         self, user: str, channel: str, thread: str | None, act: Callable[[str], Awaitable[None]]
     ) -> None:
-        """A refusal is shown to them alone."""
+        """Run `act` as the person behind a Slack user id, and show any refusal to them alone."""
         try:
             if not (found := self._people.all(slack=user)):
                 raise Forbidden(
@@ -147,7 +158,7 @@ class SlackBot:
             await act(found[0].name)
         except PrimeError as error:
             await self._web.chat_postEphemeral(
-                channel=channel, user=user, thread_ts=thread, text=_inert(str(error))
+                channel=channel, user=user, thread_ts=thread, text=_escaped(str(error))
             )
 
     def _group_of(self, channel: str) -> str:
@@ -155,15 +166,18 @@ class SlackBot:
             raise Forbidden(f"This channel is no group's. Give Prime's operator its id, {channel}.")
         return found[0].name
 
-    async def _tell_news(self) -> float:
-        """From the log, so that none is lost with a restart. Returns how long to wait for more."""
+    async def _post_new_events(self) -> float:
+        """Post new answers and approval requests, and return the seconds until the next poll.
+
+        They are read from the log, so that a restart loses none.
+        """
         try:
-            for place in await asyncio.to_thread(self._threads.untold):
-                [record] = self._team.store.read(place.session, after=place.number - 1, limit=1)
-                stamps = await self._tell(place, record.event)
-                for stamp in stamps or [f"{place.session} {place.number}"]:
-                    self._threads.add(replace(place, stamp=stamp))
-                del self._posted[place.session, place.number]
+            for pending in await asyncio.to_thread(self._threads.unposted):
+                [record] = self._team.store.read(pending.session, after=pending.number - 1, limit=1)
+                stamps = await self._post_event(pending, record.event)
+                for stamp in stamps or [f"{pending.session} {pending.number}"]:
+                    self._threads.add(replace(pending, stamp=stamp))
+                del self._posted[pending.session, pending.number]
         except (PrimeError, SlackApiError, aiohttp.ClientError, TimeoutError) as error:
             _log.warning("Slack has yet to be told: %s", error)
             headers = error.response.headers if isinstance(error, SlackApiError) else {}
@@ -171,24 +185,31 @@ class SlackBot:
             return int(wait) if wait.isdigit() else _RETRY_SECONDS
         return _POLL_SECONDS
 
-    async def _tell(self, place: SlackPost, event: e.Event) -> list[str]:
-        """Returns the stamps of its messages, if it takes any."""
-        info = self._team.controls.info(place.session)
-        groups = self._people.groups(slack=place.channel)
-        own = info.owner if place.channel.startswith("D") else next((x.name for x in groups), None)
+    async def _post_event(self, pending: SlackPost, event: e.Event) -> list[str]:
+        """Post one event, and return the timestamps of its messages, if it needs any."""
+        info = self._team.controls.info(pending.session)
+        groups = self._people.groups(slack=pending.channel)
+        channel_audience = (
+            info.owner if pending.channel.startswith("D") else next((x.name for x in groups), None)
+        )
         messages: list[e.Json] = []
-        if info.audience == own and isinstance(event, e.TurnEnded):
+        if info.audience == channel_audience and isinstance(event, e.TurnEnded):
             text = "\n\n".join(filter(None, [event.answer, event.reason])) or "Done."
-            messages = [{"text": each} for each in _parts(clip(text, _PARTS * _PART_CHARACTERS))]
-        elif info.audience == own and isinstance(event, e.Requested):
-            question = {"text": _inert(request_wording.heading(event)), "blocks": _question(event)}
+            messages = [
+                {"text": each} for each in _parts(clip(text, _MAX_PARTS * _PART_CHARACTERS))
+            ]
+        elif info.audience == channel_audience and isinstance(event, e.Requested):
+            question = {
+                "text": _escaped(request_wording.heading(event)),
+                "blocks": _question(event),
+            }
             messages = [question] if event in self._team.controls.requests(info.id) else []
-        stamps = self._posted.setdefault((place.session, place.number), [])
+        stamps = self._posted.setdefault((pending.session, pending.number), [])
         try:
             for message in messages[len(stamps) :]:
                 sent = await self._web.chat_postMessage(
-                    channel=place.channel,
-                    thread_ts=place.thread,
+                    channel=pending.channel,
+                    thread_ts=pending.thread,
                     parse="none",
                     unfurl_links=False,  # a link could carry what the agent has read
                     unfurl_media=False,
@@ -196,20 +217,21 @@ class SlackBot:
                 )
                 stamps.append(str(sent["ts"]))
         except SlackApiError as error:
-            if error.response.status_code >= 429 or error.response["error"] in _PASSING:
+            if error.response.status_code >= 429 or error.response["error"] in _TRANSIENT_ERRORS:
                 raise
             _log.warning("Slack refuses news of session %s: %s", info.id, error.response["error"])
         return stamps
 
 
 def _parts(text: str) -> list[str]:
-    """Escaped, and each short enough. One ends at a line's end where it can."""
-    most, in_no_escape = f".{{1,{_PART_CHARACTERS}}}", r"(?<!&)(?<!&\w)(?<!&\w\w)(?<!&amp)"
-    return re.findall(rf"{most}\Z|{most}\n|{most}{in_no_escape}", _inert(text), re.S)
+    """Escape the text and split it into short enough messages, at line ends where possible."""
+    most = f".{{1,{_PART_CHARACTERS}}}"
+    in_no_escape = r"(?<!&)(?<!&\w)(?<!&\w\w)(?<!&amp)"
+    return re.findall(rf"{most}\Z|{most}\n|{most}{in_no_escape}", _escaped(text), re.S)
 
 
-def _inert(text: str) -> str:
-    """It can then mention nobody, and disguise no link."""
+def _escaped(text: str) -> str:
+    """Escape the text, so that it can neither mention anybody nor disguise a link."""
     return html.escape(text, quote=False)
 
 
@@ -218,7 +240,7 @@ def _section(text: str) -> e.Json:
 
 
 def _question(request: e.Requested) -> list[e.Json]:
-    """What cannot be shown whole cannot be allowed from here."""
+    """Return the blocks of an approval request. One too long to show whole can only be refused."""
     text = spelled_out(
         f"{request_wording.heading(request)}\n{request_wording.body(request)}".strip()
     )
@@ -226,6 +248,6 @@ def _question(request: e.Requested) -> list[e.Json]:
     buttons = [
         {"type": "button", "action_id": name, "value": request.id}
         | {"text": {"type": "plain_text", "text": name.title()}}
-        for name in (["allow", "refuse"] if len(parts) <= _BLOCKS else ["refuse"])
+        for name in (["allow", "refuse"] if len(parts) <= _MAX_BLOCKS else ["refuse"])
     ]
-    return [*map(_section, parts[:_BLOCKS]), {"type": "actions", "elements": buttons}]
+    return [*map(_section, parts[:_MAX_BLOCKS]), {"type": "actions", "elements": buttons}]

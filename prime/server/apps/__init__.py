@@ -1,1 +1,1 @@
-"""Published apps: each in a sandbox, on an origin of its own, behind the server's login."""
+"""This package serves published apps, each in a sandbox, on its own origin, behind a login."""

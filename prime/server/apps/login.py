@@ -1,4 +1,7 @@
-"""How a browser gets into an app. A token is typed on the API's origin, where no app sees it."""
+"""This module logs a browser in to an app.
+
+The token is typed on the API's origin, where no app can see it.
+"""
 
 import contextlib
 from urllib.parse import parse_qs, urlencode
@@ -11,8 +14,10 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from prime.server.service import Service
 from prime.store.team_secrets import cipher
 
-COOKIE, ENTER = "prime-pass", "/.prime/enter"
-TICKET_SECONDS, COOKIE_SECONDS = 60, 12 * 3600
+COOKIE = "prime-pass"
+ENTER = "/.prime/enter"
+TICKET_SECONDS = 60
+COOKIE_SECONDS = 12 * 3600
 _LOGIN = "/login"
 _FORM_BYTES = 4096
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
@@ -26,30 +31,34 @@ input,button{{font:inherit;padding:.5rem;margin-top:.5rem;width:100%;box-sizing:
 
 
 class LoginPasses:
-    """A pass is a token, sealed for one place. It ends when that token is revoked."""
+    """A pass is a token encrypted for one place: an app, its ticket or the login page.
+
+    It stops working when that token is revoked.
+    """
 
     def __init__(self, service: Service) -> None:
-        self._service, self._cipher = service, cipher(service.home)
+        self._service = service
+        self._cipher = cipher(service.home)
         self._is_secure = str(service.settings.public_url).startswith("https:")
 
     def seal(self, token: str, place: str) -> str:
         return self._cipher.encrypt(msgspec.json.encode([place, token])).decode()
 
     def open(self, sealed: str, place: str, seconds: int = COOKIE_SECONDS) -> str:
-        """Its token, or nothing."""
+        """Return the pass's token, or "" if the pass is invalid, expired or for another place."""
         with contextlib.suppress(InvalidToken, ValueError):
             made_for, token = msgspec.json.decode(self._cipher.decrypt(sealed, seconds))
             return token if made_for == place else ""
         return ""
 
-    def keep(self, response: Response, token: str, place: str, path: str = "/") -> Response:
+    def set_cookie(self, response: Response, token: str, place: str, path: str = "/") -> Response:
         sealed = self.seal(token, place)
         response.set_cookie(
             COOKIE, sealed, COOKIE_SECONDS, path=path, secure=self._is_secure, httponly=True
         )
         return response
 
-    def way_in(self, app: str, path: str) -> Response:
+    def redirect_to_login(self, app: str, path: str) -> Response:
         query = urlencode({"app": app, "path": path})
         return RedirectResponse(
             f"{str(self._service.settings.public_url).rstrip('/')}{_LOGIN}?{query}", 303
@@ -64,10 +73,10 @@ def routes(service: Service, passes: LoginPasses) -> APIRouter:
             return _form(remark, 401)
         if not (found := service.store.apps.all(service.visible_audiences(person), id=app)):
             return _form("There is no such app, or it is not shared with you.", 404)
-        service.did(person, "open app", app)
+        service.audit(person, "open app", app)
         query = urlencode({"ticket": passes.seal(token, f"{app} ticket"), "path": path})
         onward = RedirectResponse(f"{found[0].url(service.settings)}{ENTER}?{query}", 303)
-        return passes.keep(onward, token, _LOGIN, _LOGIN)
+        return passes.set_cookie(onward, token, _LOGIN, _LOGIN)
 
     @router.get(_LOGIN)
     def page(request: Request, app: str = "", path: str = "/") -> Response:

@@ -1,4 +1,4 @@
-"""The apps that run now. One starts at a visit, and ends when it has had none for a while."""
+"""This module starts an app when it is visited, and stops it when it has been idle."""
 
 import asyncio
 import contextlib
@@ -19,11 +19,14 @@ from prime.store.apps import App
 from prime_kernels.web_app import WebApp
 
 MOST_RUNNING = 32
-_IDLE_SECONDS, _SWEEP_SECONDS = 900, 5
+_IDLE_SECONDS = 900
+_SWEEP_SECONDS = 5
 
 
 @dataclass
 class RunningApp:
+    """A running app has a sandboxed process, and a transport that connects to it."""
+
     app: App
     process: WebApp
     transport: httpx2.AsyncHTTPTransport
@@ -31,12 +34,15 @@ class RunningApp:
 
 
 class AppPool:
+    """The pool runs a limited number of apps, stopping the least recently visited to make space."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._running: dict[str, RunningApp] = {}
         self._changing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def visit(self, app: App) -> RunningApp:
+        """Return the running app, starting it first if it has stopped or was published again."""
         async with self._changing[app.id]:
             known = self._running.get(app.id)
             if known and (known.process.has_ended or known.app.updated != app.updated):
@@ -49,11 +55,12 @@ class AppPool:
             return self._running[app.id]
 
     async def sweep(self) -> NoReturn:
+        """Stop idle and removed apps until cancelled, and then stop them all."""
         try:
             while True:
                 await asyncio.sleep(_SWEEP_SECONDS)
                 for key, each in list(self._running.items()):
-                    with contextlib.suppress(PrimeError):  # the log is down, as /healthz says
+                    with contextlib.suppress(PrimeError):  # the log is down, which /healthz reports
                         idle = time.monotonic() - each.visited > _IDLE_SECONDS
                         if idle or not self._service.store.apps.exists(key):
                             await self._stop(key)
@@ -66,10 +73,10 @@ class AppPool:
         settings = self._service.settings_in(info)
         policy = SessionPolicy(is_team=bool(info.audience))
         settings = isolated(profiled(policy.restrict(settings, info.id, Path(info.workspace))))
-        place = Sandboxing.find(settings, self._service.home, Path(info.workspace))
-        if not place.confined:
-            raise PrimeError(f"An app runs only in a sandbox. {place.problem}")
-        process = WebApp(await place.start(info.id, place.terms("auto"), lambda _: None))
+        sandboxing = Sandboxing.find(settings, self._service.home, Path(info.workspace))
+        if not sandboxing.confined:
+            raise PrimeError(f"An app runs only in a sandbox. {sandboxing.problem}")
+        process = WebApp(await sandboxing.start(info.id, sandboxing.terms("auto"), lambda _: None))
         try:
             await process.start(app.command, app.port)
         except BaseException:

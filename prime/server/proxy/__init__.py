@@ -1,1 +1,1 @@
-"""Stand between another agent and its model. Start reading at exchange.py."""
+"""This package is a proxy between another agent and its model. Start reading at exchange.py."""

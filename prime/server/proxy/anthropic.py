@@ -1,4 +1,4 @@
-"""Anthropic's messages, as a `Dialect`."""
+"""This module is the `Dialect` of Anthropic's Messages API."""
 
 import json
 from collections.abc import Iterator
@@ -9,16 +9,18 @@ from prime.models.chunks import Completion
 from prime.server.proxy.anthropic_writer import FINISHES, AnthropicWriter
 from prime.server.proxy.dialect import plain_content
 
-NAME, PATH = "anthropic", "messages"
+NAME = "anthropic"
+PATH = "messages"
 END = b'event: message_stop\ndata: {"type": "message_stop"}\n\n'
-MESSAGES, REPLY_LIMITS = "messages", ["max_tokens"]
+MESSAGES = "messages"
+REPLY_LIMITS = ["max_tokens"]
 LAST_EVENTS: list[str] = []
 
 _SAMPLING = {"max_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
 _SAMPLING |= {"stop_sequences": "stop"}
-_KINDS = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}
-_KINDS |= {413: "request_too_large", 429: "rate_limit_error", 529: "overloaded_error"}
-_READ = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}
+_ERROR_TYPES |= {413: "request_too_large", 429: "rate_limit_error", 529: "overloaded_error"}
+_INPUT_COUNTS = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"
 
 
 def messages(body: Json) -> Iterator[tuple[int, Json]]:
@@ -30,27 +32,32 @@ def messages(body: Json) -> Iterator[tuple[int, Json]]:
             yield at, _assistant(blocks)
             continue
         parts: list[Json] = []
-        for result in (results := [each for each in blocks if each["type"] == "tool_result"]):
+        results = [block for block in blocks if block["type"] == "tool_result"]
+        for result in results:
             given = _parts(_blocks(result.get("content") or []))
             parts += [part for part in given if part["type"] != "text"]  # no tool can return those
             text = plain_content([part for part in given if part["type"] == "text"])
-            failed = {"is_error": True} if result.get("is_error") else {}
-            yield (
-                at,
-                {"role": "tool", "tool_call_id": result["tool_use_id"], "content": text} | failed,
-            )
-        if (parts := parts + _parts(blocks)) or not results:
+            converted = {"role": "tool", "tool_call_id": result["tool_use_id"], "content": text}
+            if result.get("is_error"):
+                converted["is_error"] = True
+            yield at, converted
+        parts += _parts(blocks)
+        if parts or not results:
             yield at, {"role": message["role"], "content": plain_content(parts)}
 
 
 def tools(body: Json) -> list[Json]:
-    """Less those that only Anthropic's servers can run."""
-    return [
-        {"type": "function", "function": named | {"parameters": tool["input_schema"]}}
+    """Return the request's tools, without those that only Anthropic's servers can run."""
+    functions = [
+        {
+            "name": tool["name"],
+            "description": tool.get("description", ""),
+            "parameters": tool["input_schema"],
+        }
         for tool in body.get("tools") or []
         if "input_schema" in tool
-        for named in [{"name": tool["name"], "description": tool.get("description", "")}]
     ]
+    return [{"type": "function", "function": function} for function in functions]
 
 
 def sampling(body: Json) -> Json:
@@ -62,7 +69,8 @@ def sampling(body: Json) -> Json:
         found["tool_choice"] = {"any": "required", "tool": named}.get(
             choice["type"], choice["type"]
         )
-        found |= {"parallel_tool_calls": False} if choice.get("disable_parallel_tool_use") else {}
+        if choice.get("disable_parallel_tool_use"):
+            found["parallel_tool_calls"] = False
     if schema := ((body.get("output_config") or {}).get("format") or {}).get("schema"):
         form = {"name": "reply", "schema": schema}
         found["response_format"] = {"type": "json_schema", "json_schema": form}
@@ -75,24 +83,24 @@ def more_fields(body: Json) -> Json:
 
 def chunk(event: Json, usage: Json) -> Json:
     deltas: list[Json] = []
-    said = event
+    fields = event
     match event.get("type"):
         case "message":
             deltas = [_delta(at, block, whole=True) for at, block in enumerate(event["content"])]
         case "message_start":
-            said = event["message"]
+            fields = event["message"]
         case "content_block_start" | "content_block_delta":
             deltas = [_delta(event["index"], event.get("delta") or event["content_block"])]
         case "message_delta":
-            said = event | event["delta"]
+            fields = event | event["delta"]
     delta: Json = {}
     for name, value in (item for each in deltas for item in each.items()):
         delta[name] = delta[name] + value if name in delta else value
-    finish = said.get("stop_reason") and FINISHES.get(said["stop_reason"], "stop")
-    counts = usage | {name: n for name, n in (said.get("usage") or {}).items() if n}
-    counts["prompt_tokens"] = sum(counts.get(name, 0) for name in _READ)
+    finish = fields.get("stop_reason") and FINISHES.get(fields["stop_reason"], "stop")
+    counts = usage | {name: n for name, n in (fields.get("usage") or {}).items() if n}
+    counts["prompt_tokens"] = sum(counts.get(name, 0) for name in _INPUT_COUNTS)
     counts["completion_tokens"] = counts.get("output_tokens", 0)
-    counts["prompt_tokens_details"] = {"cached_tokens": counts.get(_READ[1], 0)}
+    counts["prompt_tokens_details"] = {"cached_tokens": counts.get(_INPUT_COUNTS[1], 0)}
     return {"choices": [{"delta": delta, "finish_reason": finish}], "usage": counts}
 
 
@@ -105,7 +113,7 @@ def frame(event: Json) -> bytes:
 
 
 def error(status: int, message: str, overflow: bool = False) -> Json:
-    kind = _KINDS.get(status, "invalid_request_error" if status < 500 else "api_error")
+    kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     lead = "prompt is too long: " if overflow else ""  # by which clients know to compact
     return {"type": "error", "error": {"type": kind, "message": lead + message}}
 
@@ -136,15 +144,16 @@ def _parts(blocks: list[Json]) -> list[Json]:
 
 def _assistant(blocks: list[Json]) -> Json:
     calls = [
-        {"id": block["id"], "type": "function", "function": function}
+        {
+            "id": block["id"],
+            "type": "function",
+            "function": {"name": block["name"], "arguments": json.dumps(block["input"])},
+        }
         for block in blocks
         if block["type"] == "tool_use"
-        for function in [{"name": block["name"], "arguments": json.dumps(block["input"])}]
     ]
-    text, thought = (
-        "".join(block[kind] for block in blocks if block["type"] == kind)
-        for kind in ("text", "thinking")
-    )
+    text = "".join(block["text"] for block in blocks if block["type"] == "text")
+    thought = "".join(block["thinking"] for block in blocks if block["type"] == "thinking")
     more = {"tool_calls": calls, "reasoning_content": thought}
     return {"role": "assistant", "content": text} | {k: v for k, v in more.items() if v}
 

@@ -1,4 +1,4 @@
-"""Any model's reply as one of Anthropic's."""
+"""This module writes any model's reply in the form of Anthropic's Messages API."""
 
 import secrets
 from collections.abc import Iterator
@@ -12,8 +12,9 @@ from prime.server.proxy.dialect import ReplyPieces, arguments_of
 FINISHES = {"end_turn": "stop", "max_tokens": "length", "refusal": "content_filter"}
 _STOP_REASONS = {ours: theirs for theirs, ours in FINISHES.items()}
 FINISHES |= {"model_context_window_exceeded": "length", "schema_enforcement_failed": "length"}
-_BUILT_IN = "bash_", "text_editor_", "computer_", "browser_", "memory_"  # which the client runs
-_OF_SERVERS = "web_search_", "web_fetch_", "code_execution_", "mcp_toolset"
+# The client runs these, but only Claude knows their schemas.
+_BUILT_IN_TOOLS = "bash_", "text_editor_", "computer_", "browser_", "memory_"
+_SERVER_TOOLS = "web_search_", "web_fetch_", "code_execution_", "mcp_toolset"
 _DELTAS = {
     "text": ("text_delta", "text"),
     "reasoning": ("thinking_delta", "thinking"),
@@ -22,19 +23,23 @@ _DELTAS = {
 
 
 class AnthropicWriter:
+    """The writer turns chat completion chunks into Anthropic's events, or one whole message."""
+
     def __init__(self, body: Json, completion: Completion) -> None:
-        self._completion, self._pieces = completion, ReplyPieces(completion)
+        self._completion = completion
+        self._pieces = ReplyPieces(completion)
         thinking = body["thinking"] if isinstance(body.get("thinking"), dict) else {}
         self._thinks = thinking.get("type") in ("enabled", "adaptive")
         for kind in (str(tool.get("type")) for tool in body.get("tools") or []):
-            if kind.startswith(_BUILT_IN):
+            if kind.startswith(_BUILT_IN_TOOLS):
                 raise UsageError(f"Only Claude knows the tool {kind}. Give it an input_schema.")
-            if kind.startswith(_OF_SERVERS):  # without it, a model would make its results up
+            if kind.startswith(_SERVER_TOOLS):  # without it, a model would make its results up
                 raise UsageError(f"Only Anthropic's servers run the tool {kind}. Leave it out.")
         self._head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
         self._head["model"] = body.get("model", "")
         self._started = False
-        self._index, self._open = -1, ""  # of the block, and the kind of piece that it takes
+        self._index = -1  # of the open block
+        self._open = ""  # the kind of piece that the open block takes
         self._late: list[str] = []  # text that came within a call
 
     def events(self, chunk: Json | None) -> Iterator[Json]:
@@ -50,8 +55,9 @@ class AnthropicWriter:
         for kind, piece in self._pieces.after(chunk):
             if isinstance(piece, ToolCall):
                 yield from self._begin("arguments", _tool_use(piece) | {"input": {}})
-            elif self._open == "arguments" != kind:
-                self._late += [piece] if kind == "text" else []
+            elif self._open == "arguments" and kind != "arguments":
+                if kind == "text":
+                    self._late.append(piece)
             elif kind != "reasoning" or self._thinks:
                 yield from self._add(kind, piece)
         if chunk is None:
@@ -63,8 +69,11 @@ class AnthropicWriter:
     def whole(self) -> Json:
         completion = self._completion
         blocks = [_thinking(completion.reasoning)] if self._thinks and completion.reasoning else []
-        blocks += [text_part(completion.text)] if completion.text else []
-        for call in completion.calls:  # the client must not run what the model never said
+        if completion.text:
+            blocks.append(text_part(completion.text))
+        for (
+            call
+        ) in completion.calls:  # the client must not run a call that the model did not finish
             blocks.append(_tool_use(call) if _is_whole(call) else text_part(call.arguments))
         return self._head | self._ending() | {"content": blocks, "usage": self._usage()}
 
@@ -77,7 +86,8 @@ class AnthropicWriter:
 
     def _begin(self, kind: str, block: Json) -> Iterator[Json]:
         yield from self._end_block()
-        self._index, self._open = self._index + 1, kind
+        self._index += 1
+        self._open = kind
         yield {"type": "content_block_start", "index": self._index, "content_block": block}
 
     def _end_block(self) -> Iterator[Json]:

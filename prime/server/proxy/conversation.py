@@ -1,4 +1,4 @@
-"""A client's request as a conversation: who said what, and by what it can be known again."""
+"""This module reads a request as a conversation: who wrote what, and digests to recognise it."""
 
 import functools
 import hashlib
@@ -14,22 +14,22 @@ from prime.core.events import Json
 from prime.core.pictures import pictures_in
 from prime.server.proxy.dialect import Dialect, text_of
 
-_THIS_ONE = (
+_THIS_CONVERSATION = (
     r"\b(?:this|our|following|above|the) (?:\w+ )?(?:conversation|chat|session)\b(?! [a-z]+s\b)"
 )
-_CHORE = re.compile(
-    rf"\b(?:(?:title|slug|summary) (?:\w+ )?(?:of|for|from)|summari[sz]e) {_THIS_ONE}"
+_SIDE_REQUEST = re.compile(
+    rf"\b(?:(?:title|slug|summary) (?:\w+ )?(?:of|for|from)|summari[sz]e) {_THIS_CONVERSATION}"
     r"(?= ?[^\w ]|$| (?:so far|above|below|in|that|to|with|between)\b)",
     re.I,
 )
-_CHORE_ROLE = re.compile(
+_SIDE_ROLE = re.compile(
     r"\b(?:title generator|summari[sz]ation assistant|summari[sz]ing conversations"
     r"|generate [^.\n]{0,40}title)\b",
     re.I,
 )
-_CODEX_CHORE = re.compile(r'"request_kind":\s*"(?!turn")|"thread_source":\s*"(?!user")')
-_OF_SUBAGENTS = "x-claude-code-agent-id", "x-openai-subagent"
-_CHORE_CHARACTERS = 600  # at the start of a text, within which a harness says what it wants
+_CODEX_SIDE_REQUEST = re.compile(r'"request_kind":\s*"(?!turn")|"thread_source":\s*"(?!user")')
+_SUBAGENT_HEADERS = "x-claude-code-agent-id", "x-openai-subagent"
+_SIDE_CHARACTERS = 600  # at the start of a text, within which a harness says what it wants
 _OPENING_TAG = re.compile(r"^[ \t]*<([a-z][\w-]{0,40})[^<>\n]{0,200}>", re.I | re.M)
 _LONE_CLOSING = re.compile(r"</(?:system-reminder|document)>", re.I)
 _STAMP = re.compile(r"\s*\[[A-Za-z][^\[\]\n]{0,100}\]\s*")  # a time, or [Request interrupted]
@@ -43,15 +43,17 @@ _INSERTED = re.compile(
     re.M,
 )
 _INTERRUPTED = "[Request interrupted by user"
-_UNIQUE_ID = 12  # characters, from which a call's id tells one conversation from another
+_UNIQUE_ID = 12  # characters, from which a call's id is unique to its conversation
 _YES = {"1", "true", "yes", "on"}
 
 
 @dataclass(frozen=True)
 class ProxiedConversation:
+    """A conversation holds a request's messages as chat messages, with a digest of each prefix."""
+
     name: str  # that the client gave it, if any
-    is_side: bool
-    is_done: bool
+    is_side: bool  # such as a request for a title, or a subagent's, from which nothing is learned
+    is_done: bool  # whether the client marked this request as its last
     opening: str  # the system prompt
     messages: list[Json]  # all but system messages, which clients rewrite as they go
     sources: list[int]  # the index of each in the request
@@ -64,35 +66,35 @@ class ProxiedConversation:
     ) -> "ProxiedConversation":
         everything = list(dialect.messages(body))
         opening = "\n\n".join(text_of(each) for _, each in everything if each["role"] == "system")
-        said = [(at, each) for at, each in everything if each["role"] != "system"]
-        messages = [each for _, each in said]
+        indexed = [(at, each) for at, each in everything if each["role"] != "system"]
+        messages = [each for _, each in indexed]
         name = headers.get("x-session-id", "").strip()
         own_id = headers.get("x-claude-code-session-id") or headers.get("thread-id")  # or Codex's
-        whose = [person, name, body.get("user"), own_id]
-        digests = [digest_of(whose)]
+        identity = [person, name, body.get("user"), own_id]
+        digests = [digest_of(identity)]
         for message in messages:
             digests.append(extend(digests[-1], message))
         is_side = _is_side(body, headers, opening, messages)
-        is_done = says_done(headers)
+        is_done = has_done_header(headers)
         return cls(
             name,
             is_side,
             is_done,
             opening,
             messages,
-            [at for at, _ in said],
+            [at for at, _ in indexed],
             digests,
             body[dialect.MESSAGES],
         )
 
     @property
     def replies(self) -> list[int]:
-        """The depth after each of the model's messages."""
+        """Return the number of messages up to and including each of the model's replies."""
         return [at for at, each in enumerate(self.messages, 1) if each["role"] == "assistant"]
 
     @property
     def answered(self) -> int:
-        """So many messages come before those that are new with this request."""
+        """Return how many messages come before those that are new with this request."""
         return max(self.replies, default=0)
 
     @functools.cached_property
@@ -102,7 +104,7 @@ class ProxiedConversation:
         return max(len([*opening]) - 1, 0)
 
     def words(self, at: int) -> tuple[str, str]:
-        """Of a message in the user's role: what a person wrote, and what a harness added."""
+        """Split a message in the user's role into what a person wrote and what a harness added."""
         text = text_of(self.messages[at])
         if self._is_harness_alone(at):
             return "", text
@@ -112,13 +114,17 @@ class ProxiedConversation:
         words, added = _untagged(own)
         added = f"{inserted}\n{added}".strip()
         if stamp := _STAMP.match(words):
-            words, added = words[stamp.end() :], f"{stamp[0].strip()}\n{added}".strip()
+            words = words[stamp.end() :]
+            added = f"{stamp[0].strip()}\n{added}".strip()
         if at == self.task_at:
             return (words, added) if words or inserted else (text, "")
         return ("", text) if not words or _OUTPUT.match(words) else (words, added)
 
     def _is_harness_alone(self, at: int) -> bool:
-        """A person speaks after an answer. After a tool's result, only one who has interrupted."""
+        """Return whether the harness wrote the whole message.
+
+        A person writes after an answer, or after a tool's result only if they interrupted.
+        """
         follows_result = at and self.messages[at - 1]["role"] == "tool"
         return bool(follows_result) and _INTERRUPTED not in text_of(self.messages[at])
 
@@ -139,7 +145,7 @@ def _without_insertions(text: str, content: object) -> tuple[str, str]:
     return "\n".join(own) if inserted else text, "\n".join(inserted)
 
 
-def says_done(headers: Mapping[str, str]) -> bool:
+def has_done_header(headers: Mapping[str, str]) -> bool:
     return headers.get("x-session-done", "").strip().lower() in _YES
 
 
@@ -148,18 +154,25 @@ def digest_of(value: object) -> str:
 
 
 def extend(digest: str, message: Json) -> str:
-    """By what clients send back unchanged. They drop thoughts, and respell arguments and ids."""
+    """Return the digest of a conversation with one more message.
+
+    It covers only what clients send back unchanged: they drop reasoning, and respell arguments and
+    ids.
+    """
     text = text_of(message)
     if message["role"] == "assistant":
         text = "".join(split_thought(text)[1].split())
     elif len(message.get("tool_call_id", "")) >= _UNIQUE_ID:
-        text = ""  # as old results are cleared to make room
+        text = ""  # clients clear old results to save context
     calls = [re.sub(r"[\W_]", "", each["id"]) for each in message.get("tool_calls") or []]
     return digest_of([digest, message["role"], text.strip(), calls, pictures_in(message)])
 
 
 def with_note(message: Json, note: str) -> Json:
-    """In its last text, as clients send one message now as text and now as a list."""
+    """Append a note to the message's last text, whether its content is a string or a list.
+
+    Clients send the same message in either form from one request to the next.
+    """
     content = message["content"]
     if isinstance(content, str):
         return message | {"content": f"{content}\n\n{note}"}
@@ -174,25 +187,29 @@ def _is_side(body: Json, headers: Mapping[str, str], opening: str, messages: lis
         return True
     if kind := headers.get("x-turn-type") or headers.get("x-claude-code-request-class"):
         return kind.strip().lower() != "main"
-    if _CODEX_CHORE.search(headers.get("x-codex-turn-metadata", "")):
+    if _CODEX_SIDE_REQUEST.search(headers.get("x-codex-turn-metadata", "")):
         return True
-    if any(name in headers for name in _OF_SUBAGENTS) or body.get("max_tokens") == 1:
+    if any(name in headers for name in _SUBAGENT_HEADERS) or body.get("max_tokens") == 1:
         return True  # a subagent, whose user is a model; or a probe
     asked = text_of(messages[-1]) if messages[-1]["role"] == "user" else ""
     role = "" if body.get("tools") else opening
     return bool(
-        _CHORE.search(asked[:_CHORE_CHARACTERS]) or _CHORE_ROLE.search(role[:_CHORE_CHARACTERS])
+        _SIDE_REQUEST.search(asked[:_SIDE_CHARACTERS]) or _SIDE_ROLE.search(role[:_SIDE_CHARACTERS])
     )
 
 
 def _untagged(text: str) -> tuple[str, str]:
-    """The text without its tagged blocks, and those. One that is not closed takes all the rest."""
-    outside, inside, at = [], [], 0
+    """Split text into its untagged part and its tagged blocks. An unclosed one runs to the end."""
+    outside = []
+    inside = []
+    at = 0
     while opened := _OPENING_TAG.search(text, at):
         closing = f"</{opened[1]}>"
-        # To the last, as a tool's output may hold that tag. Reminders come around the user's words.
+        # Match the last closing tag, as a tool's output may hold that tag too. Reminders are the
+        # exception, since they come both before and after the user's words.
         find = text.find if opened[1] == "system-reminder" else text.rfind
-        end = found + len(closing) if (found := find(closing, opened.end())) >= 0 else len(text)
+        found = find(closing, opened.end())
+        end = found + len(closing) if found >= 0 else len(text)
         outside.append(text[at : opened.start()])
         inside.append(text[opened.start() : end])
         at = end

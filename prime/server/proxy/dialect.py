@@ -1,4 +1,4 @@
-"""What a client's protocol must offer, so that all else deals in OpenAI's shapes alone."""
+"""A dialect converts a client's protocol, so that other code handles only chat completions."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -11,16 +11,17 @@ Piece = tuple[Literal["reasoning", "text", "arguments"], str] | tuple[Literal["c
 
 
 class ReplyWriter(Protocol):
-    """A reply in the client's protocol, from a model that speaks another."""
+    """A writer builds a reply in the client's protocol, from a model that uses another."""
 
     def events(self, chunk: Json | None) -> Iterator[Json]:
-        """For a chunk that its completion has been fed, and at the end for None."""
+        """Yield the events for a chunk that the completion has been fed. None marks the end."""
 
-    def whole(self) -> Json: ...
+    def whole(self) -> Json:
+        """Return the finished reply, for a client that wants no stream."""
 
 
 class Dialect(Protocol):
-    """Each is a module."""
+    """A dialect converts one API to and from chat completions. Each is a module."""
 
     NAME: str
     PATH: str
@@ -30,27 +31,37 @@ class Dialect(Protocol):
     REPLY_LIMITS: list[str]  # its fields for the longest reply, the usual one first
 
     def messages(self, body: Json) -> Iterator[tuple[int, Json]]:
-        """Each with the index of the client's message that it comes from."""
+        """Yield chat messages, each with the index of the client's message that it comes from."""
 
-    def tools(self, body: Json) -> list[Json]: ...
-    def sampling(self, body: Json) -> Json: ...
-    def more_fields(self, body: Json) -> Json: ...
+    def tools(self, body: Json) -> list[Json]:
+        """Return the request's tools as chat completions takes them."""
+
+    def sampling(self, body: Json) -> Json:
+        """Return the request's sampling settings under their chat completions names."""
+
+    def more_fields(self, body: Json) -> Json:
+        """Return the request's other fields that can be passed on to the model."""
 
     def chunk(self, event: Json, usage: Json) -> Json:
-        """An event of a stream in this protocol, or a whole reply. `usage` is that so far."""
+        """Convert a stream's event, or a whole reply, to a chunk. `usage` is the usage so far."""
 
-    def writer(self, body: Json, completion: Completion) -> ReplyWriter: ...
-    def frame(self, event: Json) -> bytes: ...
-    def error(self, status: int, message: str, overflow: bool = False) -> Json: ...
+    def writer(self, body: Json, completion: Completion) -> ReplyWriter:
+        """Return a writer that puts the completion in this protocol."""
+
+    def frame(self, event: Json) -> bytes:
+        """Encode an event as a server-sent event."""
+
+    def error(self, status: int, message: str, overflow: bool = False) -> Json:
+        """Return an error's body. `overflow` marks a request that exceeds the context window."""
 
 
 def own_headers(dialect: Dialect, given: Mapping[str, str]) -> dict[str, str]:
-    """Those that belong to the protocol, such as anthropic-beta."""
+    """Return the headers that belong to the protocol, such as anthropic-beta."""
     return {k: v for k, v in given.items() if k.startswith(f"{dialect.NAME}-") and v.isascii()}
 
 
 def plain_content(parts: str | list[Json] | None) -> str | list[Json]:
-    """Text, unless there is more than text. Many servers take no list."""
+    """Join the parts into a string if all are text, as many servers accept no list."""
     if isinstance(parts, list) and all(part["type"] == "text" for part in parts):
         return "\n\n".join(part["text"] for part in parts)
     if not isinstance(parts, str | list | None):
@@ -71,7 +82,7 @@ def call_of(call: ToolCall) -> Json:
 
 
 def arguments_of(call: ToolCall) -> Json | None:
-    """None while they are no whole object."""
+    """Return the call's arguments, or None while they are not a complete JSON object."""
     try:
         found = json.loads(call.arguments)
     except (ValueError, RecursionError):
@@ -80,13 +91,15 @@ def arguments_of(call: ToolCall) -> Json | None:
 
 
 class ReplyPieces:
-    """What is new in a completion. Each call is whole before the next begins."""
+    """This reader yields what is new in a completion, finishing each call before the next."""
 
     def __init__(self, completion: Completion) -> None:
         self._completion = completion
-        self._begun = self._sent = 0  # calls, and pieces of the last of those
+        self._begun = 0  # how many calls have been started
+        self._sent = 0  # how many pieces of the latest call have been yielded
 
     def after(self, chunk: Json | None) -> Iterator[Piece]:
+        """Yield the pieces that a chunk has added, or with None all that remain."""
         delta = ((chunk or {}).get("choices") or [{}])[0].get("delta") or {}
         if thought := delta.get("reasoning_content") or delta.get("reasoning"):
             yield "reasoning", thought
@@ -105,4 +118,5 @@ class ReplyPieces:
                 return
             self._completion.close()
             yield "call", calls[self._begun]
-            self._begun, self._sent = self._begun + 1, 0
+            self._begun += 1
+            self._sent = 0

@@ -1,4 +1,4 @@
-"""Hold a reply's text back while it may turn out to be a tool call, or a sequence that ends it."""
+"""This module holds back a reply's text while it may turn out to be a call or a stop sequence."""
 
 import json
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from prime.models.written_calls import OPENINGS, may_be_json_call, written_calls
 
 
 class CallReader:
-    """Rewrites chunks of chat completions, so that calls which come as text become calls."""
+    """The reader rewrites chat completion chunks, so that calls written as text become calls."""
 
     def __init__(self, request: ModelRequest | None, stops: Sequence[str] = ()) -> None:
         offers = request and request.sampling.get("tool_choice") != "none"
@@ -24,6 +24,7 @@ class CallReader:
         self.has_stopped = False
 
     def read(self, chunk: Json) -> Json:
+        """Return the chunk without any text that is held back, and with any calls that it ends."""
         if not (self._marks and chunk.get("choices")):
             return chunk
         choice = chunk["choices"][0]
@@ -32,19 +33,25 @@ class CallReader:
         if not isinstance(text := delta.get("content") or "", str):
             return chunk
         self._has_calls |= bool(delta.get("tool_calls"))
-        held, finish = self._held + text, choice.get("finish_reason")
+        held = self._held + text
+        finish = choice.get("finish_reason")
         if stopped := [held.index(stop) for stop in self._stops if stop in held]:
-            held, finish, self.has_stopped = held[: min(stopped)], "stop", True
-        free = len(held) if finish else self._free(held)
-        said, self._held = held[:free], held[free:]
-        calls = self._calls(said) if finish == "stop" else None
-        self._passed += filter(None, [said])
-        if not (calls or said != text or self.has_stopped):
+            held = held[: min(stopped)]
+            finish = "stop"
+            self.has_stopped = True
+        releasable = len(held) if finish else self._releasable(held)
+        released = held[:releasable]
+        self._held = held[releasable:]
+        calls = self._calls(released) if finish == "stop" else None
+        self._passed += filter(None, [released])
+        if not (calls or released != text or self.has_stopped):
             return chunk
-        delta, finish = delta | (calls or {"content": said}), "tool_calls" if calls else finish
+        delta = delta | (calls or {"content": released})
+        if calls:
+            finish = "tool_calls"
         return chunk | {"choices": [choice | {field: delta, "finish_reason": finish}]}
 
-    def _free(self, held: str) -> int:
+    def _releasable(self, held: str) -> int:
         """Return how much of the text can be passed on."""
         if self._tools and not self._passed and may_be_json_call(held):
             return 0
@@ -60,9 +67,13 @@ class CallReader:
         if not (found and found.calls and last.endswith(found.rest)):
             return None
         calls = [
-            {"index": index, "id": new_call_id(), "type": "function", "function": function}
+            {
+                "index": index,
+                "id": new_call_id(),
+                "type": "function",
+                "function": {"name": name, "arguments": json.dumps(arguments)},
+            }
             for index, (name, arguments) in enumerate(found.calls)
-            for function in [{"name": name, "arguments": json.dumps(arguments)}]
         ]
         return {"content": last.removesuffix(found.rest).rstrip(), "tool_calls": calls}
 

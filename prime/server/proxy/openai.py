@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, as a `Dialect`."""
+"""This module is the `Dialect` of OpenAI's chat completions."""
 
 import json
 import secrets
@@ -9,15 +9,26 @@ from prime.core.events import Json
 from prime.models.chunks import Completion, ToolCall
 from prime.server.proxy.dialect import ReplyPieces, call_of, plain_content
 
-NAME, PATH, END = "openai", "chat/completions", b"data: [DONE]\n\n"
-MESSAGES, REPLY_LIMITS = "messages", ["max_tokens", "max_completion_tokens"]
+NAME = "openai"
+PATH = "chat/completions"
+END = b"data: [DONE]\n\n"
+MESSAGES = "messages"
+REPLY_LIMITS = ["max_tokens", "max_completion_tokens"]
 LAST_EVENTS: list[str] = []
 
-_FRAME = {"model", "messages", "tools", "stream", "stream_options", "max_completion_tokens", "n"}
+_STRUCTURAL_FIELDS = {
+    "model",
+    "messages",
+    "tools",
+    "stream",
+    "stream_options",
+    "max_completion_tokens",
+    "n",
+}
 _SAMPLING = {"temperature", "top_p", "max_tokens", "stop", "seed", "reasoning_effort", "user"}
 _SAMPLING |= {"tool_choice", "parallel_tool_calls", "response_format", "logit_bias", "store"}
 _SAMPLING |= {"frequency_penalty", "presence_penalty", "logprobs", "top_logprobs"}
-_KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
 def messages(body: Json) -> Iterator[tuple[int, Json]]:
@@ -39,7 +50,9 @@ def sampling(body: Json) -> Json:
 
 
 def more_fields(body: Json) -> Json:
-    return {name: value for name, value in body.items() if name not in _FRAME | _SAMPLING}
+    return {
+        name: value for name, value in body.items() if name not in _STRUCTURAL_FIELDS | _SAMPLING
+    }
 
 
 def chunk(event: Json, usage: Json) -> Json:
@@ -58,7 +71,7 @@ def frame(event: Json) -> bytes:
 
 
 def error(status: int, message: str, overflow: bool = False) -> Json:
-    kind = _KINDS.get(status, "invalid_request_error" if status < 500 else "server_error")
+    kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
     code = "context_length_exceeded" if overflow else None
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
@@ -68,17 +81,19 @@ def writer(body: Json, completion: Completion) -> "_Writer":
 
 
 def wants_usage(body: Json) -> bool:
-    return isinstance(given := body.get("stream_options"), dict) and bool(
-        given.get("include_usage")
-    )
+    options = body.get("stream_options")
+    return isinstance(options, dict) and bool(options.get("include_usage"))
 
 
 class _Writer:
     def __init__(self, body: Json, completion: Completion) -> None:
-        self._body, self._completion, self._pieces = body, completion, ReplyPieces(completion)
+        self._body = body
+        self._completion = completion
+        self._pieces = ReplyPieces(completion)
         self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
         self._head |= {"model": body.get("model", ""), "object": "chat.completion.chunk"}
-        self._role, self._calls = {"role": "assistant"}, 0
+        self._role = {"role": "assistant"}
+        self._calls = 0
 
     def events(self, chunk: Json | None) -> Iterator[Json]:
         for kind, piece in self._pieces.after(chunk):
@@ -112,7 +127,8 @@ class _Writer:
         return self._delta({"tool_calls": [{**piece, "index": self._calls - 1}]})
 
     def _delta(self, delta: Json, finish: str | None = None) -> Json:
-        delta, self._role = self._role | delta, {}
+        delta = self._role | delta
+        self._role = {}
         return self._head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
     def _finish(self) -> str | None:

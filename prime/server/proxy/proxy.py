@@ -1,4 +1,4 @@
-"""What proxied requests share. However learning fails here, a request goes through."""
+"""This module holds what proxied requests share. A request goes through even if learning fails."""
 
 import asyncio
 import contextlib
@@ -23,20 +23,21 @@ from prime.server.service import Service
 T = TypeVar("T")
 
 VIA = "x-prime-via"
-_PATIENCE_SECONDS = 5  # of a request, with the log and the library
-_GATHERING_SECONDS = 10  # so that one start of the learning process serves many turns
-_WRITE_SECONDS = 0.1, 1, 5, 0  # after each attempt
+_TIMEOUT_SECONDS = 5  # that a request waits for the log and the library
+_BATCHING_SECONDS = 10  # so that one start of the learning process serves many turns
+_WRITE_PAUSE_SECONDS = 0.1, 1, 5, 0  # after each attempt
 _log = logging.getLogger(__name__)
 
 
 class Proxy:
+    """The proxy admits requests within budget, finds their sessions, and records the replies."""
+
     def __init__(self, service: Service) -> None:
-        self.name, self.upstreams = secrets.token_hex(4), Upstreams(service)
-        self._service, self._store, self._recorder = (
-            service,
-            service.store,
-            ProxyRecorder(service.store),
-        )
+        self.name = secrets.token_hex(4)
+        self.upstreams = Upstreams(service)
+        self._service = service
+        self._store = service.store
+        self._recorder = ProxyRecorder(service.store)
         self._writer = ThreadPoolExecutor(1)
         self._writing: set[asyncio.Task[None]] = set()
         self.learning_worker = service.learning_worker
@@ -45,29 +46,33 @@ class Proxy:
     async def admit(
         self, person: str, body: Json, conversation: ProxiedConversation | None
     ) -> AsyncIterator[tuple[Upstream, LogPosition]]:
-        def look() -> tuple[Upstream | None, str | None, bool]:
+        """Check the budget, then yield the request's model and its position in the log."""
+
+        def look_up() -> tuple[Upstream | None, str | None, bool]:
             upstream = self.upstreams.current(person, body.get("model"))
             begins = conversation and not (conversation.answered or conversation.is_side)
-            with contextlib.suppress(PrimeError):  # the log's failure is told of below
+            with contextlib.suppress(PrimeError):  # the log's failure is reported below
                 corrected = bool(begins and self._service.awaits_lessons(person))
                 return upstream, self._service.exhausted(person), corrected
             return upstream, None, False
 
-        upstream, exhausted, corrected = await asyncio.to_thread(look)
+        upstream, exhausted, corrected = await asyncio.to_thread(look_up)
         if exhausted:
             raise BudgetExhausted(exhausted)
         upstream = upstream or await self.upstreams.prepare(person, body.get("model"))
         if corrected and upstream.learns:
             await self.learning_worker.outwait(lambda: self._service.awaits_lessons(person))
-        place = LogPosition()
+        position = LogPosition()
         try:
-            if conversation and not await _spared(self._find, conversation, upstream, place):
-                self._recorder.leave(place)
-                place = LogPosition()  # as its thread may still change the other
+            if conversation and not await _best_effort(
+                self._find, conversation, upstream, position
+            ):
+                self._recorder.release(position)
+                position = LogPosition()  # as its thread may still change the other
             with metrics.IN_FLIGHT.track_inprogress():
-                yield upstream, place
+                yield upstream, position
         finally:
-            self._recorder.leave(place)
+            self._recorder.release(position)
 
     def meter(self, person: str) -> SpendingMeter:
         def limits() -> list[SpendingLimit]:
@@ -76,36 +81,38 @@ class Proxy:
         return SpendingMeter(self._store.reservations, limits, self._service.settings.max_parallel)
 
     async def record(
-        self, conversation: ProxiedConversation | None, place: LogPosition, reply: ProxyReply
+        self, conversation: ProxiedConversation | None, position: LogPosition, reply: ProxyReply
     ) -> None:
-        """Neither a client that hangs up nor a slow log stops the writing."""
+        """Write the reply to the log. Neither a disconnect nor a slow log stops the writing."""
         if reply.completion.finish or reply.completion.size or reply.completion.usage:
-            task = asyncio.create_task(self._write(conversation, place, reply))
+            task = asyncio.create_task(self._write(conversation, position, reply))
             self._writing.add(task)
             task.add_done_callback(self._writing.discard)
-            await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([task], timeout=_TIMEOUT_SECONDS)
 
     async def close(self) -> None:
         await asyncio.gather(*self._writing)
         await self.upstreams.close()
 
     def _find(
-        self, conversation: ProxiedConversation, upstream: Upstream, place: LogPosition
+        self, conversation: ProxiedConversation, upstream: Upstream, position: LogPosition
     ) -> bool:
-        self._recorder.find(conversation, upstream, place)
+        self._recorder.find(conversation, upstream, position)
         began = time.perf_counter()
         try:
-            self._recorder.recall(conversation, upstream, place)
+            self._recorder.recall(conversation, upstream, position)
         except Exception as error:  # noqa: BLE001 - the turn is still recorded
-            _failed("Recall", error)
-        if place.recalled:
+            _log_failure("Recall", error)
+        if position.recalled:
             metrics.RECALL.observe(time.perf_counter() - began)
         return True
 
     async def _write(
-        self, conversation: ProxiedConversation | None, place: LogPosition, reply: ProxyReply
+        self, conversation: ProxiedConversation | None, position: LogPosition, reply: ProxyReply
     ) -> None:
-        upstream, request, completion = reply.upstream, reply.request, reply.completion
+        upstream = reply.upstream
+        request = reply.request
+        completion = reply.completion
         is_step = (
             request.turn_type == "main" and reply.is_read and (completion.finish or completion.size)
         )
@@ -113,44 +120,47 @@ class Proxy:
         def write() -> bool:
             spent = upstream.model.spent(request, completion, "side")
             if conversation and is_step:
-                corrects = self._recorder.write(conversation, upstream, place, request, completion)
+                corrects = self._recorder.write(
+                    conversation, upstream, position, request, completion
+                )
                 metrics.STEPS.inc()
             else:
                 corrects = False
-                self._store.spending.add(place.session, spent, upstream.settings.audience)
+                self._store.spending.add(position.session, spent, upstream.settings.audience)
             metrics.TOKENS.labels("input").inc(spent.input_tokens)
             metrics.TOKENS.labels("output").inc(spent.output_tokens)
             return corrects
 
-        for pause in _WRITE_SECONDS:
+        for pause in _WRITE_PAUSE_SECONDS:
             try:
                 corrects = await asyncio.wrap_future(self._writer.submit(write))
             except Exception as error:  # noqa: BLE001 - the client has its reply
                 if pause and isinstance(error, InUse):  # as by a rating, for a moment
                     await asyncio.sleep(pause)
                     continue
-                _failed("Recording a turn", error)
+                _log_failure("Recording a turn", error)
                 if pause and is_step:  # its cost still counts
                     is_step = False
                     continue
             else:
                 if conversation and is_step and upstream.learns:
                     self.learning_worker.wake(
-                        0 if corrects or conversation.is_done else _GATHERING_SECONDS
+                        0 if corrects or conversation.is_done else _BATCHING_SECONDS
                     )
             return
 
 
-async def _spared(work: Callable[..., T], *arguments: object) -> T | None:
+async def _best_effort(work: Callable[..., T], *arguments: object) -> T | None:
+    """Run `work` in a thread. Log it and return None if it fails or takes too long."""
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             return await asyncio.to_thread(work, *arguments)
     except Exception as error:  # noqa: BLE001 - the request goes on without it
-        _failed("Reading the log and the library", error)
+        _log_failure("Reading the log and the library", error)
         return None
 
 
-def _failed(what: str, error: Exception) -> None:
+def _log_failure(what: str, error: Exception) -> None:
     metrics.LEARNING_FAILURES.inc()
     expected = isinstance(error, PrimeError | OSError)
     _log.warning(

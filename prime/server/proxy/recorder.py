@@ -1,4 +1,4 @@
-"""The log's side of a proxied request: find its session, recall for it, and write it down."""
+"""This module finds a proxied request's session, recalls for it, and writes it to the log."""
 
 import json
 import secrets
@@ -21,23 +21,23 @@ from prime.store.inbox import title_of
 from prime.store.proxy_exchanges import ExchangeNote
 from prime.store.store import PROXY, Store
 
-_SOUGHT = 100  # of a request's last messages, at one of which an earlier exchange may have ended
-_CUE_CHARACTERS = 1000
+# An earlier exchange is looked for at this many of a request's last messages.
+_SEARCHED_MESSAGES = 100
+_QUERY_CHARACTERS = 1000
 _KEPT_SAMPLES = 64  # sessions. Another's next sample holds its whole prompt
 
 
 @dataclass
 class LogPosition:
-    """Where a request stands."""
+    """A position places a request within its session, and holds the notes recalled for it."""
 
     session: str = field(default_factory=lambda: secrets.token_hex(6))
-    known: int = 0  # so many of its messages are in the session
-    notes: dict[str, ExchangeNote] = field(
-        default_factory=dict
-    )  # of earlier exchanges, by their digests
+    known: int = 0  # how many of its messages the session has already
+    # The notes of earlier exchanges, by their digests.
+    notes: dict[str, ExchangeNote] = field(default_factory=dict)
     recalled: e.Recalled | None = None
-    note: ExchangeNote | None = None  # of this one
-    is_held: bool | None = None  # by this request. False once it has ended
+    note: ExchangeNote | None = None  # of this exchange
+    is_held: bool | None = None  # whether this request holds the session. False once it has ended
 
     @property
     def all_notes(self) -> list[ExchangeNote]:
@@ -45,7 +45,7 @@ class LogPosition:
 
 
 class ProxyRecorder:
-    """Its methods block. One thread does all the writing."""
+    """The recorder logs proxied requests. Its methods block, and one thread does all writing."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -54,79 +54,94 @@ class ProxyRecorder:
         self._tokens: OrderedDict[tuple[str, int], list[int]] = OrderedDict()  # by session and step
 
     def find(
-        self, conversation: ProxiedConversation, upstream: Upstream, place: LogPosition
+        self, conversation: ProxiedConversation, upstream: Upstream, position: LogPosition
     ) -> None:
-        """A client may drop a reply, and go on from its request. A named one may repeat that."""
-        said, exchanges = conversation.messages, self._store.exchanges
+        """Find the session that the request continues, and fill in `position`.
+
+        A client may drop a reply and continue from its request. A client that names its session may
+        also repeat that request.
+        """
+        messages = conversation.messages
+        exchanges = self._store.exchanges
         depths = {digest: depth for depth, digest in enumerate(conversation.digests)}
-        roles = [each["role"] for each in said] + ([""] if conversation.name else [])
+        roles = [each["role"] for each in messages] + ([""] if conversation.name else [])
         sought = {
             conversation.digests[at]: roles[at] != "assistant" or roles[at - 1] == "assistant"
-            for at in range(1, len(roles))[-_SOUGHT:]
+            for at in range(1, len(roles))[-_SEARCHED_MESSAGES:]
         }
         with self._choosing:
-            if place.is_held is False:  # it has gone on without
+            if position.is_held is False:  # the request timed out here, and went ahead
                 return
             if conversation.name:
-                place.session = digest_of([upstream.person, conversation.name])[:12]
+                position.session = digest_of([upstream.person, conversation.name])[:12]
             opening = digest_of(conversation.opening)
             if match := exchanges.nearest(sought, opening, self._busy) if sought else None:
                 notes = exchanges.notes(match.session)
-                place.notes = {digest: note for digest, note in notes.items() if digest in depths}
+                position.notes = {
+                    digest: note for digest, note in notes.items() if digest in depths
+                }
                 if match.is_free:
-                    place.session, place.known = match.session, depths[match.digest]
+                    position.session = match.session
+                    position.known = depths[match.digest]
             if not conversation.is_side:
-                self._busy.add(place.session)
-                place.is_held = True
+                self._busy.add(position.session)
+                position.is_held = True
 
     def recall(
-        self, conversation: ProxiedConversation, upstream: Upstream, place: LogPosition
+        self, conversation: ProxiedConversation, upstream: Upstream, position: LogPosition
     ) -> None:
-        new = range(max(conversation.answered, place.known), len(conversation.messages))
+        """Recall entries for the user's latest new message, and keep them in `position`."""
+        new = range(max(conversation.answered, position.known), len(conversation.messages))
         asked = [at for at in new if conversation.messages[at]["role"] == "user"]
         asked = [at for at in asked if conversation.words(at)[0]]
         if conversation.is_side or not asked:
             return
-        settings, state, at = upstream.settings, AgentState(), asked[-1]
+        settings = upstream.settings
+        state = AgentState()
+        at = asked[-1]
         if not settings.skills:
-            place.recalled = e.Recalled(self._store.changes.generation())
+            position.recalled = e.Recalled(self._store.changes.generation())
             return
-        state.in_view = {each for note in place.notes.values() for each in note.used}
+        state.in_view = {each for note in position.notes.values() for each in note.used}
         window = upstream.model.profile.window or settings.context_ceiling
         tokens = min(settings.recall_tokens, window // WINDOW_SHARE)
-        cue = conversation.words(at)[0][:_CUE_CHARACTERS]
-        place.recalled = recalled = upstream.recall(cue, state, tokens, as_examples=False)
-        place.note = ExchangeNote(at, recalled.text, recalled.used) if recalled.text else None
+        query = conversation.words(at)[0][:_QUERY_CHARACTERS]
+        position.recalled = recalled = upstream.recall(query, state, tokens, as_examples=False)
+        position.note = ExchangeNote(at, recalled.text, recalled.used) if recalled.text else None
 
-    def leave(self, place: LogPosition) -> None:
+    def release(self, position: LogPosition) -> None:
+        """Release the request's session, so that another request may continue it."""
         with self._choosing:
-            if place.is_held:
-                self._busy.discard(place.session)
-            place.is_held = False
+            if position.is_held:
+                self._busy.discard(position.session)
+            position.is_held = False
 
     def write(
         self,
         conversation: ProxiedConversation,
         upstream: Upstream,
-        place: LogPosition,
+        position: LogPosition,
         request: ModelRequest,
         completion: Completion,
     ) -> bool:
-        """In one commit. Returns whether the user seems to have corrected the agent."""
-        store, session, model = self._store, place.session, upstream.model
+        """Log the exchange in one commit, and return whether it seems to hold a correction."""
+        store = self._store
+        session = position.session
+        model = upstream.model
         calls = [call_of(call) for call in completion.calls if call.name]
         reply = {"role": "assistant", "content": completion.text, "tool_calls": calls}
         reply["reasoning_content"] = completion.reasoning
-        start = max(conversation.answered, place.known)
+        start = max(conversation.answered, position.known)
         with store.together():
             is_new = not store.exists(session)
             if is_new:
                 upstream.begin(session, PROXY)
             log = store.claim(session)
-            transcript, past = self._past(conversation, upstream, place, request, is_new)
-            new = list(transcript.said(conversation, start, len(conversation.messages)))
-            events = [*past, *new, *filter(None, [place.recalled])]
-            events += transcript.replied(reply, model.name, completion.finish in (None, "length"))
+            transcript, past = self._past(conversation, upstream, position, request, is_new=is_new)
+            new = list(transcript.events_for(conversation, start, len(conversation.messages)))
+            events = [*past, *new, *filter(None, [position.recalled])]
+            cut_off = completion.finish in (None, "length")
+            events += transcript.replied(reply, model.name, cut_off=cut_off)
             events.append(model.spent(request, completion, "step"))
             earlier = self._tokens.pop((session, transcript.step - 1), [])
             masking = upstream.recall.library.secrets
@@ -138,23 +153,28 @@ class ProxyRecorder:
             if sample and not (has_secret or any(map(pictures_in, conversation.messages))):
                 events.append(sample)
             ends = conversation.is_done or not (calls and completion.finish)
-            cut = e.TurnEnded("interrupted", reason="The reply was cut short.")
-            events += [e.TurnEnded("done", completion.text) if completion.finish else cut] * ends
+            if ends and completion.finish:
+                events.append(e.TurnEnded("done", completion.text))
+            elif ends:
+                events.append(e.TurnEnded("interrupted", reason="The reply was cut short."))
             masked = [masking.masked(each, replies=True, refresh=False) for each in events]
             records = log.append(*masked)
-            said = [each.text for each in new if isinstance(each, e.UserMessage)]
+            user_texts = [each.text for each in new if isinstance(each, e.UserMessage)]
             if is_new:
                 # Learning passes over a history that Prime was not there for, as over a fork's.
                 title = title_of(next((x.text for x in masked if isinstance(x, e.UserMessage)), ""))
                 log.update(title=title, fork_point=len(past) if conversation.answered else None)
-            log.update(holder=None, **({} if ends else {"status": "interrupted"}))
-            self._mark(conversation, place, reply, is_new)
+            if ends:
+                log.update(holder=None)
+            else:
+                log.update(holder=None, status="interrupted")
+            self._store_digests(conversation, position, reply, is_new=is_new)
             if masked != events:
                 store.lessons.note_secret(session, records[0].time)
             corrects = any(
                 heuristics.standing_wish(text)
                 or (conversation.answered and heuristics.objects(text))
-                for text in said
+                for text in user_texts
             )
             if upstream.recall.library.has_private:
                 store.lessons.note_private(session, records[0].time)
@@ -170,12 +190,15 @@ class ProxyRecorder:
         self,
         conversation: ProxiedConversation,
         upstream: Upstream,
-        place: LogPosition,
+        position: LogPosition,
         request: ModelRequest,
+        *,
         is_new: bool,
     ) -> tuple[ProxyTranscript, list[e.Event]]:
-        """What the log lacks of all that came before the request's new messages."""
-        store, model, session = self._store, upstream.model, place.session
+        """Return a transcript, and the events that the log lacks from before the new messages."""
+        store = self._store
+        model = upstream.model
+        session = position.session
         opening = (
             [{"role": "system", "content": conversation.opening}] if conversation.opening else []
         )
@@ -198,23 +221,30 @@ class ProxyRecorder:
         past: list[e.Event] = [] if last.get("configured") == masked else [configured]
         if is_new:
             for at in range(conversation.answered):
-                past += transcript.said(conversation, at, at + 1)
-                notes = (note for note in place.notes.values() if note.at == at)
+                past += transcript.events_for(conversation, at, at + 1)
+                notes = (note for note in position.notes.values() if note.at == at)
                 past += [e.Recalled(store.changes.generation(), x.used, text=x.text) for x in notes]
-        elif store.exchanges.ends_at(session, conversation.digests[place.known]):
-            past += transcript.said(conversation, place.known, conversation.answered)
+        elif store.exchanges.ends_at(session, conversation.digests[position.known]):
+            past += transcript.events_for(conversation, position.known, conversation.answered)
         else:
             past.append(transcript.rewritten(conversation))
         return transcript, past
 
-    def _mark(
-        self, conversation: ProxiedConversation, place: LogPosition, reply: e.Json, is_new: bool
+    def _store_digests(
+        self,
+        conversation: ProxiedConversation,
+        position: LogPosition,
+        reply: e.Json,
+        *,
+        is_new: bool,
     ) -> None:
-        digests, depth = conversation.digests, len(conversation.messages)
-        inherited = place.notes.items() if is_new else ()
+        """Store the digests by which the conversation's next request will be recognised."""
+        digests = conversation.digests
+        depth = len(conversation.messages)
+        inherited = position.notes.items() if is_new else ()
         points: list[tuple[str, int, ExchangeNote | None]] = [
-            (k, digests.index(k), v) for k, v in inherited
+            (digest, digests.index(digest), note) for digest, note in inherited
         ]
-        points.append((digests[-1], depth, place.note or place.notes.get(digests[-1])))
+        points.append((digests[-1], depth, position.note or position.notes.get(digests[-1])))
         points.append((extend(digests[-1], reply), depth + 1, None))
-        self._store.exchanges.add(place.session, digest_of(conversation.opening), points)
+        self._store.exchanges.add(position.session, digest_of(conversation.opening), points)

@@ -1,4 +1,4 @@
-"""A model's reply for the client: relayed as it is, or else translated."""
+"""This module gets the model's reply for the client, relayed as it is or else translated."""
 
 import contextlib
 import json
@@ -25,36 +25,43 @@ _ADDED |= {"return_output_ids_in_sglext": ["sglext"]}
 _CUT_SHORT = "The model's stream ended before its reply did"
 
 
-def passed_on(headers: Mapping[str, str]) -> dict[str, str]:
+def headers_for_client(headers: Mapping[str, str]) -> dict[str, str]:
+    """Return the model's response headers that the client needs, such as its rate limits."""
     return {
         name: value for name, value in headers.items() if _FOR_THE_CLIENT.fullmatch(name.lower())
     }
 
 
 class ProxyReply:
+    """A reply yields events in the client's protocol, and collects a completion for the log."""
+
     def __init__(
         self, dialect: Dialect, body: Json, upstream: Upstream, request: ModelRequest
     ) -> None:
-        self._dialect, self._body, self.upstream, self.request = dialect, body, upstream, request
+        self._dialect = dialect
+        self._body = body
+        self.upstream = upstream
+        self.request = request
         self.completion = Completion()
         self.headers: dict[str, str] = {}
         self.is_relayed = False
         self.is_read = True  # False if it was passed on in a shape that Prime cannot follow
 
     async def recovers(self, error: ModelError) -> bool:
-        """Say whether it is worth another try, as the request can be mended."""
+        """Return whether the request can be corrected after this error, and so tried again."""
         if isinstance(error, FieldRefused) and self.is_relayed and self._dialect is not openai:
             return False  # the names that are mended are those of chat completions
         return await self.upstream.model.recovers(error, log_notice)
 
     async def events(self) -> AsyncGenerator[Json | None]:
-        """Those of a stream, less its last. For a client that wants no stream, the one reply.
+        """Yield a stream's events without its end marker, or one whole reply if not streaming.
 
-        None says that the model has taken the request.
+        None signals that the model has accepted the request.
         """
         relay = await self.upstream.model.relay()
         if relay and self._dialect.PATH in relay.paths:
-            self.is_relayed, source = True, self._relayed(relay)
+            self.is_relayed = True
+            source = self._relayed(relay)
         else:
             source = self._translated()
         async with contextlib.aclosing(source):
@@ -75,7 +82,7 @@ class ProxyReply:
         body = self.upstream.model.adapted(self.request).adapted(body) if is_chat else body
         calls = CallReader(self.request if is_chat and body.get("n") in (None, 1) else None)
         async with relay.endpoint.post(self._dialect.PATH, body | ids, self.request) as response:
-            self.headers = passed_on(response.headers)
+            self.headers = headers_for_client(response.headers)
             if not streams:
                 yield _without(unasked, self._read(await response.aread(), calls))
                 return
@@ -93,6 +100,7 @@ class ProxyReply:
             raise Outage(_CUT_SHORT)
 
     def _read(self, text: str | bytes, calls: CallReader) -> Json:
+        """Parse one relayed event, feed it to the completion, and return it for the client."""
         try:
             event = dict(json.loads(text))
         except (ValueError, TypeError, RecursionError):
@@ -105,7 +113,9 @@ class ProxyReply:
         return event
 
     async def _translated(self) -> AsyncGenerator[Json | None]:
-        upstream, completion, streams = self.upstream, self.completion, self._body.get("stream")
+        upstream = self.upstream
+        completion = self.completion
+        streams = self._body.get("stream")
         if not self.request.messages:
             raise UsageError("The request's messages, tools or settings are of the wrong shape.")
         if self._body.get("n") not in (None, 1):
@@ -117,8 +127,8 @@ class ProxyReply:
                 parsed(completion, chunk)
                 if streams:
                     yield None
-                for event in writer.events(chunk) if streams else ():
-                    yield event
+                    for event in writer.events(chunk):
+                        yield event
         if not completion.finish:
             raise Outage(_CUT_SHORT)
         completion.close()

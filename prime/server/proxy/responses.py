@@ -1,4 +1,4 @@
-"""OpenAI's Responses API, as a `Dialect`."""
+"""This module is the `Dialect` of OpenAI's Responses API."""
 
 import json
 from collections.abc import Iterator
@@ -11,8 +11,11 @@ from prime.server.proxy.dialect import plain_content
 from prime.server.proxy.responses_tools import flat_name, offered
 from prime.server.proxy.responses_writer import ResponsesWriter
 
-NAME, PATH, END = "openai", "responses", b""
-MESSAGES, REPLY_LIMITS = "input", ["max_output_tokens"]
+NAME = "openai"
+PATH = "responses"
+END = b""
+MESSAGES = "input"
+REPLY_LIMITS = ["max_output_tokens"]
 LAST_EVENTS = ["response.completed", "response.incomplete", "response.failed"]
 
 _SAMPLING = {"max_output_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
@@ -63,12 +66,10 @@ def sampling(body: Json) -> Json:
     found["reasoning_effort"] = (body.get("reasoning") or {}).get("effort")
     if offered(body):
         choice = body.get("tool_choice")
-        if isinstance(choice, dict):
-            named = "name" in choice and {
-                "type": "function",
-                "function": {"name": flat_name(choice)},
-            }
-            choice = named or choice.get("mode")
+        if isinstance(choice, dict) and "name" in choice:
+            choice = {"type": "function", "function": {"name": flat_name(choice)}}
+        elif isinstance(choice, dict):
+            choice = choice.get("mode")
         found |= {"tool_choice": choice, "parallel_tool_calls": body.get("parallel_tool_calls")}
     form = dict((body.get("text") or {}).get("format") or {"type": "text"})
     if (kind := form.pop("type")) != "text":
@@ -81,7 +82,8 @@ def more_fields(body: Json) -> Json:
 
 
 def chunk(event: Json, usage: Json) -> Json:
-    kind, whole = event.get("type"), event.get("response") or event
+    kind = event.get("type")
+    whole = event.get("response") or event
     delta: Json = {}
     if kind in _TEXTS:
         delta = {_TEXTS[kind]: event["delta"]}

@@ -1,4 +1,4 @@
-"""The Responses API's tools as plain functions, which are all that other models know."""
+"""This module presents the Responses API's tools as plain functions, which other models know."""
 
 import hashlib
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ _TEXT_INPUT = {"type": "object", "properties": {"input": {"type": "string"}}, "r
 
 @dataclass(frozen=True)
 class ResponsesTool:
-    """A tool that the client runs."""
+    """This is a tool of the Responses API that the client runs."""
 
     given: Json  # as the client describes it, with its namespace if it has one
 
     @property
     def is_custom(self) -> bool:
-        """Say whether it takes free text, and not JSON."""
+        """Return whether the tool takes free text instead of JSON."""
         return bool(self.given["type"] == "custom")
 
     @property
@@ -51,6 +51,7 @@ def offered(body: Json) -> dict[str, ResponsesTool]:
 
 
 def flat_name(named: Json) -> str:
+    """Return a tool's name joined to its namespace, shortened with a hash if it is too long."""
     space = named.get("namespace") or "functions"
     name: str = named["name"] if space == "functions" else f"{space.rstrip('_')}__{named['name']}"
     if len(name) <= _LONGEST_NAME:

@@ -1,4 +1,4 @@
-"""Any model's reply as one of the Responses API's."""
+"""This module writes any model's reply in the form of the Responses API."""
 
 import itertools
 import secrets
@@ -22,11 +22,12 @@ _TEXTS = {
 
 
 class ResponsesWriter:
-    """Streams reasoning and text as they come, and each call once the reply has ended."""
+    """The writer streams reasoning and text as they come, and the calls once the reply ends."""
 
     def __init__(self, body: Json, completion: Completion) -> None:
         _check_translatable(body)
-        self._completion, self._pieces = completion, ReplyPieces(completion)
+        self._completion = completion
+        self._pieces = ReplyPieces(completion)
         self._tools = offered(body)
         self._head = {"id": _new_id("resp"), "object": "response", "created_at": int(time.time())}
         self._head |= {"model": body.get("model", ""), "tools": [], "tool_choice": "auto"}
@@ -118,8 +119,10 @@ class ResponsesWriter:
         return item | {"type": "function_call", "arguments": call.arguments or "{}"}
 
     def _response(self, items: list[Json]) -> Json:
-        usage, reason = self._completion.usage, _CUT_SHORT.get(self._completion.finish or "")
-        read, written = usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0)
+        usage = self._completion.usage
+        reason = _CUT_SHORT.get(self._completion.finish or "")
+        read = usage.get("prompt_tokens", 0)
+        written = usage.get("completion_tokens", 0)
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
         thought = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
         return self._head | {
@@ -138,7 +141,9 @@ class ResponsesWriter:
 
 def _check_translatable(body: Json) -> None:
     kinds = [item.get("type") for item in body["input"]]
-    if stored := next(filter(body.get, _STORED), None) or next(filter(kinds.count, _OPAQUE), None):
+    stored = next((name for name in _STORED if body.get(name)), None)
+    stored = stored or next((kind for kind in _OPAQUE if kind in kinds), None)
+    if stored:
         raise UsageError(f"Only OpenAI can read `{stored}`. Send the whole conversation as input.")
     # Codex always offers web search beside its own tools, and does as well without.
     hosted = {tool["type"] for tool in all_tools(body)} - {"function", "custom"}

@@ -1,4 +1,4 @@
-"""The routes of OpenAI's and Anthropic's APIs."""
+"""These routes offer OpenAI's and Anthropic's APIs."""
 
 import json
 from typing import Any
@@ -12,13 +12,14 @@ from prime.core.text import well_formed
 from prime.models import base
 from prime.models.model import estimate
 from prime.server.proxy import anthropic, openai, responses
-from prime.server.proxy.conversation import says_done
+from prime.server.proxy.conversation import has_done_header
 from prime.server.proxy.dialect import Dialect, own_headers
 from prime.server.proxy.exchange import Exchange
 from prime.server.proxy.proxy import VIA, Proxy
 from prime.server.request_guard import Person
 
-MAX_MESSAGES, MAX_NESTING = 100_000, 200
+MAX_MESSAGES = 100_000
+MAX_NESTING = 200
 _OPEN_BODY: Json = {
     "requestBody": {"content": {"application/json": {"schema": {"type": "object"}}}}
 }
@@ -30,7 +31,9 @@ def routes(proxy: Proxy) -> APIRouter:
     async def exchange(dialect: Dialect, request: Request) -> Response:
         if proxy.name in request.headers.get(VIA, ""):
             raise UsageError("Prime's model is Prime itself. Unset *_BASE_URL where it runs.")
-        body = _read(await request.body(), dialect, may_be_empty=says_done(request.headers))
+        body = _parse_body(
+            await request.body(), dialect, may_be_empty=has_done_header(request.headers)
+        )
         if not body:
             proxy.learning_worker.wake()
             return Response(status_code=204)
@@ -54,7 +57,7 @@ def routes(proxy: Proxy) -> APIRouter:
     @router.post("/messages/count_tokens", openapi_extra=_OPEN_BODY)
     async def count_tokens(request: Request, person: Person) -> dict[str, Any]:
         """Anthropic's own count for its models, and for others an estimate."""
-        body = _read(await request.body(), anthropic)
+        body = _parse_body(await request.body(), anthropic)
         relay = await (await proxy.upstreams.prepare(person, body.get("model"))).model.relay()
         if relay and relay.endpoint.protocol == anthropic.NAME:
             given = own_headers(anthropic, request.headers)
@@ -63,9 +66,11 @@ def routes(proxy: Proxy) -> APIRouter:
             async with relay.endpoint.post("messages/count_tokens", named, side) as response:
                 return relay.endpoint.parse((await response.aread()).decode())
         try:
-            said = [message for _, message in anthropic.messages(body)]
+            given_messages = [message for _, message in anthropic.messages(body)]
             return {
-                "input_tokens": estimate(base.ModelRequest(said, anthropic.tools(body), {}, ""))
+                "input_tokens": estimate(
+                    base.ModelRequest(given_messages, anthropic.tools(body), {}, "")
+                )
             }
         except (TypeError, AttributeError, LookupError) as error:
             raise UsageError(f"The messages are of the wrong shape, at {error}.") from error
@@ -95,7 +100,8 @@ def routes(proxy: Proxy) -> APIRouter:
     return router
 
 
-def _read(raw: bytes, dialect: Dialect, *, may_be_empty: bool = False) -> Json:
+def _parse_body(raw: bytes, dialect: Dialect, *, may_be_empty: bool = False) -> Json:
+    """Parse a request's body, and check the number of its messages and how deep it nests."""
     try:
         try:
             body = msgspec.json.decode(raw)
@@ -103,12 +109,12 @@ def _read(raw: bytes, dialect: Dialect, *, may_be_empty: bool = False) -> Json:
             body = msgspec.json.decode(well_formed(json.dumps(json.loads(raw), ensure_ascii=False)))
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise UsageError(f"The body cannot be read as JSON: {error}.") from error
-    said = body.get(dialect.MESSAGES) if isinstance(body, dict) else None
-    if dialect is responses and said and isinstance(said, str):
-        said = body[dialect.MESSAGES] = [{"role": "user", "content": said}]
-    if may_be_empty and not said:
+    given_messages = body.get(dialect.MESSAGES) if isinstance(body, dict) else None
+    if dialect is responses and given_messages and isinstance(given_messages, str):
+        given_messages = body[dialect.MESSAGES] = [{"role": "user", "content": given_messages}]
+    if may_be_empty and not given_messages:
         return {}
-    if not (isinstance(said, list) and 0 < len(said) <= MAX_MESSAGES):
+    if not (isinstance(given_messages, list) and 0 < len(given_messages) <= MAX_MESSAGES):
         raise UsageError(f"The body needs `{dialect.MESSAGES}`: a list of 1 to {MAX_MESSAGES:,}.")
     level = [body]
     for _ in range(MAX_NESTING):

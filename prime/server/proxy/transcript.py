@@ -1,4 +1,4 @@
-"""A proxied conversation as the events of a session, which the judge and the trainer read."""
+"""This module turns a proxied conversation into session events, for the judge and the trainer."""
 
 import json
 from collections.abc import Iterator
@@ -12,14 +12,20 @@ _ALL = 2**31 - 1
 
 
 class ProxyTranscript:
+    """A transcript converts messages to events, numbering steps and matching results to calls."""
+
     def __init__(self, last: e.Replied | None) -> None:
-        """It goes on from the session's last reply."""
+        """Continue from the session's last reply, if it has one."""
         self.step = last.step if last else 0
         self._pending = [cell.id for cell in last.cells] if last else []
 
-    def said(self, conversation: ProxiedConversation, start: int, end: int) -> Iterator[e.Event]:
+    def events_for(
+        self, conversation: ProxiedConversation, start: int, end: int
+    ) -> Iterator[e.Event]:
+        """Yield the events for the messages from `start` up to `end`."""
         for at, message in enumerate(conversation.messages[start:end], start):
-            text, call = text_of(message), message.get("tool_call_id")
+            text = text_of(message)
+            call = message.get("tool_call_id")
             if message["role"] == "assistant":
                 yield from self.replied(message, "")
             elif message["role"] == "user":
@@ -36,16 +42,17 @@ class ProxyTranscript:
             else:
                 yield e.Nudged(text, observed=True)
 
-    def replied(self, message: e.Json, model: str, cut_off: bool = False) -> Iterator[e.Event]:
-        """With no `model`, Prime did not see it being made."""
+    def replied(self, message: e.Json, model: str, *, cut_off: bool = False) -> Iterator[e.Event]:
+        """Yield a reply's events. An empty `model` means that Prime did not see it generated."""
         yield from (e.CellFinished(call, "lost", "") for call in self._pending)
         cells = list(map(_cell, message.get("tool_calls") or []))
-        self.step, self._pending = self.step + 1, [cell.id for cell in cells]
+        self.step += 1
+        self._pending = [cell.id for cell in cells]
         reasoning = str(message.get("reasoning_content", ""))
         yield e.Replied(model, text_of(message), cells, reasoning, cut_off=cut_off, step=self.step)
 
     def rewritten(self, conversation: ProxiedConversation) -> e.Compacted:
-        """The client has changed what came before its new messages."""
+        """Return a compaction that replaces the earlier messages, which the client has changed."""
         earlier = conversation.messages[: conversation.answered]
         preface = "\n\n".join(
             f"{each['role']}: {text_of(each)} {json.dumps(each.get('tool_calls') or '')[1:-1]}"
@@ -55,7 +62,7 @@ class ProxyTranscript:
 
 
 def _cell(call: e.Json) -> e.Cell:
-    """Its `extra` has the call as it was made, from which a request is rebuilt."""
+    """Convert a call to a cell, whose `extra` keeps the call so that a request can be rebuilt."""
     custom = call.get("custom") or {}
     function = call.get("function") or {
         "name": custom.get("name"),

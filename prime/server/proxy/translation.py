@@ -1,4 +1,4 @@
-"""Fit a request to a model that speaks another protocol, or takes no tools or pictures."""
+"""This module adapts a request to a model with another protocol, or without tools or pictures."""
 
 import contextlib
 import dataclasses
@@ -17,6 +17,7 @@ _ABOUT_TOOLS = "tool_choice", "parallel_tool_calls"
 
 
 def chunks(model: Model, request: ModelRequest, prompts: Prompts) -> AsyncGenerator[Json]:
+    """Adapt the request to the model, and stream its reply as chat completion chunks."""
     messages = _alternating(_with_one_system(request.messages))
     if model.profile.vision is False:
         messages = [_without_pictures(message, prompts) for message in messages]
@@ -28,15 +29,18 @@ def chunks(model: Model, request: ModelRequest, prompts: Prompts) -> AsyncGenera
     messages = _calls_as_text(messages)
     if offers:
         listing = "\n".join(json.dumps(tool.get("function", tool)) for tool in request.tools)
-        told = {"role": "system", "content": prompts.render("proxy_tools", listing=listing)}
-        at = int(messages[0]["role"] == "system")
-        messages = _with_one_system([*messages[:at], told, *messages[at:]])
+        tool_prompt = {"role": "system", "content": prompts.render("proxy_tools", listing=listing)}
+        at = 1 if messages[0]["role"] == "system" else 0
+        messages = _with_one_system([*messages[:at], tool_prompt, *messages[at:]])
     plain = dataclasses.replace(request, messages=messages, tools=[], sampling=sampling)
     return _read(model.chunks(plain), CallReader(request, request.sampling.get("stop") or []))
 
 
 def _with_one_system(messages: list[Json]) -> list[Json]:
-    """Chat templates take a system message at the start alone."""
+    """Merge the leading system messages and give later ones the user's role.
+
+    Chat templates accept a system message only at the start.
+    """
     first = next(
         (at for at, each in enumerate(messages) if each["role"] != "system"), len(messages)
     )
@@ -60,9 +64,11 @@ def _calls_as_text(messages: list[Json]) -> list[Json]:
     """Write calls in the form that Qwen and Hermes models are trained on."""
     written: list[Json] = []
     for message in messages:
-        role, content = message["role"], message["content"]
+        role = message["role"]
+        content = message["content"]
         if role == "tool":
-            role, content = "user", f"<tool_response>\n{text_of(message)}\n</tool_response>"
+            role = "user"
+            content = f"<tool_response>\n{text_of(message)}\n</tool_response>"
         for function in (call["function"] for call in message.get("tool_calls") or []):
             call = (
                 f'{{"name": {json.dumps(function["name"])}, "arguments": {function["arguments"]}}}'

@@ -1,4 +1,4 @@
-"""The model and the library that serve a request. They follow promotions."""
+"""This module chooses the model and the library that serve a request, following promotions."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Upstream:
+    """An upstream is the model, the settings and the recall that serve one person's requests."""
+
     person: str
     settings: Settings
     model: Model
@@ -37,7 +39,7 @@ class Upstream:
 
 
 class Upstreams:
-    """A model stays open once it has served, so a promotion cuts off no stream."""
+    """This cache holds each person's upstream. Models stay open, so a promotion cuts no stream."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -47,18 +49,22 @@ class Upstreams:
         self._preparing = asyncio.Lock()
 
     def current(self, person: str, asked_for: object) -> Upstream | None:
-        """None if it is yet to be prepared. It blocks."""
-        edition, upstream = self._ready.get((person, self._sibling(asked_for)), (None, None))
+        """Return the cached upstream, or None if it is missing or out of date. This call blocks."""
+        library_version, upstream = self._ready.get(
+            (person, self._sibling(asked_for)), (None, None)
+        )
         with contextlib.suppress(PrimeError):  # the log is down, and the model may not be
-            return upstream if edition == self._service.edition(person) else None
+            return upstream if library_version == self._service.library_version(person) else None
         return upstream
 
     async def prepare(self, person: str, asked_for: object) -> Upstream:
+        """Return the person's upstream, connecting to the model first if that is needed."""
         async with self._preparing:
             if upstream := await asyncio.to_thread(self.current, person, asked_for):
                 return upstream
             service = self._service
-            edition, settings = service.edition(person), service.settings_of(person)
+            library_version = service.library_version(person)
+            settings = service.settings_of(person)
             if settings.model or not self._address:
                 self._address, _ = await choose(settings)
             name = self._sibling(asked_for)
@@ -80,7 +86,7 @@ class Upstreams:
                 return service.create(person, options, session=session, purpose=purpose)
 
             upstream = Upstream(person, settings, model, recall, begin)
-            self._ready[person, name] = edition, upstream
+            self._ready[person, name] = library_version, upstream
             return upstream
 
     async def close(self) -> None:
@@ -88,7 +94,7 @@ class Upstreams:
             await model.close()
 
     def _sibling(self, asked_for: object) -> str | None:
-        """Another model of the same hosted provider, if that is what the client names."""
+        """Return the model that the client names, if it is another of the same hosted provider."""
         own = self._address
         if not (own and own.provider and isinstance(asked_for, str)) or own.served_at:
             return None
@@ -100,6 +106,6 @@ class Upstreams:
         return name if known and name != own.name else None
 
 
-def log_notice(news: Notice | Live) -> None:
-    if isinstance(news, Notice):
-        _log.info(news.text)
+def log_notice(event: Notice | Live) -> None:
+    if isinstance(event, Notice):
+        _log.info(event.text)
