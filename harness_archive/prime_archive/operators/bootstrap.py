@@ -1,95 +1,86 @@
-"""DSPy's bootstrapping: keep as demonstrations the rollouts that passed, at once or on a retry."""
+"""The `bootstrap` operator turns solved training tasks into demonstrations."""
 
-import contextlib
-import io
 from collections import Counter
 
-import dspy
 import tomlkit
 
 from prime_archive.backend import Attempt, NoProposal, OutOfBudget
-from prime_archive.operators.teacher import Teacher, Wait, in_thread
+from prime_archive.operators.teacher import Teacher
 from prime_archive.rollouts import together
 from prime_archive.search import SearchRound
 from prime_archive.tasks import Task
 from prime_archive.variant import DEMONSTRATIONS, Variant
 
-MOST = 200  # in a variant, of which a turn is shown the nearest
-_TASKS = 14  # in a round
-_OF_A_FAMILY = 3
-_CHARACTERS = 2000
-_GREEDY = 2  # the first retries, which would only come out the same again
+_MAX_DEMONSTRATIONS = 200  # A variant keeps this many, and a turn is shown the nearest.
+_TASKS_PER_ROUND = 14
+_SOLVED_PER_FAMILY = 3  # No more tasks are drawn from a family that has this many.
+_DEMONSTRATION_CHARACTERS = 2000
+# The first retries are not sampled and would come out the same, so all rounds share their results.
+_GREEDY_RETRIES = 2
+_RETRY_NUMBERS_PER_ROUND = 100
 
 
 async def bootstrap(teacher: Teacher, retries: int, round: SearchRound) -> Variant:
-    solved, own = round.state.solved, round.parent.demonstrations
-    tasks = [day[0] for day in round.training]  # a day's later tasks do not stand alone
-    have = Counter(task.family for task in tasks if task.id in solved and task.family)
-    tasks = [t for t in tasks if t.id not in solved and have[t.family] < _OF_A_FAMILY]
-    if "drawn" not in round.state.replies:  # or a resumed round would draw others
-        drawn = round.random.sample(tasks, min(_TASKS, len(tasks)))
-        round.state.replies["drawn"] = [task.id for task in drawn]
-    tasks = [task for task in tasks if task.id in round.state.replies["drawn"]]
+    """Return a child that shows the training tasks which passed, at once or on a retry."""
+    solved = round.state.solved
+    inherited = round.parent.demonstrations
+    tasks = _draw_tasks(round)
     jobs = round.rollouts.jobs
 
-    def compile_(share: list[Task], wait: Wait) -> None:
-        optimiser = dspy.BootstrapFewShot(
-            lambda _example, prediction, _trace: prediction.passed,
-            teacher_settings={"lm": dspy.BaseLM("unused")},  # which it copies for each round
-            max_bootstrapped_demos=len(share),
-            max_labeled_demos=0,
-            max_rounds=1 + retries,
-            max_errors=1,
-        )
-        examples = [dspy.Example(key=task.id).with_inputs("key") for task in share]
-        by_id = {task.id: task for task in share}
-        attempts: Counter[str] = Counter()
+    async def solve_in_order(batch: list[Task]) -> None:
+        solutions = [(task, await _solve(teacher, round, task, retries)) for task in batch]
+        for task, code in solutions:
+            if code:
+                solved[task.id] = teacher.redact(task.prompt), code
 
-        def attempt(key: str) -> tuple[bool, str]:
-            attempts[key] += 1
-            try:
-                passed, code = wait(_attempt(teacher, round, by_id[key], attempts[key] - 1))
-            except OutOfBudget:  # what has passed so far still makes a child
-                return False, ""
-            return passed and 0 < len(code) <= _CHARACTERS - len(by_id[key].prompt), code
-
-        class Agent(dspy.Module):  # type: ignore[misc]
-            def __init__(self) -> None:
-                self.solve = dspy.Predict("key -> code")
-
-            def forward(self, key: str) -> dspy.Prediction:
-                passed, code = attempt(key)
-                dspy.settings.trace.append((self.solve, {"key": key}, dspy.Prediction(code=code)))
-                return dspy.Prediction(passed=passed)
-
-        for demo in optimiser.compile(Agent(), trainset=examples).solve.demos:
-            solved[demo.key] = teacher.redact(by_id[demo.key].prompt), demo.code
-
-    async def work(share: list[Task]) -> None:
-        await in_thread(lambda wait: compile_(share, wait))
-
-    # DSPy prints its progress.
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        await together(work(tasks[at::jobs]) for at in range(min(jobs, len(tasks))))
-    if not (new := sorted(set(solved.values()) - set(own))):
+    await together(solve_in_order(tasks[job::jobs]) for job in range(min(jobs, len(tasks))))
+    if not (new := sorted(set(solved.values()) - set(inherited))):
         raise NoProposal("No new training task passed, even with its feedback.")
     tables = [
         {"task": task, "code": tomlkit.string(code, multiline="\r" not in code)}
-        for task, code in [*own, *new][-MOST:]
+        for task, code in [*inherited, *new][-_MAX_DEMONSTRATIONS:]
     ]
     reason = f"It adds solved tasks as demonstrations: {len(new)}."
     changes = {DEMONSTRATIONS: tomlkit.dumps({"example": tables})}
     return round.backend.derive(round.parent, changes, reason, "bootstrap")
 
 
-async def _attempt(
-    teacher: Teacher, round: SearchRound, task: Task, number: int
-) -> tuple[bool, str]:
-    """The parent's own try, and then retries with its feedback, the first by any teacher."""
+def _draw_tasks(round: SearchRound) -> list[Task]:
+    """Return this round's sample of the training tasks that are still unsolved."""
+    solved = round.state.solved
+    tasks = [day[0] for day in round.training]  # A day's later tasks do not stand alone.
+    by_family = Counter(task.family for task in tasks if task.id in solved and task.family)
+    tasks = [t for t in tasks if t.id not in solved and by_family[t.family] < _SOLVED_PER_FAMILY]
+    if "drawn" not in round.state.replies:  # It is saved, or a resumed round would draw others.
+        drawn = round.random.sample(tasks, min(_TASKS_PER_ROUND, len(tasks)))
+        round.state.replies["drawn"] = [task.id for task in drawn]
+    return [task for task in tasks if task.id in round.state.replies["drawn"]]
+
+
+async def _solve(teacher: Teacher, round: SearchRound, task: Task, retries: int) -> str:
+    """Return the first passing code that is short enough to show, or an empty string."""
+    for number in range(1 + retries):
+        try:
+            code = await _attempt(teacher, round, task, number)
+        except OutOfBudget:  # What has passed so far, or is in the cache, still makes a child.
+            continue
+        if 0 < len(code) <= _DEMONSTRATION_CHARACTERS - len(task.prompt):
+            return code
+    return ""
+
+
+async def _attempt(teacher: Teacher, round: SearchRound, task: Task, number: int) -> str:
+    """Make one attempt at a task, and return its code if it passed.
+
+    Attempt 0 is the parent's own try. The others are retries with its feedback, and a teacher,
+    if there is one, makes the first of those.
+    """
     outcome = (await round.rollouts.measure(round.parent, [[task]]))[task.id]
     if number and outcome.score is not None and outcome.score < 1:
-        key = number if number <= _GREEDY else number + 100 * round.state.round
+        retry_number = number
+        if number > _GREEDY_RETRIES:
+            retry_number += _RETRY_NUMBERS_PER_ROUND * round.state.round
         by_teacher = teacher.name if number == 1 else ""
-        retry = Attempt(key, outcome.feedback, teacher.solution(outcome), by_teacher)
+        retry = Attempt(retry_number, outcome.feedback, teacher.solution(outcome), by_teacher)
         outcome = (await round.rollouts.measure(round.parent, [[task]], retry))[task.id]
-    return outcome.score == 1, teacher.solution(outcome) if outcome.score == 1 else ""
+    return teacher.solution(outcome) if outcome.score == 1 else ""
