@@ -1,1 +1,1 @@
-"""Tasks, suites and the statistics that compare runs of them."""
+"""The archive library holds tasks, suites and variants, and searches for better variants."""

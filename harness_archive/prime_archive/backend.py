@@ -1,4 +1,4 @@
-"""What a search needs of the harness, and what it keeps so that it can be resumed."""
+"""These types describe what a search needs of the harness, and what it saves for a resume."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -11,11 +11,11 @@ from prime_archive.variant import Variant
 
 
 class NoProposal(Exception):
-    """An operator has nothing fit to offer. The message says why."""
+    """An operator has no change to propose. The message says why."""
 
 
 class OutOfBudget(Exception):
-    pass
+    """The search has used up its rollouts, its money or its time."""
 
 
 class TasksUntried(Exception):
@@ -23,34 +23,41 @@ class TasksUntried(Exception):
 
 
 class SearchLimits(NamedTuple):
+    """These amounts are what a search may spend, or what it has left."""
+
     rollouts: float
     cost: float = float("inf")
     seconds: float = float("inf")
 
 
 class Attempt(NamedTuple):
-    """How a rollout differs from the variant's own first try."""
+    """An attempt describes how a rollout differs from the variant's own first try.
 
-    number: int = 0  # tells retries apart
+    The fields are hashed in order for the outcome cache, so their order must not change.
+    """
+
+    number: int = 0  # distinguishes retries
     hint: str = ""
     failure: str = ""  # the code that failed
-    by_teacher: str = ""  # its name
+    by_teacher: str = ""  # the teacher's name, if it makes the attempt
     examples: tuple[tuple[str, str], ...] = ()  # solved tasks to show
-    draw: str = ""  # tells apart the sampled rollouts of a group
+    draw: str = ""  # distinguishes the sampled rollouts of a group
 
 
 class OperatorTally(msgspec.Struct):
-    """Of one operator."""
+    """A tally counts what one operator has done in a search."""
 
     tries: int = 0
     proposed: int = 0
-    improved: int = 0  # on its parent, over all validation tasks
+    improved: int = 0  # children that beat their parent over all validation tasks
     rollouts: int = 0
-    refusals: int = 0  # in a row
+    refusals: int = 0  # rounds in a row with no proposal
     complaint: str = ""  # the latest reason for no proposal
 
 
 class SearchState(msgspec.Struct):
+    """The state holds all that is needed to resume a search that was cut short."""
+
     incumbent: str
     seed: int
     splits: dict[str, list[str]]  # days, each by its first task's id
@@ -61,7 +68,7 @@ class SearchState(msgspec.Struct):
     seconds: float = 0
     round: int = 0
     plan: tuple[str, str] | None = None  # this round's parent and operator
-    replies: dict[str, Any] = {}  # what the teacher has said in this round
+    replies: dict[str, Any] = {}  # this round's draws and teacher's replies, for a resume
     solved: dict[str, tuple[str, str]] = {}  # training tasks, with code that passed
     tallies: dict[str, OperatorTally] = {}
     sized: bool = False  # whether the gate's tasks have been fitted to the budget
@@ -70,28 +77,38 @@ class SearchState(msgspec.Struct):
 
 
 class SearchBackend(Protocol):
+    """A backend stores variants and runs their rollouts for a search."""
+
     def variants(self) -> list[Variant]:
-        """All that can run, each after its parent."""
+        """Return all variants that can run, each after its parent."""
 
     def derive(
         self, parent: Variant, changes: Mapping[str, str], reason: str, operator: str
     ) -> Variant:
-        """Keep a child. An empty text takes a file back. Raises NoProposal if it is unfit."""
+        """Store and return a child of `parent` with those files changed.
+
+        An empty text reverts a file. Raise NoProposal if the child is invalid.
+        """
 
     def recall(self, variant: Variant, day: Day, attempt: Attempt) -> list[Outcome] | None:
-        """What `run` has scored before."""
+        """Return the outcomes that `run` has already produced for this day, if it has them all."""
 
     async def run(
         self, variant: Variant, day: Day, attempt: Attempt, pay: Callable[[float], None]
     ) -> list[Outcome]:
-        """It pays for each request as that ends, and is cancelled when the money has run out."""
+        """Run the variant on a day's tasks, and return their outcomes.
+
+        Call `pay` as each model request ends. The call is cancelled when the money has run out.
+        """
 
     def is_barred(self, variant: Variant) -> bool:
-        """Whether it has been taken back before, so that only a person may promote it."""
+        """Return whether the variant was rolled back, so that only a person may promote it."""
 
     def mark_seen(self, days: list[Day]) -> None:
-        """They are never to be sealed again."""
+        """Record that these days have been used, so that they are never sealed again."""
 
-    def save(self, state: SearchState) -> None: ...
+    def save(self, state: SearchState) -> None:
+        """Store the state, so that the search can be resumed."""
 
-    def tell(self, text: str) -> None: ...
+    def tell(self, text: str) -> None:
+        """Show the user a line of progress."""

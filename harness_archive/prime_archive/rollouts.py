@@ -1,4 +1,4 @@
-"""The only way that a search spends: from the cache if it can, and never past its budget."""
+"""A search spends only through this module, which uses the cache and enforces the budget."""
 
 import asyncio
 import contextlib
@@ -14,28 +14,37 @@ T = TypeVar("T")
 
 PLAIN = Attempt()
 _A_YEAR = 365 * 86400
-_CAUTION = 1.3  # on what rollouts that are reserved will take
+_SAFETY_FACTOR = 1.3  # on the estimate of what reserved rollouts will take
 
 
 class RolloutBudget:
+    """The budget runs a search's rollouts and teacher requests, and counts what they spend."""
+
     def __init__(
         self, backend: SearchBackend, state: SearchState, limits: SearchLimits, jobs: int
     ) -> None:
-        self._backend, self._state, self._limits, self.jobs = backend, state, limits, jobs
+        self._backend = backend
+        self._state = state
+        self._limits = limits
+        self.jobs = jobs
         self._began = time.monotonic() - state.seconds
-        self._places = asyncio.Semaphore(jobs)
-        self._reserved, self._spare_seconds = 0, 0.0
-        self._priced: dict[str, Outcome] = {}  # the incumbent's, to guess what a rollout takes
+        self._job_slots = asyncio.Semaphore(jobs)
+        self._reserved = 0
+        self._spare_seconds = 0.0
+        self._incumbent_outcomes: dict[str, Outcome] = {}  # to estimate what a rollout takes
         self._under_way: set[asyncio.Future[Any]] = set()
-        self.scored = self.unscored = 0
+        self.scored = 0
+        self.unscored = 0
 
     def known(self, variant: Variant, days: list[Day]) -> dict[str, Outcome]:
+        """Return the variant's cached outcomes on these days, by task id. Nothing is run."""
         found = (self._backend.recall(variant, day, PLAIN) or [] for day in days)
         return {outcome.id: outcome for day in found for outcome in day}
 
     async def measure(
         self, variant: Variant, days: list[Day], attempt: Attempt = PLAIN
     ) -> dict[str, Outcome]:
+        """Return the outcomes by task id, running the days that are not in the cache."""
         found = [self._backend.recall(variant, day, attempt) for day in days]
         new = [day for day, known in zip(days, found, strict=True) if not known]
         if new:
@@ -43,7 +52,7 @@ class RolloutBudget:
             found += await together(self._run(variant, day, attempt) for day in new)
         outcomes = {outcome.id: outcome for day in found for outcome in day or []}
         if variant.id == self._state.incumbent and attempt == PLAIN:
-            self._priced |= outcomes
+            self._incumbent_outcomes |= outcomes
         return outcomes
 
     async def consult(self, key: str, ask: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -56,8 +65,10 @@ class RolloutBudget:
         return reply
 
     def charge(self, cost: float = 0, rollouts: int = 0) -> None:
+        """Add to what has been spent, save the state, and cancel all work if the money is gone."""
         state = self._state
-        state.cost, state.rollouts = state.cost + cost, state.rollouts + rollouts
+        state.cost += cost
+        state.rollouts += rollouts
         state.seconds = time.monotonic() - self._began
         self._backend.save(state)
         if cost and self.left().cost <= 0:
@@ -65,28 +76,32 @@ class RolloutBudget:
                 work.cancel()
 
     def left(self) -> SearchLimits:
-        """Less what is reserved."""
-        state, (cost, seconds) = self._state, self._each()
-        passed = time.monotonic() - self._began
+        """Return what may still be spent, less what is reserved."""
+        state = self._state
+        cost, seconds = self._estimate_per_rollout()
+        elapsed = time.monotonic() - self._began
         return SearchLimits(
             self._limits.rollouts - state.rollouts - self._reserved,
             self._limits.cost - state.cost - self._reserved * cost,
-            self._limits.seconds - passed - self._reserved * seconds - self._spare_seconds,
+            self._limits.seconds - elapsed - self._reserved * seconds - self._spare_seconds,
         )
 
     def affordable(self) -> float:
-        """How many more rollouts all three limits are likely to allow."""
-        left, each = self.left(), self._each()
+        """Return how many more rollouts all three limits are likely to allow."""
+        left = self.left()
+        each = self._estimate_per_rollout()
         rated = zip((left.cost, left.seconds), each, strict=True)
         return min([left.rollouts, *(amount / rate for amount, rate in rated if rate)])
 
     def require(self, rollouts: int) -> None:
+        """Raise OutOfBudget unless so many rollouts, and some money and time, are left."""
         left = self.left()
         if left.rollouts < rollouts or min(left.cost, left.seconds) <= 0:
             raise OutOfBudget
 
     @contextlib.contextmanager
     def reserving(self, rollouts: int, seconds: float = 0) -> Iterator[None]:
+        """Hold back so many rollouts and seconds for later, while the block runs."""
         self._reserved += rollouts
         self._spare_seconds += seconds
         try:
@@ -95,15 +110,20 @@ class RolloutBudget:
             self._reserved -= rollouts
             self._spare_seconds -= seconds
 
-    def _each(self) -> tuple[float, float]:
-        if not (self._priced and min(self._limits[1:]) < float("inf")):
+    def _estimate_per_rollout(self) -> tuple[float, float]:
+        """Return the likely cost and seconds of one rollout, or zeros if neither has a limit."""
+        if not (
+            self._incumbent_outcomes and min(self._limits.cost, self._limits.seconds) < float("inf")
+        ):
             return 0, 0
-        share, outcomes = _CAUTION / len(self._priced), self._priced.values()
+        share = _SAFETY_FACTOR / len(self._incumbent_outcomes)
+        outcomes = self._incumbent_outcomes.values()
         seconds = sum(each.seconds for each in outcomes) / self.jobs
         return share * sum(each.cost or 0 for each in outcomes), share * seconds
 
     async def _within_budget(self, work: Coroutine[Any, Any, T]) -> T:
-        self._under_way.add(task := asyncio.create_task(work))
+        task = asyncio.create_task(work)
+        self._under_way.add(task)
         try:
             await asyncio.wait([task], timeout=min(self.left().seconds, _A_YEAR))
         finally:
@@ -117,7 +137,7 @@ class RolloutBudget:
         return task.result()
 
     async def _run(self, variant: Variant, day: Day, attempt: Attempt) -> list[Outcome]:
-        async with self._places:
+        async with self._job_slots:
             self.require(len(day))
             self.charge(rollouts=len(day))  # first, so that the budget holds through a kill
             outcomes = await self._within_budget(
@@ -125,16 +145,17 @@ class RolloutBudget:
             )
         if any(each.cut_short for each in outcomes):
             raise OutOfBudget
-        unscored = sum(each.score is None for each in outcomes)
-        self.scored, self.unscored = (
-            self.scored + len(outcomes) - unscored,
-            self.unscored + unscored,
-        )
+        unscored = len([each for each in outcomes if each.score is None])
+        self.scored += len(outcomes) - unscored
+        self.unscored += unscored
         return outcomes
 
 
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:
-    """All of it ends before a failure is raised, so that what is paid for is kept."""
+    """Await all of the work at once, and return the results.
+
+    All of it ends before a failure is raised, so that what has been paid for is kept.
+    """
     results = []
     for result in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(result, BaseException):

@@ -1,4 +1,4 @@
-"""Which tasks a search may learn from, select on, and be judged by."""
+"""Splits decide which tasks a search may learn from, select on, and be judged by."""
 
 import itertools
 import re
@@ -14,24 +14,27 @@ Split = Literal["train", "validation", "sealed"]
 _LABELS: dict[str, Split] = {"train": "train", "test": "sealed", "sealed": "sealed"}
 _LABELS |= dict.fromkeys(["dev", "val", "valid", "validation"], "validation")
 _BY_HASH: tuple[Split, ...] = "sealed", "sealed", "train", "validation"
-_TELLING = 4  # characters, from which a text is not in a variant by chance
+_MIN_QUOTE_CHARACTERS = 4  # A text of this length is not in a variant by chance.
 
 
 def split(tasks: list[Task], is_seen: Callable[[Task], bool]) -> dict[Split, list[Day]]:
-    """By label, or else by content. What has been learned from or looked at is never sealed."""
+    """Split the tasks by their labels, or else by a hash of their content.
+
+    A task that has been learned from or looked at is never sealed.
+    """
     found: dict[Split, list[Day]] = {"train": [], "validation": [], "sealed": []}
     for group in kin(days(tasks)):
-        members = [task for day in group for task in day]
-        first = next((task for task in members if not task.source), members[0])
+        related = [task for day in group for task in day]
+        first = next((task for task in related if not task.source), related[0])
         part = _LABELS.get(first.split.lower()) or _BY_HASH[int(first.digest, 16) % len(_BY_HASH)]
-        if part == "sealed" and any(map(is_seen, members)):
+        if part == "sealed" and any(map(is_seen, related)):
             part = "validation"
         found[part] += group
-    return {part: _mixed(each) for part, each in found.items()}
+    return {part: _interleave_families(each) for part, each in found.items()}
 
 
 def kin(units: Iterable[Day]) -> list[list[Day]]:
-    """Days that are no independent evidence: a task with its copies and variations."""
+    """Group each task's day with its copies and variations, which are not independent evidence."""
     units = list(units)
     digests = {task.id: day[0].digest for day in units for task in day}
     groups: dict[str, list[Day]] = {}
@@ -42,26 +45,26 @@ def kin(units: Iterable[Day]) -> list[list[Day]]:
 
 
 def unquoted(sealed: list[Day], suite: list[Task], variant: Variant) -> list[Day]:
-    """Those of which the variant holds no id, prompt or answer that is theirs alone."""
+    """Return the sealed days whose unique ids, prompts and answers are not in the variant."""
     text = "\n".join([*variant.files.values(), *(task for task, _ in variant.demonstrations)])
     marks = {t.id: {t.id, t.prompt.strip(), (t.answer or "").strip()} for t in suite}
     uses = Counter(mark for each in marks.values() for mark in each)
 
     def is_quoted(mark: str) -> bool:
-        telling = uses[mark] == 1 and len(mark) >= _TELLING and mark in text
-        return telling and bool(re.search(rf"(?<!\w){re.escape(mark)}(?!\w)", text))
+        is_distinctive = uses[mark] == 1 and len(mark) >= _MIN_QUOTE_CHARACTERS and mark in text
+        return is_distinctive and bool(re.search(rf"(?<!\w){re.escape(mark)}(?!\w)", text))
 
     return [day for day in sealed if not any(is_quoted(m) for t in day for m in marks[t.id])]
 
 
 def first_tasks(units: list[Day], most: int) -> list[Day]:
-    """The first days, with at most so many tasks."""
+    """Return the first days that together have at most `most` tasks."""
     totals = itertools.accumulate(map(len, units))
     return [day for day, total in zip(units, totals, strict=True) if total <= most]
 
 
-def _mixed(units: list[Day]) -> list[Day]:
-    """The families take turns, so that any first few are a fair sample."""
+def _interleave_families(units: list[Day]) -> list[Day]:
+    """Order the days so that families alternate, and any first few are a fair sample."""
     families: dict[str, list[Day]] = {}
     for day in sorted(units, key=lambda day: day[0].digest):
         families.setdefault(day[0].family, []).append(day)

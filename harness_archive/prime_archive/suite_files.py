@@ -1,4 +1,4 @@
-"""The rows of a suite's file, in the formats that people keep them in."""
+"""This module reads the rows of a suite's file, in JSON, YAML, TOML or a table."""
 
 import csv
 import io
@@ -28,7 +28,7 @@ Rows = Iterator[tuple[str, Any]]  # each with its place, for messages
 
 
 class RowError(ValueError):
-    """The message gives the place in the file, the cause and the remedy."""
+    """A row cannot be read. The message gives its place, the cause and the remedy."""
 
 
 def read_rows(text: str, suffix: str) -> Rows:
@@ -43,10 +43,12 @@ def read_rows(text: str, suffix: str) -> Rows:
 
 
 def field_name(written: object) -> str:
+    """Return a column's name in lower case, with underscores between its words."""
     return re.sub(r"[\s-]+", "_", str(written).strip().lower())
 
 
 def once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return the pairs as a dict. Raise ValueError if a key comes twice."""
     if len(fields := dict(pairs)) < len(pairs):
         raise ValueError("A key is there twice. Remove one")
     return fields
@@ -76,9 +78,8 @@ def _tasks_within(value: Any, place: str) -> list[Any] | None:
         raise RowError(f"{place}: {' and '.join(lists)} are each a list of tasks. {remedy}")
     if lists:  # as in {"tasks": [...]}
         return next(iter(lists.values()))
-    if all(isinstance(each, dict) for each in value.values()) and any(
-        map(_is_task, value.values())
-    ):
+    holds_only_objects = all(isinstance(each, dict) for each in value.values())
+    if holds_only_objects and any(map(_is_task, value.values())):  # tasks by their ids
         return [
             task if _has_field(task, "id") else {"id": key} | task for key, task in value.items()
         ]
@@ -109,17 +110,20 @@ def _json(text: str) -> Rows:
     """Read values one after another, on any number of lines, or the items of one array."""
     if re.search(r",\s*[}\]]", text):  # the substitution is slow for a large suite
         text = _TRAILING_COMMA.sub(r"\1", text)
-    at, line, counted = _skip(text, 0), 1, 0
+    position = _skip(text, 0)
+    line = 1
+    counted = 0
     end = len(text.rstrip())
-    if text.startswith("[", at):
+    if text.startswith("[", position):
         if text[end - 1] != "]":
             raise RowError("at its end: The array is not closed. End it with ]")
-        at, end = _skip(text, at + 1), end - 1
-    while at < end:
-        line += text.count("\n", counted, at)
-        counted = at
+        position = _skip(text, position + 1)
+        end -= 1
+    while position < end:
+        line += text.count("\n", counted, position)
+        counted = position
         try:
-            value, at = _DECODER.raw_decode(text, at)
+            value, position = _DECODER.raw_decode(text, position)
         except json.JSONDecodeError as error:
             remedy = "Write each task as a JSON object, or name a table .csv"
             cause = re.sub(" (starting )?at$", "", error.msg)
@@ -129,12 +133,13 @@ def _json(text: str) -> Rows:
         except (ValueError, RecursionError) as error:
             raise RowError(f"line {line}: {error}") from error
         yield f"line {line}", value
-        at = _skip(text, at)
+        position = _skip(text, position)
 
 
-def _skip(text: str, at: int) -> int:
-    between = _BETWEEN_OBJECTS.match(text, at)
-    return between.end() if between else at
+def _skip(text: str, position: int) -> int:
+    """Return the position after any spaces, commas and comments that start at `position`."""
+    between = _BETWEEN_OBJECTS.match(text, position)
+    return between.end() if between else position
 
 
 def _yaml(text: str) -> Rows:
@@ -155,7 +160,10 @@ def _yaml(text: str) -> Rows:
 
 
 def _as_text(node: Any) -> Any:
-    """YAML's own types would make False of the answer `no`, and 8 of `010`."""
+    """Convert a YAML node, keeping each scalar as text.
+
+    YAML's own types would make False of the answer `no`, and 8 of `010`.
+    """
     if node.id == "scalar":
         return None if node.tag.endswith(":null") else node.value
     if node.id == "sequence":

@@ -1,4 +1,4 @@
-"""A task, its score, and a suite of them in a file."""
+"""This module defines tasks, their outcomes and suites, and reads a suite from a file."""
 
 import difflib
 import hashlib
@@ -20,17 +20,19 @@ MAX_BYTES = 256 * 1024**2
 
 
 class SuiteError(Exception):
-    """The message names the cause and the remedy."""
+    """A suite cannot be loaded. The message names the cause and the remedy."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """A task is a prompt with starting files, and either an expected answer or a check command."""
+
     id: str
     prompt: str
     files: dict[str, str] = field(default_factory=dict)
     answer: str | None = None
     check: str | None = None
-    check_files: dict[str, str] = field(default_factory=dict)  # laid in after the agent has ended
+    check_files: dict[str, str] = field(default_factory=dict)  # written after the agent has ended
     feedback: str = ""  # what a user would say of a failure
     family: str = ""
     split: str = ""
@@ -43,7 +45,7 @@ class Task:
 
     @cached_property
     def digest(self) -> str:
-        """Of what is asked and how it is checked, whatever it is called."""
+        """Return a hash of what is asked and how it is checked, whatever the task's id."""
         start = ""
         if self.start:
             with Path(self.start).open("rb") as file:
@@ -56,7 +58,7 @@ Day = list[Task]
 
 
 class Outcome(msgspec.Struct, frozen=True, tag="task", tag_field="kind"):
-    """Of one rollout, which is one try at one task."""
+    """An outcome is the result of one try at one task."""
 
     id: str
     family: str = ""
@@ -70,36 +72,41 @@ class Outcome(msgspec.Struct, frozen=True, tag="task", tag_field="kind"):
     seconds: float = 0
     joules: float | None = None
     model: str = ""
-    crashed: bool = False  # the variant's code did
+    crashed: bool = False  # whether the variant's code crashed
     cut_short: bool = False  # by a limit on the whole run
 
 
 @dataclass(frozen=True)
 class Score:
+    """A score grades the work on a task, with feedback if it fell short."""
+
     value: float  # from 0 to 1
     feedback: str = ""
 
 
 def grade_exactly(task: Task, answer: str) -> float:
+    """Return 1 if the answer is the expected one, and otherwise 0."""
     return float(_comparable(answer) == _comparable(task.answer or ""))
 
 
 def _comparable(answer: str) -> str:
-    """JSON, Python and spreadsheets each spell a truth value in their own way."""
+    """Normalise an answer. JSON, Python and spreadsheets spell truth values differently."""
     answer = unicodedata.normalize("NFC", answer.strip())
     return answer.lower() if answer.lower() in ("true", "false") else answer
 
 
 @dataclass(frozen=True)
 class Suite:
+    """A suite is a list of tasks, with the function that grades their answers."""
+
     tasks: list[Task]
-    sources: tuple[Path, ...]  # hold its answers, so the agent must not see them
+    sources: tuple[Path, ...]  # These hold its answers, so the agent must not see them
     grade: Callable[[Task, str], float] = grade_exactly
-    name: str = ""  # that loads it again
+    name: str = ""  # `load_suite` loads it again by this
 
 
 def days(tasks: list[Task]) -> list[Day]:
-    """Those that share a session and a workspace, in order."""
+    """Group the tasks into days, in order. A day's tasks share a session and a workspace."""
     found: dict[tuple[str, ...], list[Task]] = {}
     for task in tasks:
         found.setdefault((task.id,) if task.day is None else ("day", task.day), []).append(task)
@@ -107,6 +114,7 @@ def days(tasks: list[Task]) -> list[Day]:
 
 
 def read_suite(path: Path) -> Suite:
+    """Read a suite from a file. Raise SuiteError at the first row that is wrong."""
     tasks: dict[str, Task] = {}
     try:
         if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
@@ -173,6 +181,7 @@ def _refuse_misspellings(fields: dict[str, Any]) -> None:
 
 
 def _task(fields: dict[str, Any], suite: Path) -> Task:
+    """Validate a row's fields, and return its task with `start` and `origin` made absolute."""
     task = msgspec.convert(fields, Task)
     if not task.prompt.strip():
         raise ValueError("This row has no prompt. Give it one under that name, or remove the row")
@@ -189,5 +198,7 @@ def _task(fields: dict[str, Any], suite: Path) -> Task:
     if task.start and not (suite.parent / task.start).is_file():
         raise ValueError(f"{task.start} is not beside the suite. Name a tar file as its start")
     paths_given = {name: getattr(task, name) for name in ("start", "origin")}
-    whole: Any = {name: str((suite.parent / p).resolve()) for name, p in paths_given.items() if p}
-    return replace(task, split=task.split.strip(), **whole)
+    resolved: Any = {
+        name: str((suite.parent / p).resolve()) for name, p in paths_given.items() if p
+    }
+    return replace(task, split=task.split.strip(), **resolved)

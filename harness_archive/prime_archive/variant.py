@@ -1,4 +1,4 @@
-"""A whole harness, as its differences from the one that is shipped."""
+"""A variant is a whole harness, stored as its differences from the one that is shipped."""
 
 import hashlib
 import json
@@ -9,12 +9,17 @@ from functools import cached_property
 from typing import Any
 
 HOOKS = 1  # the version of the functions that a variant's code may define
-CODE, SETTINGS, NOTES = "harness.py", "settings.toml", "notes.toml"
-DEMONSTRATIONS, ROLES = "demonstrations.toml", "roles/"
+CODE = "harness.py"
+SETTINGS = "settings.toml"
+NOTES = "notes.toml"
+DEMONSTRATIONS = "demonstrations.toml"
+ROLES = "roles/"
 
 
 @dataclass(frozen=True)
 class Variant:
+    """A variant holds the files that differ from the root's, and records where it came from."""
+
     id: str
     name: str
     parent: str | None
@@ -26,7 +31,7 @@ class Variant:
 
     @cached_property
     def digest(self) -> str:
-        """The same for variants that behave alike, and so share their results."""
+        """Return a hash of the files. Variants that have the same one share their results."""
         return digest_of(self.files)
 
     @property
@@ -39,12 +44,13 @@ class Variant:
 
     @cached_property
     def demonstrations(self) -> list[tuple[str, str]]:
-        """Tasks, each with the code that solved it."""
+        """Return the tasks that it shows as examples, each with the code that solved it."""
         tables = tomllib.loads(self.files.get(DEMONSTRATIONS, "")).get("example", [])
         return [(table["task"], table["code"]) for table in tables]
 
     @property
     def roles(self) -> dict[str, str]:
+        """Return the text of each role for subagents, by its name."""
         paths = [path for path in self.files if path.startswith(ROLES)]
         return {path.removeprefix(ROLES).removesuffix(".md"): self.files[path] for path in paths}
 
@@ -55,6 +61,7 @@ class Variant:
 
 
 def digest_of(value: object) -> str:
+    """Return a short, stable hash of a value that JSON can encode."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 

@@ -1,1 +1,1 @@
-"""The ways in which a search changes a variant. Each takes a Round, and returns a child."""
+"""Operators change variants for a search. Each takes a SearchRound, and returns a child."""

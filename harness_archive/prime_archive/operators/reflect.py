@@ -1,4 +1,4 @@
-"""GEPA: read whole traces with their feedback, and rewrite the system prompt."""
+"""The `reflect` operator uses GEPA to rewrite the system prompt from traces and their feedback."""
 
 from collections.abc import Mapping, Sequence
 from string import Template
@@ -13,16 +13,22 @@ from prime_archive.search import SearchRound
 from prime_archive.tasks import Day
 from prime_archive.variant import Variant
 
-_TASKS, _MINIBATCH, _REFLECTIONS = 6, 3, 2
+_DAYS_PER_ROUND = 6
+_MINIBATCH = 3
+_REFLECTIONS = 2
 _PROPOSER = "propose.md"
-_FRUITLESS = 3  # proposals, after which the proposer's own prompt is revised first
+_FAILED_PROPOSALS = (
+    3  # proposals that did not help, after which the proposer's own prompt is revised first
+)
 
 Texts = dict[str, str]
 
 
 async def reflect(teacher: Teacher, round: SearchRound) -> Variant:
-    parent, file = round.parent, teacher.system_prompt(round.parent)
-    days = round.random.sample(round.training, min(_TASKS, len(round.training)))
+    """Return a child whose system prompt did better on a sample of the training tasks."""
+    parent = round.parent
+    file = teacher.system_prompt(round.parent)
+    days = round.random.sample(round.training, min(_DAYS_PER_ROUND, len(round.training)))
     proposer = await _proposer(teacher, round, file)
 
     def optimise(wait: Wait) -> Variant:
@@ -45,23 +51,34 @@ async def reflect(teacher: Teacher, round: SearchRound) -> Variant:
 
 
 async def _proposer(teacher: Teacher, round: SearchRound, file: str) -> str:
-    """Its prompt. A revised one lives on in the child, if it leads to a good one."""
-    text, variants = teacher.text(round.parent, _PROPOSER), round.backend.variants()
+    """Return the proposer's instructions, revising them first if its proposals keep failing.
+
+    Revised instructions are kept in the child, if they lead to a good one.
+    """
+    text = teacher.text(round.parent, _PROPOSER)
+    variants = round.backend.variants()
     tally = round.state.tallies["reflect"]
     past = [each for each in variants if each.operator == "reflect" and file in each.files]
-    if tally.improved or tally.tries < _FRUITLESS or len(past) < _FRUITLESS:
+    if tally.improved or tally.tries < _FAILED_PROPOSALS or len(past) < _FAILED_PROPOSALS:
         return text
-    traces = [f"Its proposal did not help:\n{each.files[file]}" for each in past[-_FRUITLESS:]]
+    traces = [
+        f"Its proposal did not help:\n{each.files[file]}" for each in past[-_FAILED_PROPOSALS:]
+    ]
     part = "the instructions of the model that revises the agent's prompt"
-    said = await ask(
+    reply = await ask(
         round, teacher, "Revise", text, part=part, current=text, traces="\n\n".join(traces)
     )
-    return said["revised"].strip() + "\n"
+    return reply["revised"].strip() + "\n"
 
 
 class _Adapter:
+    """The adapter lets GEPA run rollouts and ask the teacher, from GEPA's own thread."""
+
     def __init__(self, teacher: Teacher, round: SearchRound, proposer: str, wait: Wait) -> None:
-        self._teacher, self._round, self._proposer, self._wait = teacher, round, proposer, wait
+        self._teacher = teacher
+        self._round = round
+        self._proposer = proposer
+        self._wait = wait
         self._reasons: dict[str, str] = {}
         self.complaint = "The parent failed none of the tasks that were drawn."
 
@@ -93,18 +110,18 @@ class _Adapter:
         failed = [f"A revision that did no better:\n{t}" for t in self._reasons if t != texts[file]]
         inputs = {"part": part, "current": texts[file], "traces": "\n\n".join([*traces, *failed])}
         try:
-            said = self._wait(ask(self._round, self._teacher, "Revise", self._proposer, **inputs))
+            reply = self._wait(ask(self._round, self._teacher, "Revise", self._proposer, **inputs))
         except NoProposal as refusal:
             self.complaint = str(refusal)
             return texts
         self.complaint = "No revised prompt did better on the training tasks that were drawn."
-        if not (text := said["revised"].strip()):
+        if not (text := reply["revised"].strip()):
             return texts
         lost = set(Template(texts[file]).get_identifiers()) - set(Template(text).get_identifiers())
         text += "".join(f"\n${name}" for name in sorted(lost & {"how", "surroundings"})) + "\n"
         if text != self._teacher.text(self._round.parent, file):
-            self._reasons[text] = said["diagnosis"]
+            self._reasons[text] = reply["diagnosis"]
         return {file: text}
 
     def log(self, message: str) -> None:
-        """The search reports for itself."""
+        """Discard GEPA's log, as the search reports its own progress."""

@@ -1,4 +1,4 @@
-"""What the operators need of a model, and the evidence that they show it."""
+"""Operators use these helpers to ask the teacher model, and to gather the traces that it reads."""
 
 import asyncio
 import concurrent.futures
@@ -16,43 +16,47 @@ Wait = Callable[[Coroutine[Any, Any, Any]], Any]
 
 
 class Teacher(Protocol):
-    """The model that was named as such, or else the agent's own."""
+    """A teacher proposes changes. It is the model that the user named, or else the agent's own."""
 
     @property
     def name(self) -> str:
-        """Empty for the agent's own."""
+        """Return the model's name, or an empty string if it is the agent's own."""
 
-    def text(self, variant: Variant, file: str) -> str: ...
+    def text(self, variant: Variant, file: str) -> str:
+        """Return the text of one of the variant's files, which may be the root's."""
 
     def system_prompt(self, variant: Variant) -> str:
-        """The file that the agent's model is given."""
+        """Return the name of the file that is the variant's system prompt."""
 
     def describe_agent(self) -> str:
-        """Its model."""
+        """Describe the agent's model in a few words."""
 
-    def trace(self, task: Task, outcome: Outcome) -> str: ...
+    def trace(self, task: Task, outcome: Outcome) -> str:
+        """Describe a rollout for the teacher to read: its files, steps and score."""
 
-    def redact(self, text: str) -> str: ...
+    def redact(self, text: str) -> str:
+        """Return the text with its secrets masked."""
 
     def solution(self, outcome: Outcome) -> str:
-        """The code that ran."""
+        """Return the code that ran without an error in a rollout."""
 
     async def ask(self, program: str, instructions: str, inputs: dict[str, str]) -> dict[str, str]:
-        """Raises NoProposal if the reply cannot be read."""
+        """Return the fields of the model's reply. Raise NoProposal if it cannot be read."""
 
     async def rewrite(self, variant: Variant, traces: list[str]) -> dict[str, Any]:
-        """Have the agent work on the variant's files. Returns the `changes` and the `reason`."""
+        """Have the agent work on the variant's files. Return the `changes` and the `reason`."""
 
 
 async def ask(
     round: SearchRound, teacher: Teacher, program: str, instructions: str, **inputs: str
 ) -> dict[str, str]:
+    """Ask the teacher within the budget. A question that this round has asked is not sent again."""
     key = digest_of([program, instructions, inputs])
     return await round.rollouts.consult(key, lambda: teacher.ask(program, instructions, inputs))
 
 
 async def study(round: SearchRound, teacher: Teacher, count: int) -> list[str]:
-    """The parent's traces on some training tasks, failures first."""
+    """Return the parent's traces on a sample of the training tasks, failures first."""
     days = round.random.sample(round.training, min(count, len(round.training)))
     outcomes = await round.rollouts.measure(round.parent, days)
     tried = [(t, outcomes[t.id]) for day in days for t in day if outcomes[t.id].score is not None]
@@ -62,22 +66,27 @@ async def study(round: SearchRound, teacher: Teacher, count: int) -> list[str]:
 
 
 async def in_thread(work: Callable[[Wait], T]) -> T:
-    """For optimisers that block. With the function that it is given, `work` awaits in this loop."""
-    loop, ended = asyncio.get_running_loop(), False
+    """Run a blocking optimiser in a thread, and return its result.
+
+    `work` is given a function that runs a coroutine in this event loop and waits for it.
+    """
+    loop = asyncio.get_running_loop()
+    ended = False
     waiting: list[concurrent.futures.Future[Any]] = []
 
     def wait(coroutine: Coroutine[Any, Any, Any]) -> Any:
-        waiting.append(future := asyncio.run_coroutine_threadsafe(coroutine, loop))
+        future = asyncio.run_coroutine_threadsafe(coroutine, loop)
+        waiting.append(future)
         if ended:
             future.cancel()
         return future.result()
 
-    # Not one of the loop's few threads, which what it waits for may need.
-    own = concurrent.futures.ThreadPoolExecutor(1)
+    # It gets its own thread, as the coroutines that it waits for may need the loop's few.
+    executor = concurrent.futures.ThreadPoolExecutor(1)
     try:
-        return await loop.run_in_executor(own, contextvars.copy_context().run, work, wait)
+        return await loop.run_in_executor(executor, contextvars.copy_context().run, work, wait)
     finally:
-        own.shutdown(wait=False)
+        executor.shutdown(wait=False)
         ended = True
         for future in waiting:
             future.cancel()

@@ -1,4 +1,4 @@
-"""The built-in suites. This folder is hidden from the agent that is tested."""
+"""This package holds the built-in suites. Its folder is hidden from the agent that is tested."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,7 +18,7 @@ _LOADERS: dict[str, Callable[[str], Suite]] = {
 
 
 def load_suite(name: str) -> Suite:
-    """A file, or a built-in name with any argument after a colon."""
+    """Load a suite from a file, or by its built-in name with any argument after a colon."""
     key, _, argument = name.partition(":")
     if (path := Path(name).expanduser()).is_file():
         return read_suite(path)

@@ -1,4 +1,4 @@
-"""What the generated suites share: words to draw from, splits, and a check of files."""
+"""The generated suites share these words to draw from, splits, and a check of files."""
 
 import json
 from collections.abc import Callable
@@ -27,7 +27,7 @@ for name, wanted in json.load(open("expected.json")).items():
 
 
 def generate(families: list[Family]) -> Suite:
-    """The families take turns, and no prompt comes twice."""
+    """Build a suite in which the families alternate, and no prompt comes twice."""
     tasks: dict[str, Task] = {}
     for split, count in SPLITS.items():
         for number in range(count):
@@ -44,10 +44,11 @@ def file_name(random: Random, ending: str) -> str:
 
 
 def question(prompt: str, files: dict[str, str], answer: object, feedback: str = "") -> Task:
+    """Return a task that is graded by its answer."""
     return Task("", prompt, files, str(answer), feedback=feedback)
 
 
 def chore(prompt: str, files: dict[str, str], expected: dict[str, Any], feedback: str) -> Task:
-    """Each of `expected` is a file's text, or its value as JSON."""
+    """Return a task that is graded by its files. `expected` has each one's text or JSON value."""
     hidden = {"compare.py": _COMPARE, "expected.json": json.dumps(expected)}
     return Task("", prompt, files, None, "python -I compare.py", hidden, feedback)

@@ -1,4 +1,7 @@
-"""Tasks of one or two steps. All but `largest` have a house rule that only the feedback states."""
+"""These tasks take one or two steps.
+
+All but `largest` have a rule that only the feedback states.
+"""
 
 import json
 from random import Random

@@ -1,4 +1,4 @@
-"""Tasks of many steps, in files that must be explored, each with several unstated house rules."""
+"""These tasks take many steps in files that must be explored, and have several unstated rules."""
 
 import datetime
 from collections import Counter
@@ -9,7 +9,7 @@ from prime_archive.tasks import Task
 
 
 def revenue(random: Random) -> Task:
-    """Exports that differ in separator and order of columns, and repeat each other's orders."""
+    """Ask for revenue from exports that differ in format, and repeat each other's orders."""
     folder, files = f"exports{random.randrange(1000)}", {}
     cents: Counter[str] = Counter()
     rows: list[dict[str, str]] = []
@@ -35,7 +35,7 @@ def revenue(random: Random) -> Task:
 
 
 def settings(random: Random) -> Task:
-    """One host is renamed in files of several formats, beside another whose name contains it."""
+    """Ask to rename a host in files of several formats, beside one whose name contains it."""
     old, new = (f"{name}{random.randrange(100)}" for name in random.sample(THINGS, 2))
     forms = {"ini": "[db]\nhost = {}\n", "env": "DB_HOST={}\n", "yaml": "db:\n  host: {}\n"}
     files, expected = {}, {}
@@ -54,7 +54,7 @@ def settings(random: Random) -> Task:
 
 
 def incidents(random: Random) -> Task:
-    """Logs in several time zones, each with a rotated part."""
+    """Ask for the errors in logs of several time zones, each with a rotated part."""
     folder, files, expected = f"logs{random.randrange(1000)}", {}, {}
     for service in random.sample(PLACES, 4):
         zone = datetime.timezone(datetime.timedelta(hours=random.randint(-8, 9)))

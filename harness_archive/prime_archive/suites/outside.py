@@ -1,4 +1,4 @@
-"""Loaders for suites that others publish. None of their data is part of Prime."""
+"""These functions load suites that others publish. None of their data is part of Prime."""
 
 import importlib
 import json
@@ -14,7 +14,7 @@ _GYM = "chain_sum,gcd,lcm,count_bits,letter_counting,spell_backward,word_sorting
 
 
 def reasoning_gym(names: str) -> Suite:
-    """Of the datasets named, with its own scoring."""
+    """Load the named Reasoning Gym datasets, with their own scoring."""
     gym, tasks = _module("reasoning_gym", "reasoning-gym"), []
     splits = [split for split, count in SPLITS.items() for _ in range(count)]
     try:
@@ -37,6 +37,7 @@ def reasoning_gym(names: str) -> Suite:
 
 
 def humaneval() -> Suite:
+    """Load HumanEval, with each problem as a file to complete and its tests as the check."""
     data, tasks = _module("human_eval.data", "human-eval"), []
     for key, problem in data.read_problems().items():
         function = problem["entry_point"]
@@ -49,6 +50,7 @@ def humaneval() -> Suite:
 
 
 def metaclaw(checkout: str) -> Suite:
+    """Load MetaClaw-Bench from a checkout of its repository."""
     top = Path(checkout).expanduser().resolve()
     folder = top if (top / "all_tests.json").exists() else top / "benchmark/data/metaclaw-bench"
     tasks, options = [], {}
