@@ -1,4 +1,4 @@
-"""Read the files that people write. Prime and its libraries all decode them here."""
+"""This package decodes the files that people write, for Prime and all of its libraries."""
 
 import os
 import re

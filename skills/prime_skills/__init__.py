@@ -1,1 +1,1 @@
-"""Skills and memories: their files, their index, how lessons join them, and their records."""
+"""This library stores and searches skills and memories, adds lessons, and keeps track records."""

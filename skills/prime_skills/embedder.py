@@ -1,4 +1,4 @@
-"""Sentences as vectors, through ONNX."""
+"""The embedder turns sentences into vectors with an ONNX model."""
 
 import contextlib
 import os
@@ -9,10 +9,13 @@ from typing import Any
 from prime_skills.entry import SkillError
 
 SMALL = "Xenova/all-MiniLM-L6-v2"  # 23 MB, and a query takes milliseconds on one core
+_SMALL_SIZE = 384  # the length of its vectors
 _CHARACTERS = 1000
 
 
 class Embedder:
+    """An embedder loads a model, downloading it if need be, and returns a vector for each text."""
+
     def __init__(self, name: str, cache: Path, announce: Callable[[str], None]) -> None:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         from fastembed import TextEmbedding
@@ -21,8 +24,9 @@ class Embedder:
 
         logger.disable("fastembed")  # it would write over the TUI
         with contextlib.suppress(ValueError):  # it is known already
-            source, file = ModelSource(hf=SMALL), "onnx/model_quantized.onnx"
-            TextEmbedding.add_custom_model(SMALL, PoolingType.MEAN, True, source, 384, file)
+            source = ModelSource(hf=SMALL)
+            file = "onnx/model_quantized.onnx"
+            TextEmbedding.add_custom_model(SMALL, PoolingType.MEAN, True, source, _SMALL_SIZE, file)
         self.name = name
         try:
             self.size: int = TextEmbedding.get_embedding_size(name)

@@ -1,4 +1,4 @@
-"""A skill, memory, prompt note or role: Markdown, with the front matter of Agent Skills."""
+"""An entry is a skill, memory, prompt note or role: Markdown, with Agent Skills' front matter."""
 
 import functools
 import json
@@ -24,24 +24,29 @@ _EXAMPLE = re.compile(
     re.S | re.M | re.I,
 )
 _SWITCHES = {"disable-model-invocation": False, "user-invocable": True}  # with their defaults
-_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+_YES = ("true", "yes", "on", "1")
+_NO = ("false", "no", "off", "0")
 _IGNORED = ["allowed-tools", "disallowed-tools", "model", "effort", "context", "agent"]
 _IGNORED += ["background", "hooks", "paths", "shell"]
 _SEEN = re.compile(r"^## Seen in\n\n((?:- .*\n?)+)", re.M)
 
 
 class SkillError(Exception):
-    """The message names the cause and the remedy."""
+    """An entry cannot be read, written or searched. The message names the cause and remedy."""
 
 
 @dataclass(frozen=True)
 class SkillExample:
+    """An example is a task, with the code that solved it."""
+
     task: str
     code: str
 
 
 @dataclass(frozen=True)
 class Entry:
+    """An entry holds the parsed content of one file of the library."""
+
     name: str
     description: str
     body: str
@@ -51,12 +56,12 @@ class Entry:
 
     @property
     def is_manual(self) -> bool:
-        """Say whether the model gets it only when the user calls it."""
+        """Return whether the model gets it only when the user calls it."""
         return _switch(self.other, "disable-model-invocation")
 
     @property
     def is_command(self) -> bool:
-        """Say whether the user can call it as `/name`."""
+        """Return whether the user can call it as `/name`."""
         return _switch(self.other, "user-invocable")
 
     @property
@@ -80,21 +85,24 @@ class Entry:
 
     @property
     def seen_in(self) -> list[str]:
-        """The tasks that taught it."""
+        """Return the tasks that taught it."""
         found = _SEEN.search(self.body)
         return [line[2:] for line in found[1].strip().split("\n")] if found else []
 
     @property
     def advice(self) -> str:
+        """Return its body, without its examples and the tasks that taught it."""
         return _SEEN.sub("", _EXAMPLE.sub("", self.body)).strip()
 
     @functools.cached_property
     def searchable(self) -> str:
+        """Return the text that queries are matched against."""
         tasks = [*self.seen_in, *(example.task for example in self.examples)]
         parts = [self.name.replace("-", " "), self.about, *tasks, self.advice[:1000]]
         return "\n".join(dict.fromkeys(parts))
 
     def render(self) -> str:
+        """Return the text of its file, front matter included."""
         metadata = _metadata(self.other.get("metadata", ""))
         metadata |= {"prime-origin": self.origin, "prime-status": self.status}
         lines = [f"name: {_quoted(self.name)}", f"description: {_quoted(self.description)}"]
@@ -104,6 +112,7 @@ class Entry:
 
 
 def compose(advice: str, seen_in: list[str], examples: list[SkillExample]) -> str:
+    """Return a skill's body, made of its advice, the tasks that taught it, and its examples."""
     parts = [
         advice,
         "## Seen in\n\n" + "\n".join(f"- {task}" for task in seen_in) if seen_in else "",
@@ -115,7 +124,7 @@ def compose(advice: str, seen_in: list[str], examples: list[SkillExample]) -> st
 
 
 def parse(content: bytes, name: str) -> Entry:
-    """`name` stands in if the file gives none."""
+    """Parse an entry's file, or raise SkillError. `name` is used if the file gives none."""
     if len(content) > MAX_BYTES:
         raise SkillError(f"It is over {MAX_BYTES // 1024} KiB. Move detail to files beside it.")
     try:
@@ -136,14 +145,15 @@ def parse(content: bytes, name: str) -> Entry:
     for key in _SWITCHES:
         _switch(fields, key)  # raises at a value that could mean either
     marks = _metadata(fields.get("metadata", ""))
-    origin, status = marks.get("prime-origin", "user"), marks.get("prime-status", "pinned")
+    origin = marks.get("prime-origin", "user")
+    status = marks.get("prime-status", "pinned")
     if origin not in get_args(Origin) or status not in get_args(Status):
         raise SkillError("Its prime-origin or prime-status is unknown. Remove those to pin it.")
     return Entry(name, description[:DESCRIPTION_CHARACTERS], body, origin, status, fields)
 
 
 def is_standard(content: bytes) -> bool:
-    """Whether other readers of Agent Skills would find its name and its description."""
+    """Return whether other readers of Agent Skills would find its name and description."""
     text = content.decode(errors="replace").replace("\r", "")
     front = None if "\ufffd" in text else _FRONT.match(text)  # they take only UTF-8
     fields = _yaml(textwrap.indent(f"\n{front[1]}", " ")) if front else None
@@ -151,13 +161,13 @@ def is_standard(content: bytes) -> bool:
 
 
 def summary(body: str) -> str:
-    """The first paragraph, less headings if there is more than those."""
+    """Return the first paragraph, skipping headings unless there is nothing else."""
     prose = re.sub(r"^#+ .*$", "", body, flags=re.M).strip() or body.lstrip("# ")
     return " ".join(prose.split("\n\n")[0].split())[:300]
 
 
 def _fields(front: str) -> dict[str, str]:
-    """Key by key, as few of these files are YAML as a whole."""
+    """Split front matter into raw values by key, as few of these files are YAML as a whole."""
     margin = re.match(r"(?:[ \t]*\n)*([ \t]*)", front)
     pieces = _KEY.split(re.sub(f"^{margin[1] if margin else ''}", "", front, flags=re.M))[1:]
     fields: dict[str, str] = {}
@@ -176,6 +186,7 @@ def _field(fields: dict[str, str], key: str) -> str:
 
 
 def _switch(fields: dict[str, str], key: str) -> bool:
+    """Return the value of a true-or-false field, or its default."""
     word = _scalar(re.sub(r"\s#.*", "", _field(fields, key))).lower()
     if word and word not in _YES + _NO:
         raise SkillError(f"Its {key} is {word[:40]!r}. Write true or false.")
@@ -183,7 +194,10 @@ def _switch(fields: dict[str, str], key: str) -> bool:
 
 
 def _scalar(raw: str) -> str:
-    """Unquoted text is taken as it stands: YAML would cut it at a #, and refuse a colon."""
+    """Return a field's value as one line of text.
+
+    Unquoted text is taken as it stands: YAML would cut it at a #, and refuse a colon.
+    """
     value = _yaml(raw) if re.match(r"""\s*["']|\s*[|>][-+\d]*[ \t]*(#.*)?\n""", raw) else None
     plain = value if isinstance(value, str) else re.sub(r"\n#.*", "", raw)
     return " ".join(plain.split()).encode(errors="replace").decode()
@@ -207,6 +221,7 @@ def _yaml(raw: str) -> object:
 
 
 def _quoted(value: object) -> str:
+    """Write a value so that every reader of YAML reads it back the same."""
     plain = isinstance(value, str) and re.fullmatch(
         r"(?!true$|false$|null$)[a-z][a-z0-9-]{3,}", value
     )

@@ -1,4 +1,4 @@
-"""A folder of entries of one kind. A skill is a folder in it, and any other entry a file."""
+"""Entries are kept in folders by kind. A skill is a subfolder, and any other entry is a file."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ from typing import Literal
 from prime_skills.entry import MAX_BYTES, Entry, Kind, SkillError, parse
 
 Scope = Literal["user", "project"]
-Files = Mapping[str, bytes | None]  # by path within a shelf. None where there is no file
+Files = Mapping[str, bytes | None]  # by path within an EntryFolder. None means no file
 
 FOLDERS: dict[Kind, str] = {
     "skill": "skills",
@@ -22,21 +22,24 @@ FOLDERS: dict[Kind, str] = {
     "prompt": "prompts",
     "role": "roles",
 }
-MAX_FILES, MAX_FOLDER_BYTES = 1000, 32 * 1024**2
+MAX_FILES = 1000
+MAX_FOLDER_BYTES = 32 * 1024**2
 _LEFT_OUT = {".git", "__pycache__", "node_modules", ".venv"}
 
 
 @dataclass(frozen=True)
 class EntryFolder:
+    """An entry folder lists, reads and writes the entries of one kind in one scope."""
+
     folder: Path
     kind: Kind
     scope: Scope
-    own: bool = True  # Prime writes no other
+    own: bool = True  # whether Prime may write in it
     within: Path | None = None  # a folder that cells can write, so that links may be planted
-    borrowed: bool = False  # it is another's own, so its entries' origins and statuses hold
+    borrowed: bool = False  # It is another audience's, so its origins and statuses hold.
 
     def list_keys(self) -> list[str]:
-        """The names of its folders or files."""
+        """Return the keys of its entries, which are the names of their folders or files."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             names = [name for name in os.listdir(self.folder) if name[0] not in "._"]  # noqa: PTH208
             if self.kind == "skill":
@@ -60,10 +63,15 @@ class EntryFolder:
         return []
 
     def key(self, name: str) -> str:
+        """Return the name of the folder or file that an entry of that name would have."""
         return name if self.kind == "skill" else f"{name}.md"
 
     def file(self, key: str) -> str | None:
-        """As text, since making 10,000 paths takes longer than looking at them."""
+        """Return the path of an entry's main file, or None if it has none.
+
+        The path is a string, since making 10,000 Path objects takes longer than looking at the
+        files.
+        """
         path = f"{self.folder}/{key}"
         if self.kind != "skill":
             return path if os.path.lexists(path) else None
@@ -76,10 +84,11 @@ class EntryFolder:
         return None
 
     def stamps(self) -> dict[str, str]:
-        """Each changes when its entry does."""
+        """Return each entry's stamp, by its key."""
         return {key: stamp for key in self.list_keys() if (stamp := self.stamp(key))}
 
     def stamp(self, key: str) -> str | None:
+        """Return a text that changes whenever the entry's file does, or None for no file."""
         try:
             status = os.stat(self.file(key) or "")  # noqa: PTH116
         except OSError:
@@ -87,6 +96,10 @@ class EntryFolder:
         return f"{status.st_ctime_ns} {status.st_size} {status.st_ino}"
 
     def read(self, key: str) -> "StoredEntry | None":
+        """Return the entry with that key, or None if there is none.
+
+        Raise SkillError if it is bad.
+        """
         if not (found := self.file(key)):
             return None
         try:
@@ -96,7 +109,7 @@ class EntryFolder:
         return self.stored(key, Path(found), content)
 
     def stored(self, key: str, file: Path, content: bytes) -> "StoredEntry":
-        """Return the entry that a file of this shelf would be with that content."""
+        """Return the entry that a file of this folder would be with that content."""
         try:
             entry = parse(content, key if self.kind == "skill" else file.stem)
         except SkillError as error:
@@ -106,13 +119,15 @@ class EntryFolder:
         return StoredEntry(entry, self, key, file, content)
 
     def current(self, paths: Files) -> dict[str, bytes | None]:
+        """Return what is now in each of those files, with None for one that does not exist."""
         files = {path: self.folder / path for path in paths}
         return {path: file.read_bytes() if file.is_file() else None for path, file in files.items()}
 
     def write(self, files: Files) -> None:
-        """The entry's own file goes last, so that no reader finds half a skill."""
+        """Write or delete files. SKILL.md goes last, so that no reader finds half a skill."""
         for path in sorted(files, key=lambda path: path.lower().endswith("/skill.md")):
-            file, content = self.folder / path, files[path]
+            file = self.folder / path
+            content = files[path]
             if content is None:
                 file.unlink(missing_ok=True)
                 with contextlib.suppress(OSError):  # up to the first that holds something
@@ -129,8 +144,10 @@ class EntryFolder:
                     draft.unlink(missing_ok=True)
 
     def _content(self, file: Path) -> bytes:
+        """Read a file, refusing special files and most links that leave the project."""
         with os.fdopen(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as opened:
-            status, target = os.fstat(opened.fileno()), file.resolve()
+            status = os.fstat(opened.fileno())
+            target = file.resolve()
             if not stat.S_ISREG(status.st_mode) or not os.path.samestat(status, target.lstat()):
                 raise SkillError("It is no plain file.")
             away = self.within and not target.is_relative_to(self.within)
@@ -141,6 +158,8 @@ class EntryFolder:
 
 @dataclass(frozen=True)
 class StoredEntry:
+    """A stored entry is an entry with the folder and the file that it was read from."""
+
     entry: Entry
     shelf: EntryFolder
     key: str
@@ -149,6 +168,7 @@ class StoredEntry:
 
     @property
     def place(self) -> Path:
+        """Return the path that identifies it: a skill's folder, or another entry's file."""
         return self.shelf.folder / self.key
 
     def text(self, project: Path | None) -> str:
@@ -158,7 +178,7 @@ class StoredEntry:
 
 
 def slug(name: str) -> str:
-    """As Agent Skills spells names."""
+    """Return a name as Agent Skills spells it: in lower case, with hyphens between words."""
     words = re.findall(r"[^\W_]+", unicodedata.normalize("NFC", name).lower())
     if not words:
         raise SkillError(f"{name!r} cannot be a name. Use letters, digits and hyphens.")
@@ -166,16 +186,15 @@ def slug(name: str) -> str:
 
 
 def files_in(folder: Path) -> dict[str, bytes]:
-    """All of a skill, less links."""
+    """Return the contents of a skill's files by relative path, leaving out links."""
     found: dict[str, bytes] = {}
     size = 0
-    for above, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder):
         folders[:] = set(folders) - _LEFT_OUT
-        for file in (Path(above, name) for name in names):
+        for file in (Path(parent, name) for name in names):
             if file.is_file() and not file.is_symlink():
-                if (size := size + file.stat().st_size) > MAX_FOLDER_BYTES or len(
-                    found
-                ) >= MAX_FILES:
+                size += file.stat().st_size
+                if size > MAX_FOLDER_BYTES or len(found) >= MAX_FILES:
                     limits = f"{MAX_FILES:,} files or {MAX_FOLDER_BYTES // 1024**2} MiB"
                     raise SkillError(f"{folder} has over {limits}. Keep a skill's folder smaller.")
                 found[str(file.relative_to(folder))] = file.read_bytes()

@@ -1,4 +1,4 @@
-"""Hybrid search in LanceDB. All in it comes from elsewhere, so it can be deleted at any time."""
+"""The index does hybrid search in LanceDB. It is only a cache, and can be deleted at any time."""
 
 import datetime
 import fcntl
@@ -25,7 +25,7 @@ _KEPT = datetime.timedelta(hours=1)  # old versions, for those who still read th
 
 @dataclass(frozen=True)
 class IndexSource:
-    """Texts that are searched together."""
+    """A source is a set of texts that are searched together."""
 
     name: str
     stamps: Callable[[], Mapping[str, str]]  # by key. One changes when its text does
@@ -33,8 +33,10 @@ class IndexSource:
 
 
 class SearchIndex:
+    """The index matches texts by their words and, with an embedder, by their meaning."""
+
     def __init__(self, folder: Path, embedder: Embedder | None) -> None:
-        """Each embedder has a table of its own."""
+        """Open the index in a folder, where each embedder has a table of its own."""
         self._folder = folder / _digest(f"{_FORMAT} {embedder.name if embedder else ''}")
         self._embed = embedder
         self._table: Any = None
@@ -42,20 +44,21 @@ class SearchIndex:
     def search(
         self, query: str, sources: Sequence[IndexSource], limit: int, *, sync: bool = True
     ) -> list[tuple[IndexSource, str]]:
-        """The best matches, each as its source and key."""
+        """Return the best matches, each as its source and key. A damaged index is rebuilt."""
         try:
-            return self._search(query, sources, limit, sync)
+            return self._search(query, sources, limit, sync=sync)
         except (OSError, RuntimeError, ValueError):  # deleted or damaged, unless it fails again
             self._table = None
             shutil.rmtree(self._folder, ignore_errors=True)
-            return self._search(query, sources, limit, sync)
+            return self._search(query, sources, limit, sync=sync)
 
     def _search(
-        self, query: str, sources: Sequence[IndexSource], limit: int, sync: bool
+        self, query: str, sources: Sequence[IndexSource], limit: int, *, sync: bool
     ) -> list[tuple[IndexSource, str]]:
         if sync or self._table is None:
             self._sync(sources)
-        if not (wanted := set(words.terms(query := query[: words.QUERY_CHARACTERS]))):
+        query = query[: words.QUERY_CHARACTERS]
+        if not (wanted := set(words.terms(query))):
             return []
         named = {_digest(source.name): source for source in sources}
         plain = " ".join(words.spaced(query).replace('"', " ").split())  # quotes ask for a phrase
@@ -67,7 +70,7 @@ class SearchIndex:
         rows = found.where(_among("source", list(named))).limit(2 * limit).to_list()
 
         def related(row: dict[str, Any]) -> bool:
-            """A search always finds something."""
+            """Return whether a row is really related, as a search always finds something."""
             if self._embed and vector @ row["vector"] >= _NEAR:
                 return True
             shared = wanted & set(words.terms(row["text"]))
@@ -88,7 +91,8 @@ class SearchIndex:
         self._folder.mkdir(parents=True, exist_ok=True)
         with self._folder.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            table = self._table = self._open()
+            table = self._open()
+            self._table = table
             before = table.version
             changes = sum(self._update(source) for source in sources)
             if changes >= _TIDY_EVERY or table.version // _TIDY_EVERY > before // _TIDY_EVERY:
@@ -100,7 +104,8 @@ class SearchIndex:
         from lancedb.index import FTS
 
         fields = [(name, pa.string()) for name in ("id", "source", "key", "text")]
-        fields += [("vector", pa.list_(pa.float32(), self._embed.size))] if self._embed else []
+        if self._embed:
+            fields.append(("vector", pa.list_(pa.float32(), self._embed.size)))
         database = lancedb.connect(self._folder, read_consistency_interval=datetime.timedelta(0))
         table = database.create_table("texts", schema=pa.schema(fields), exist_ok=True)
         if not table.list_indices():
@@ -108,11 +113,13 @@ class SearchIndex:
         return table
 
     def _update(self, source: IndexSource) -> int:
+        """Bring a source's rows up to date, and return how many were added or deleted."""
         name = _digest(source.name)
         wanted = {_digest(repr([name, *each])): each[0] for each in source.stamps().items()}
         rows = self._table.search().where(_among("source", [name])).select(["id"]).limit(None)
         held = set(rows.to_arrow()["id"].to_pylist())
-        stale, new = iter(held - wanted.keys()), iter(wanted.keys() - held)
+        stale = iter(held - wanted.keys())
+        new = iter(wanted.keys() - held)
         while ids := list(itertools.islice(stale, _BATCH)):
             self._table.delete(_among("id", ids))
         while ids := list(itertools.islice(new, _BATCH)):
@@ -132,5 +139,5 @@ def _digest(text: str) -> str:
 
 
 def _among(column: str, digests: list[str]) -> str:
-    """Sources and ids are digests, so no name is ever read as SQL."""
+    """Return an SQL condition. Sources and ids are digests, so no name is ever read as SQL."""
     return f"{column} IN ({', '.join(map(repr, digests))})"

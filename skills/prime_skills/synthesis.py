@@ -1,4 +1,4 @@
-"""How a lesson joins the library: as a new skill, or as a small edit to one."""
+"""Synthesis adds a lesson to the library, as a new skill or as a small edit to one."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -9,13 +9,17 @@ from prime_skills.conflicts import overrules
 from prime_skills.entry import Entry, SkillExample, compose, summary
 from prime_skills.folder import slug
 
-_ALIKE = 0.5
-_TASKS, _EXAMPLES = 5, 3  # that a skill keeps
+_ALIKE = 0.5  # the likeness from which a lesson joins a skill
+# A skill keeps at most so many of each.
+_MAX_TASKS = 5
+_MAX_EXAMPLES = 3
 _TASK_CHARACTERS = 160
 
 
 @dataclass(frozen=True)
 class Lesson:
+    """A lesson is a hint or an example that was learned on a task."""
+
     hint: str  # may be empty, if there is an example
     task: str
     wish: bool = False  # the hint is the user's own words
@@ -25,7 +29,7 @@ class Lesson:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a lesson belongs."""
+    """A placement says which skill a lesson belongs to, or what a new one is to be called."""
 
     beside: Entry | None = None  # the skill on the same subject
     contradicts: bool = False
@@ -35,7 +39,7 @@ class Placement:
 
 
 def place_by_words(lesson: Lesson, neighbours: Sequence[Entry]) -> Placement:
-    """For when no model can say."""
+    """Decide by shared words where a lesson belongs, for when no model can be asked."""
     if lesson.wish:
         for entry in neighbours:
             same = words.terms(lesson.hint) == words.terms(entry.advice)
@@ -53,20 +57,22 @@ def place_by_words(lesson: Lesson, neighbours: Sequence[Entry]) -> Placement:
     return Placement(nearest if nearest and likeness(nearest) >= _ALIKE else None)
 
 
-def synthesise(lesson: Lesson, placing: Placement, is_taken: Callable[[str], bool]) -> Entry:
-    """The skill as it is to be. If that equals the one beside, the lesson adds nothing."""
-    old, task = placing.beside, " ".join(lesson.task.split())[:_TASK_CHARACTERS]
+def synthesise(lesson: Lesson, placement: Placement, is_taken: Callable[[str], bool]) -> Entry:
+    """Return the skill with the lesson in it. It equals the old one if nothing is added."""
+    old = placement.beside
+    task = " ".join(lesson.task.split())[:_TASK_CHARACTERS]
     if old and not lesson.wish and (old.status == "pinned" or old.origin == "wish"):
         return old  # only the user changes what the user wrote
     if old and lesson.wish and (old.advice, old.status) == (lesson.hint, "pinned"):
         return old
-    if old and not (placing.contradicts or lesson.wish):  # a skill holds one wish, the newest
-        examples, tasks = old.examples, old.seen_in
-        if lesson.example and len(examples) < _EXAMPLES and lesson.example not in examples:
+    if old and not (placement.contradicts or lesson.wish):  # a skill holds one wish, the newest
+        examples = old.examples
+        tasks = old.seen_in
+        if lesson.example and len(examples) < _MAX_EXAMPLES and lesson.example not in examples:
             examples = [*examples, lesson.example]
-        if len(tasks) < _TASKS and words.gist(task) not in map(words.gist, tasks):
+        if len(tasks) < _MAX_TASKS and words.gist(task) not in map(words.gist, tasks):
             tasks = [*tasks, task]
-        addition = placing.addition
+        addition = placement.addition
         if words.likeness(addition, old.advice) == 1 or addition in old.advice:
             addition = ""
         if (addition, tasks, examples) == ("", old.seen_in, old.examples):
@@ -74,10 +80,10 @@ def synthesise(lesson: Lesson, placing: Placement, is_taken: Callable[[str], boo
         return replace(old, body=compose(f"{old.advice}\n{addition}".strip(), tasks, examples))
     # A wish is never reworded, so nothing that a model read can pass for the user's words.
     description = (
-        summary(lesson.hint) if lesson.wish else placing.description or summary(lesson.hint)
+        summary(lesson.hint) if lesson.wish else placement.description or summary(lesson.hint)
     )
-    name = old.name if old else free_name(placing.name or lesson.hint or task, is_taken)
-    body = compose(lesson.hint, [task] * bool(task), [lesson.example] if lesson.example else [])
+    name = old.name if old else free_name(placement.name or lesson.hint or task, is_taken)
+    body = compose(lesson.hint, [task] if task else [], [lesson.example] if lesson.example else [])
     entry = Entry(name, description or f"For tasks such as: {task}", body, "learned", "probation")
     if lesson.wish and (lesson.lasting or (old and old.status == "pinned")):
         entry = replace(entry, status="pinned")
@@ -85,9 +91,12 @@ def synthesise(lesson: Lesson, placing: Placement, is_taken: Callable[[str], boo
 
 
 def free_name(text: str, is_taken: Callable[[str], bool]) -> str:
-    telling = [word for word in re.findall(r"[^\W_]+", text[:200]) if words.gist(word)]
-    name = stem = slug(" ".join(telling[:4])[:56] or "lesson")
+    """Return a name that is not taken, made of the text's first significant words."""
+    significant = [word for word in re.findall(r"[^\W_]+", text[:200]) if words.gist(word)]
+    stem = slug(" ".join(significant[:4])[:56] or "lesson")
+    name = stem
     number = 1
     while is_taken(name):
-        name = f"{stem}-{(number := number + 1)}"
+        number += 1
+        name = f"{stem}-{number}"
     return name

@@ -1,4 +1,4 @@
-"""Compare texts by their words. It needs no index, and nothing that takes time to import."""
+"""These functions compare texts by their words. They need no index, and no slow import."""
 
 import functools
 import itertools
@@ -16,15 +16,15 @@ did do does for from had has have here i if in into is it its just me my need no
 please s should so t than that the their them then there these they this those to too us want was
 we were will with would you your"""
 _IGNORED = frozenset(_COMMON.split())
-_PARTICULARS = re.compile(
-    r"\b[\w/-]{1,200}\.(?=[a-z]{1,4}\b)|\b\w*\d\w*"
-)  # file names, less endings
+# It matches file names less their endings, and words that have a digit.
+_PARTICULARS = re.compile(r"\b[\w/-]{1,200}\.(?=[a-z]{1,4}\b)|\b\w*\d\w*")
 _stem = functools.lru_cache(50_000)(SnowballStemmer("english").stem_word)
 _russian_stem = functools.lru_cache(50_000)(SnowballStemmer("russian").stem_word)
 _CYRILLIC = re.compile(r"[\u0400-\u04ff]+")
 # Korean joins particles to its words. Thai, Lao, Burmese and Khmer have no spaces.
 _IN_PAIRS = re.compile(r"[\uac00-\ud7a3]+|[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]+")
-_SATURATION, _LENGTH_WEIGHT = 1.2, 0.5
+_SATURATION = 1.2  # BM25's k1
+_LENGTH_WEIGHT = 0.5  # BM25's b
 
 
 def spaced(text: str) -> str:
@@ -42,6 +42,7 @@ def _pairs(run: re.Match[str]) -> str:
 
 
 def terms(text: str) -> list[str]:
+    """Return the stems of a text's words, less the most common ones."""
     words = re.findall(r"[^\W_]+", spaced(text.casefold()))
     return [_stem(word) for word in words if word not in _IGNORED]
 
@@ -52,35 +53,43 @@ def _counted(text: str) -> Counter[str]:
 
 
 def rank(query: str, texts: Sequence[str]) -> list[int]:
-    """The places of the texts that match at least half as well as the best, by BM25."""
-    wanted, documents = set(terms(query[:QUERY_CHARACTERS])), list(map(_counted, texts))
+    """Return the indexes of the texts that best match the query by BM25, the best first.
+
+    A text that scores under half as much as the best is left out.
+    """
+    wanted = set(terms(query[:QUERY_CHARACTERS]))
+    documents = list(map(_counted, texts))
     having = Counter(term for document in documents for term in wanted & document.keys())
     if not having:
         return []
-    usual = sum(document.total() for document in documents) / len(documents)
+    mean_length = sum(document.total() for document in documents) / len(documents)
 
     def score(document: Counter[str]) -> float:
-        damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * document.total() / usual)
+        damping = _SATURATION * (
+            1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * document.total() / mean_length
+        )
         return sum(
             math.log(1 + len(documents) / count) * document[term] / (document[term] + damping)
             for term, count in having.items()
         )
 
     scores = list(map(score, documents))
-    floor = max(scores) / 2
+    cutoff = max(scores) / 2
     return sorted(
-        (at for at, each in enumerate(scores) if each >= floor), key=lambda at: -scores[at]
+        (index for index, each in enumerate(scores) if each >= cutoff),
+        key=lambda index: -scores[index],
     )
 
 
 def gist(text: str) -> list[str]:
-    """Its terms, less the numbers and names of files that differ from case to case."""
+    """Return a text's terms, less the numbers and file names that differ from case to case."""
     return terms(_PARTICULARS.sub(" ", text[:QUERY_CHARACTERS]))
 
 
 def likeness(one: str, other: str) -> float:
-    """From 0 to 1: the share of their gists that they have in common."""
-    left, right = set(gist(one)), set(gist(other))
+    """Return the share of their gists that two texts have in common, from 0 to 1."""
+    left = set(gist(one))
+    right = set(gist(other))
     return (
         2 * len(left & right) / (len(left) + len(right)) if left or right else float(one == other)
     )
