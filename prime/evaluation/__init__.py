@@ -1,1 +1,1 @@
-"""Measuring the agent: evaluation, evolution, and suites from the user's own work."""
+"""This package measures the agent on suites, and builds suites from the user's own work."""

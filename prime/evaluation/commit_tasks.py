@@ -1,4 +1,4 @@
-"""Tasks from a repository's history: commits whose tests go from failing to passing."""
+"""This module makes tasks from the commits whose tests go from failing to passing."""
 
 import functools
 import io
@@ -20,55 +20,60 @@ from prime_archive.tasks import Task
 TEST = "pytest -q {tests}"
 _RUNNABLE = re.compile(r"(^|/)(test_[^/]*\.py|[^/]*_test\.\w+|[^/]*\.(test|spec)\.\w+)$")
 _TRAILER = re.compile(r"^[\w-]+-by:.*$", re.I | re.M)
-_MOST_FILES = 20  # that a commit changes. Its message would not say enough of more
+_MOST_FILES = 20  # The message of a commit that changes more files would not describe it fully.
 _FAILED_SETUPS = 5  # in a row
 
 
 @dataclass(frozen=True)
 class CommitTasks:
+    """This source makes a task of each suitable commit in a repository's history."""
+
     repository: Path
     test: str = TEST
-    setup: str | None = None  # guessed for each commit
+    setup: str | None = None  # If it is None, it is guessed for each commit.
 
     async def collect(
-        self, collection: SuiteBuilder, limit: int, depth: int, tell: Callable[[str], None]
+        self, builder: SuiteBuilder, limit: int, depth: int, notify: Callable[[str], None]
     ) -> int:
-        """The newest first. Returns how many were added."""
-        added = failures = 0
-        for commit in (
-            self._git("rev-list", "--min-parents=1", "--max-parents=1", f"-{depth}", "HEAD")
-            .decode()
-            .split()
-        ):
+        """Add tasks from the newest commits first, and return how many were added."""
+        added = 0
+        failures = 0
+        listing = self._git("rev-list", "--min-parents=1", "--max-parents=1", f"-{depth}", "HEAD")
+        for commit in listing.decode().split():
             key = f"{self.repository.name}-{commit[:10]}"
-            if key in collection.tasks or not (changed := self._candidate(commit)):
+            if key in builder.tasks or not (changed := self._candidate_files(commit)):
                 continue
             try:
-                collection.tasks[key] = task = await self._task(collection, key, commit, changed)
-                added, failures = added + 1, 0
-                tell(f"{key} is a task: {task.prompt.splitlines()[0]}")
+                task = await self._task(builder, key, commit, changed)
+                builder.tasks[key] = task
+                added += 1
+                failures = 0
+                notify(f"{key} is a task: {task.prompt.splitlines()[0]}")
             except UnfitTask as error:
-                tell(f"{key} is left out: {error}")
+                notify(f"{key} is left out: {error}")
             except SetupFailed as error:
-                tell(f"{key} is left out. {error}")
-                if (failures := failures + 1) >= _FAILED_SETUPS:
-                    tell("Older commits are not tried. Name another command with --setup.")
+                notify(f"{key} is left out. {error}")
+                failures += 1
+                if failures >= _FAILED_SETUPS:
+                    notify("Older commits are not tried. Name another command with --setup.")
                     break
             finally:
-                collection.save()
+                builder.save()
             if added >= limit:
                 break
         return added
 
-    def _candidate(self, commit: str) -> list[str]:
-        """The files that it adds or changes, if tests and other files are among them."""
+    def _candidate_files(self, commit: str) -> list[str]:
+        """Return the files that a commit adds or changes, if it has both tests and other files."""
         paths = self._changed(commit, "d")
         fits = any(map(_RUNNABLE.search, paths)) and not all(map(is_test, paths))
         return paths if fits and len(paths) <= _MOST_FILES else []
 
-    async def _task(
-        self, collection: SuiteBuilder, key: str, commit: str, paths: list[str]
-    ) -> Task:
+    async def _task(self, builder: SuiteBuilder, key: str, commit: str, paths: list[str]) -> Task:
+        """Return a commit's task.
+
+        Raise UnfitTask unless its tests fail before it and pass after.
+        """
         tests = [f"./{path}" for path in paths if _RUNNABLE.search(path)]
         try:
             hidden = {p: self._file(commit, p).decode() for p in paths if is_test(p)}
@@ -80,15 +85,14 @@ class CommitTasks:
         with scratch() as folder:
             self._unpack(f"{commit}^", folder)
             setup = setup_cache.guess(folder) if self.setup is None else self.setup
-            start = collection.pack(folder)
+            start = builder.pack(folder)
         check = self.test.replace("{tests}", shlex.join(tests))
         task = Task(key, prompt.strip(), check=check, check_files=hidden, start=start, setup=setup)
         task = replace(task, family=self.repository.name, origin=str(self.repository))
-        if (await collection.check(task)).value:
+        if (await builder.check(task)).value:
             raise UnfitTask("its tests pass without it.")
-        if not (
-            score := await collection.check(task, functools.partial(self._apply, commit))
-        ).value:
+        score = await builder.check(task, functools.partial(self._apply, commit))
+        if not score.value:
             ending = score.feedback.rpartition("\n")[2]
             raise UnfitTask(f"its tests fail with it too. {ending}")
         return task
@@ -99,8 +103,16 @@ class CommitTasks:
         self._unpack(commit, folder)
 
     def _changed(self, commit: str, kinds: str) -> list[str]:
-        words = "diff-tree", "-r", "-z", "--name-only", "--no-commit-id", f"--diff-filter={kinds}"
-        return self._git(*words, commit).decode(errors="replace").split("\0")[:-1]
+        """Return a commit's paths that match `kinds`, a value for git's --diff-filter."""
+        arguments = (
+            "diff-tree",
+            "-r",
+            "-z",
+            "--name-only",
+            "--no-commit-id",
+            f"--diff-filter={kinds}",
+        )
+        return self._git(*arguments, commit).decode(errors="replace").split("\0")[:-1]
 
     def _unpack(self, commit: str, folder: Path) -> None:
         with tarfile.open(fileobj=io.BytesIO(self._git("archive", commit))) as tar:
@@ -110,9 +122,11 @@ class CommitTasks:
     def _file(self, commit: str, path: str) -> bytes:
         return self._git("cat-file", "blob", f"{commit}:{path}")
 
-    def _git(self, *words: str) -> bytes:
-        ran = subprocess.run(["git", "-C", self.repository, *words], capture_output=True)
+    def _git(self, *arguments: str) -> bytes:
+        ran = subprocess.run(["git", "-C", self.repository, *arguments], capture_output=True)
         if ran.returncode:
             problem = ran.stderr.decode(errors="replace").strip().partition("\n")[0]
-            raise UsageError(f"git {words[0]} failed ({problem}). Name a repository with commits.")
+            raise UsageError(
+                f"git {arguments[0]} failed ({problem}). Name a repository with commits."
+            )
         return ran.stdout

@@ -1,4 +1,4 @@
-"""The energy that this machine's processors and NVIDIA cards report, shared among rollouts."""
+"""This module shares out among rollouts the energy that CPUs and NVIDIA GPUs report."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -10,10 +10,14 @@ Counter = tuple[Callable[[], float], float]  # reads joules, and wraps round at 
 
 @dataclass(eq=False)
 class EnergyShare:
+    """A share holds the energy that one rollout has used, or None if nothing measures it."""
+
     joules: float | None
 
 
 class EnergyMeter:
+    """The meter reads energy counters, and divides their increase among running rollouts."""
+
     def __init__(self, counters: list[Counter]) -> None:
         self._counters = counters
         self._last = [read() for read, _ in counters]
@@ -21,24 +25,28 @@ class EnergyMeter:
 
     @contextlib.contextmanager
     def share(self) -> Iterator[EnergyShare]:
-        """Rollouts that run at the same time split what is used evenly."""
-        self._settle()
-        self._running.append(share := EnergyShare(0 if self._counters else None))
+        """Measure the block's energy. Rollouts that run at the same time split it evenly."""
+        self._distribute()
+        share = EnergyShare(0 if self._counters else None)
+        self._running.append(share)
         try:
             yield share
         finally:
-            self._settle()
+            self._distribute()
             self._running.remove(share)
 
-    def _settle(self) -> None:
-        for at, (read, most) in enumerate(self._counters):
-            used, self._last[at] = ((now := read()) - self._last[at]) % most, now
+    def _distribute(self) -> None:
+        """Divide what was used since the last reading among the shares that are running."""
+        for index, (read, wrap_at) in enumerate(self._counters):
+            now = read()
+            used = (now - self._last[index]) % wrap_at
+            self._last[index] = now
             for share in self._running:
                 share.joules = (share.joules or 0) + used / len(self._running)
 
 
 def processors(folder: Path = Path("/sys/class/powercap")) -> list[Counter]:
-    """RAPL's packages, which most systems let only root read."""
+    """Return the counters of RAPL's CPU packages, which most systems let only root read."""
 
     def reader(file: Path) -> Callable[[], float]:
         return lambda: int(file.read_text()) / 1e6
@@ -47,12 +55,14 @@ def processors(folder: Path = Path("/sys/class/powercap")) -> list[Counter]:
     for zone in sorted(folder.glob("intel-rapl:*")):
         with contextlib.suppress(OSError):
             if (zone / "name").read_text().startswith("package"):
-                (read := reader(zone / "energy_uj"))()
+                read = reader(zone / "energy_uj")
+                read()  # It raises if this user may not read the counter.
                 counters.append((read, reader(zone / "max_energy_range_uj")()))
     return counters
 
 
 def cards() -> list[Counter]:
+    """Return the counters of the NVIDIA GPUs that have one."""
     import pynvml
 
     def reader(index: int) -> Callable[[], float]:

@@ -27,7 +27,7 @@ OUTAGES = 5  # After so many tasks in a row that could not be tried, the rest wo
 
 @dataclass(frozen=True)
 class EvaluationPlan:
-    """Says how a suite is to be run."""
+    """A plan says how a suite is to be run."""
 
     jobs: int = 1
     resumes: bool = False  # Tasks that have a score under these conditions are not run again.
@@ -36,7 +36,7 @@ class EvaluationPlan:
 
 @dataclass
 class EvaluationProgress:
-    """Holds the results so far, so that the caller has them even after an interrupt."""
+    """The progress holds the results so far, so that the caller has them after an interrupt."""
 
     on_outcome: Callable[[Outcome], None] = lambda _: None
     outcomes: dict[str, Outcome] = field(default_factory=dict)
@@ -86,7 +86,7 @@ async def evaluate(
 
 
 class _DayRunner:
-    """Runs days within the evaluation's one budget, and keeps their outcomes."""
+    """This runner runs days within the evaluation's one budget, and keeps their outcomes."""
 
     def __init__(
         self, runner: RolloutRunner, plan: EvaluationPlan, progress: EvaluationProgress
@@ -104,25 +104,25 @@ class _DayRunner:
 
     def days_left(self) -> list[Day]:
         """Return the days to run. On a resume, add the known outcomes to the progress."""
-        whole = days(self._runner.suite.tasks)
+        all_days = days(self._runner.suite.tasks)
         if not self._plan.resumes:
-            self._outdated = whole
-            return whole
+            self._outdated = all_days
+            return all_days
         left = []
-        for day in whole:
+        for day in all_days:
             if known := self._cache.get(self._runner.variant, day):
                 for outcome in known:
                     self._progress.add(outcome)
             else:
                 left.append(day)
-        if len(left) == len(whole):
+        if len(left) == len(all_days):
             self._runner.notify("No task has a score with these settings yet, so all are run.")
         return left
 
     async def run(self, day: Day) -> None:
         if self._is_over():
             return
-        rollout = dataclasses.replace(self._rollout(day), tells_feedback=self._plan.learns)
+        rollout = dataclasses.replace(self._rollout(day), gives_feedback=self._plan.learns)
         outcomes = self._runner.run(rollout, self._on_event, self._budget.limits())
         async with contextlib.aclosing(outcomes):
             async for outcome in outcomes:
@@ -173,6 +173,7 @@ class _DayRunner:
             runner.notify(headline(change))
 
     def _keep(self, day: Day, outcome: Outcome) -> None:
+        """Store an outcome, add it to the progress, and stop the run if it cannot go on."""
         progress = self._progress
         if outcome.score is not None and self._outdated:
             self._cache.forget(self._runner.variant, self._outdated)
@@ -186,9 +187,9 @@ class _DayRunner:
         if outcome.cut_short:
             progress.stopped = progress.stopped or outcome.feedback
 
-    def _on_event(self, news: e.Record | e.Live) -> None:
-        if isinstance(news, e.Record):
-            self._budget.apply(news.event)
+    def _on_event(self, update: e.Record | e.Live) -> None:
+        if isinstance(update, e.Record):
+            self._budget.apply(update.event)
             adapter = self._runner.settings.adapter
-            if isinstance(news.event, e.Configured) and news.event.adapter != adapter:
+            if isinstance(update.event, e.Configured) and update.event.adapter != adapter:
                 self._warn_once(f"These scores are without the adapter {adapter}.")

@@ -1,4 +1,4 @@
-"""Keep each task's outcome, so that no variant does a task twice under the same conditions."""
+"""Outcomes are stored, so that no variant does a task twice under the same conditions."""
 
 from prime.agent.prompts import root_digest
 from prime.core.settings import Settings
@@ -14,10 +14,13 @@ _SCORE_SETTINGS += ["base_url", "prices"]
 
 
 class OutcomeCache:
-    """Reads and writes the stored outcomes of one runner's suite."""
+    """The cache reads and writes the stored outcomes of one runner's suite."""
 
     def __init__(self, runner: RolloutRunner, conditions: str | None = None) -> None:
-        """`conditions` stand for the root's files and the library, by default as they are now."""
+        """Open the cache for a runner.
+
+        `conditions` identifies the root's files and the library, by default as they are now.
+        """
         store = runner.runtime.store
         library = store.changes.library_generation() if runner.settings.skills else 0
         self.conditions = conditions or digest_of([root_digest(), library])

@@ -1,4 +1,4 @@
-"""Sittings on a Ray cluster. Each has a home of its own there, and its log comes back here."""
+"""This module runs rollouts on a Ray cluster. Each gets its own home, and sends its log back."""
 
 import asyncio
 import contextlib
@@ -26,20 +26,23 @@ from prime_archive import suites
 from prime_archive.tasks import Outcome
 from prime_skills.folder import FOLDERS, files_in
 
-_ROLLOUTS_A_GPU = 16
+_ROLLOUTS_PER_GPU = 16
 Logs = list[tuple[SessionInfo, str | None, list[e.Event]]]  # each with a subagent's name
 
 
 @dataclass(frozen=True)
 class RayCluster:
+    """A cluster runs rollouts on its workers, and copies their logs into the local store."""
+
     ray: Any
     home: Home
     store: Store
-    gpus: int  # of the machine that has most
+    gpus: int  # on the machine that has the most
     library: Any  # a reference to the user's skills, which are sent once
-    _adapters: dict[str, Any] = dataclasses.field(default_factory=dict)  # and to these, likewise
+    _adapters: dict[str, Any] = dataclasses.field(default_factory=dict)  # references, by adapter
 
     async def run_rollout(self, rollout: Rollout, on_event: e.Listener) -> list[Outcome]:
+        """Run a rollout on a worker. If the worker fails, its tasks come back unscored."""
         starts = {t.start: Path(t.start).read_bytes() for t in rollout.suite.tasks if t.start}
         rollout = dataclasses.replace(
             rollout, settings=replace(rollout.settings, database_url=None)
@@ -49,7 +52,8 @@ class RayCluster:
             sent = {file.name: file.read_bytes() for file in files if file.name != GGUF}
             self._adapters[key] = self.ray.put(sent)
         embedded = bool(self.gpus) and str(rollout.settings.model).startswith("local/")
-        work = self.ray.remote(max_retries=0, num_gpus=embedded / _ROLLOUTS_A_GPU)(_work)
+        gpu_share = 1 / _ROLLOUTS_PER_GPU if embedded else 0.0
+        work = self.ray.remote(max_retries=0, num_gpus=gpu_share)(_run_on_worker)
         job = work.remote(rollout, self.library, starts, [self._adapters[key]])
         try:
             outcomes, logs = await job
@@ -81,6 +85,7 @@ class RayCluster:
 
 @contextlib.contextmanager
 def connect(address: str, runtime: Runtime) -> Iterator[RayCluster]:
+    """Connect to a Ray cluster for the block, and send it the user's library."""
     home = runtime.home
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
@@ -101,18 +106,21 @@ def connect(address: str, runtime: Runtime) -> Iterator[RayCluster]:
         ray.shutdown()
 
 
-def _work(
+def _run_on_worker(
     rollout: Rollout, library: dict[str, bytes], starts: dict[str, bytes], adapter: list[Any]
 ) -> tuple[list[Outcome], Logs]:
+    """Run a rollout on this worker in a temporary home, and return its outcomes and logs."""
     os.environ.pop("PRIME_DATABASE_URL", None)
     local = Home.find()
     with tempfile.TemporaryDirectory(prefix="prime-worker-") as folder:
-        (home := Home(Path(folder).resolve(), Path(folder).resolve(), local.cache)).create()
+        home = Home(Path(folder).resolve(), Path(folder).resolve(), local.cache)
+        home.create()
         for path, content in (library | {Path(p).name: c for p, c in starts.items()}).items():
             (home.config / path).parent.mkdir(parents=True, exist_ok=True)
             (home.config / path).write_bytes(content)
         if key := rollout.settings.adapter:
-            (link := home.adapter_folder(key)).parent.mkdir()
+            link = home.adapter_folder(key)
+            link.parent.mkdir()
             link.symlink_to(_unpacked(local.cache / f"adapter-{key}", adapter[0]))
         tasks = [
             dataclasses.replace(task, start=task.start and str(home.data / Path(task.start).name))
@@ -143,12 +151,13 @@ def _work(
 
 
 def _unpacked(folder: Path, reference: Any) -> Path:
-    """Once on each machine, so that its engine loads an adapter once."""
+    """Unpack an adapter once on each machine, so that its engine loads it only once."""
     import ray
 
     with locked(folder.with_suffix(".lock")):
         if not folder.exists():
-            (draft := folder.with_suffix(".new")).mkdir(exist_ok=True)
+            draft = folder.with_suffix(".new")
+            draft.mkdir(exist_ok=True)
             for name, content in ray.get(reference).items():
                 (draft / name).write_bytes(content)
             draft.rename(folder)

@@ -1,4 +1,4 @@
-"""One variant does one day's tasks, in a fresh folder. It is the same here and on a cluster."""
+"""In a rollout, one variant does one day's tasks in a fresh folder, here or on a cluster."""
 
 import contextlib
 import time
@@ -24,12 +24,14 @@ from prime_archive.variant import Variant
 
 @dataclass(frozen=True)
 class Rollout:
+    """A rollout describes which variant is to do which tasks, and with what settings."""
+
     suite: Suite  # with this day's tasks only
     variant: Variant
     settings: Settings
     trial: Trial = field(default_factory=Trial)
     purpose: str = "eval"
-    tells_feedback: bool = False  # on each task, with the next
+    gives_feedback: bool = False  # whether a task's feedback comes with the next prompt
     teacher: str | None = None  # a model that the variant must do without
 
 
@@ -40,30 +42,33 @@ async def run_rollout(
     meter: EnergyMeter,
     limits: Sequence[SpendingLimit] = (),
 ) -> AsyncGenerator[Outcome]:
-    prompts, faults, feedback = Prompts(rollout.variant), [], ""
+    """Do the tasks in order in one session, and yield the outcome of each."""
+    prompts = Prompts(rollout.variant)
+    faults = []
+    feedback = ""
 
-    def listen(news: e.Record | e.Live) -> None:
-        match news.event if isinstance(news, e.Record) else None:
+    def listen(update: e.Record | e.Live) -> None:
+        match update.event if isinstance(update, e.Record) else None:
             case e.Crashed(hook, error):
                 faults.append(f"The variant's code crashed in {hook}:\n{error}")
             case e.Spent(model) if model == rollout.teacher != rollout.settings.model:
                 faults.append(f"The variant called {model}, which it must do without.")
-        on_event(news)
+        on_event(update)
 
     async with contextlib.AsyncExitStack() as stack:
-        room = TaskWorkspace(stack.enter_context(scratch()), rollout.settings, runtime.home)
+        workspace = TaskWorkspace(stack.enter_context(scratch()), rollout.settings, runtime.home)
         session: Session | None = None
         for task in rollout.suite.tasks:
             try:
-                await room.furnish(task)  # first, as it may bring an AGENTS.md
+                await workspace.furnish(task)  # first, as it may bring an AGENTS.md
             except SetupFailed as error:
                 yield Outcome(task.id, task.family, feedback=str(error), cost=0)
                 continue
             if not session:
                 start = open_trial(
                     runtime,
-                    room.folder,
-                    room.settings,
+                    workspace.folder,
+                    workspace.settings,
                     trial=rollout.trial,
                     purpose=rollout.purpose,
                     listener=listen,
@@ -73,25 +78,27 @@ async def run_rollout(
             prompt = rollout.trial.prompt(prompts, task.prompt)
             if feedback:
                 prompt = prompts.render("last_feedback", feedback=feedback, task=prompt)
-            outcome = await _attempt(rollout, room, session, task, prompt, meter)
+            outcome = await _attempt(rollout, workspace, session, task, prompt, meter)
             if faults:
                 outcome = replace(outcome, score=0, feedback=faults[0], crashed=True)
             if outcome.score is not None:
                 is_output = outcome.feedback not in ("", task.feedback)
                 session.record(e.Scored(task.id, outcome.score, outcome.feedback, is_output))
-                feedback = outcome.feedback if rollout.tells_feedback else ""
+                feedback = outcome.feedback if rollout.gives_feedback else ""
             yield outcome
 
 
 async def _attempt(
     rollout: Rollout,
-    room: TaskWorkspace,
+    workspace: TaskWorkspace,
     session: Session,
     task: Task,
     prompt: str,
     meter: EnergyMeter,
 ) -> Outcome:
-    started, steps = time.monotonic(), rollout.trial.max_steps or rollout.settings.max_steps
+    """Run one task and score it. An error, an interrupt or a spent budget leaves it unscored."""
+    started = time.monotonic()
+    steps = rollout.trial.max_steps or rollout.settings.max_steps
     with meter.share() as share:
         result = await session.run(prompt)
     unscored = Outcome(
@@ -109,5 +116,5 @@ async def _attempt(
     )
     if unscored.cut_short or result.status in ("error", "interrupted"):
         return unscored
-    score = await room.score(rollout.suite, task, result.answer)
+    score = await workspace.score(rollout.suite, task, result.answer)
     return replace(unscored, score=score.value, answer=result.answer, feedback=score.feedback)

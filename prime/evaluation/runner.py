@@ -1,4 +1,4 @@
-"""Run rollouts of one suite, here or on a Ray cluster, for evaluation, evolution and training."""
+"""The runner serves evaluation, evolution and training, on this machine or on a Ray cluster."""
 
 import contextlib
 import dataclasses
@@ -36,7 +36,7 @@ _USUAL_OUTPUT_TOKENS = 250
 
 
 class RolloutRunner:
-    """Gives each variant the settings for a suite's tasks, and runs them."""
+    """The runner gives each variant the settings for a suite's tasks, and runs them."""
 
     # These are set while it is connected.
     model: Model
@@ -98,7 +98,7 @@ class RolloutRunner:
 
     @functools.cached_property
     def has_sandbox(self) -> bool:
-        """Say whether tasks run in a sandbox, which unpromoted code needs."""
+        """Return whether tasks run in a sandbox, which unpromoted code needs."""
         settings = self.settings_for(ROOT)
         return Sandboxing.find(settings, self.runtime.home, self.runtime.folder).confined
 
@@ -125,7 +125,7 @@ class RolloutRunner:
                 yield outcome
 
     def estimate(self, model: Model, tasks: list[Task], rollouts: int) -> str:
-        """Say in a sentence what so many rollouts are likely to cost."""
+        """Return a sentence on what so many rollouts are likely to cost."""
         steps = min(_USUAL_STEPS, self.settings.max_steps or _USUAL_STEPS)
         read = min(_USUAL_INPUT_TOKENS, (model.profile.window or ASSUMED_WINDOW) // 4)
         read += sum(len(task.prompt) for task in tasks) // 4 // max(len(tasks), 1)

@@ -1,4 +1,4 @@
-"""Give the archive's search real sessions and real promotions, for evolution and for training."""
+"""This backend gives a search real sessions and promotions, for evolution and for training."""
 
 import dataclasses
 import secrets
@@ -27,7 +27,7 @@ _UNLIMITED = float("inf")
 
 
 class SessionBackend:
-    """Implements `prime_archive.backend.SearchBackend`, which describes those methods."""
+    """This class implements `prime_archive.backend.SearchBackend`, which has the docs."""
 
     budget: RolloutBudget  # It is set by `open_budget`.
 
@@ -136,11 +136,15 @@ class SessionBackend:
             return [Outcome(t.id, t.family, score=0, feedback=why, crashed=True) for t in day]
         adapters_used: set[str | None] = set()
 
-        def on_event(news: e.Record | e.Live) -> None:
-            if isinstance(news, e.Record) and isinstance(news.event, e.Spent) and news.event.cost:
-                pay(news.event.cost)
-            elif isinstance(news, e.Record) and isinstance(news.event, e.Configured):
-                adapters_used.add(news.event.adapter)
+        def on_event(update: e.Record | e.Live) -> None:
+            if (
+                isinstance(update, e.Record)
+                and isinstance(update.event, e.Spent)
+                and update.event.cost
+            ):
+                pay(update.event.cost)
+            elif isinstance(update, e.Record) and isinstance(update.event, e.Configured):
+                adapters_used.add(update.event.adapter)
 
         rollout = self.rollout(variant, day, attempt)
         outcomes = [each async for each in self.runner.run(rollout, on_event, self.limits())]

@@ -1,4 +1,4 @@
-"""Tasks from the user's own sessions: those with a check, or a result that was accepted."""
+"""This module makes tasks from the user's sessions that have a check or an accepted result."""
 
 import json
 from collections.abc import Callable
@@ -34,38 +34,43 @@ for name, wanted in json.load(open("accepted.json")).items():
 
 @dataclass(frozen=True)
 class SessionTasks:
+    """This source makes a task from the first turn of each suitable session."""
+
     store: Store
     home: Home
-    setup: str | None = None  # guessed for each session
-    prunes: bool = True  # the tasks of sessions that have been removed
+    setup: str | None = None  # If it is None, it is guessed for each session.
+    prunes: bool = True  # whether to drop the tasks of sessions that have been removed
     again: bool = False  # whether to look at sessions that were left out before
 
     async def collect(
-        self, collection: SuiteBuilder, models: LearningModels, tell: Callable[[str], None]
+        self, builder: SuiteBuilder, models: LearningModels, notify: Callable[[str], None]
     ) -> int:
-        """Returns how many were added."""
-        sessions, tasks = {PREFIX + info.id: info for info in self.store.latest()}, collection.tasks
+        """Add the tasks of sessions that are new to the suite, and return how many were added."""
+        sessions = {PREFIX + info.id: info for info in self.store.latest()}
+        tasks = builder.tasks
         for key in [k for k, t in tasks.items() if self.prunes and k.startswith(PREFIX)]:
             if (tasks[key].source or key) not in sessions:
                 del tasks[key]
         before = len(tasks)
         for key, info in sessions.items():
             judged = key not in tasks and self.store.read(info.id, "checked", "rated", limit=1)
-            known = collection.left_out.get(key) == info.updated and not self.again
+            known = builder.left_out.get(key) == info.updated and not self.again
             if not judged or known or info.parent or info.status == "running":
                 continue
             try:
-                task = await self._task(collection, key, info)
+                task = await self._task(builder, key, info)
                 tasks |= {each.id: each for each in (task, *await _vary(task, info, models))}
-                collection.save()
+                builder.save()
             except (UnfitTask, SetupFailed) as error:
-                tell(f"{key} is left out. {error}")
-                collection.left_out[key] = info.updated
-        collection.save()
+                notify(f"{key} is left out. {error}")
+                builder.left_out[key] = info.updated
+        builder.save()
         return len(tasks) - before
 
-    async def _task(self, collection: SuiteBuilder, key: str, info: SessionInfo) -> Task:
-        log, workspace = self.store.read(info.id), Path(info.workspace)
+    async def _task(self, builder: SuiteBuilder, key: str, info: SessionInfo) -> Task:
+        """Return the task that a session began with. Raise UnfitTask if it cannot be checked."""
+        log = self.store.read(info.id)
+        workspace = Path(info.workspace)
         records = effective(log)
         first = next((r.number for r in records if isinstance(r.event, e.Replied)), 0)
         asked = [
@@ -73,18 +78,21 @@ class SessionTasks:
         ]
         if len(asked) != 1 or asked[0].inputs:
             raise UnfitTask("It did not begin with one message and no inputs.")
-        files = project_files(past := log[:first], workspace, self.home)
+        past = log[:first]
+        files = project_files(past, workspace, self.home)
         saved = any(isinstance(r.event, e.Saved) and r.event.workspace for r in past)
         with scratch() as folder:
             if not (saved and lay_out(past, workspace, folder, self.home)):
                 raise UnfitTask("Not all of its starting files were kept.")
             setup = setup_cache.guess(folder) if self.setup is None else self.setup
-            task = Task(key, asked[0].text, start=collection.pack(folder), setup=setup)
+            task = Task(key, asked[0].text, start=builder.pack(folder), setup=setup)
         episodes = self._first_task(info.id, read_episodes(records, redact))
-        said = [
+        complaints = [
             s.text for each in episodes for s in each.signals if s.kind == "rating" and not s.good
         ]
-        feedback = " ".join(filter(None, said)) or " ".join(each.task for each in episodes[1:])
+        feedback = " ".join(filter(None, complaints)) or " ".join(
+            each.task for each in episodes[1:]
+        )
         task = replace(task, feedback=feedback, origin=info.workspace)
         # It was corrected, so it has been learned from.
         task = replace(task, split="train") if feedback else task
@@ -93,16 +101,19 @@ class SessionTasks:
             task = replace(task, check=checks[0].command)
         else:
             task = self._as_accepted(task, episodes[-1], log, files, workspace)
-        if task.check and (await collection.check(task)).value:
+        if task.check and (await builder.check(task)).value:
             raise UnfitTask("Its check passes before any work is done.")
         if True in episodes[0].checks and episodes[0].ended:
-            return await self._passable(collection, task, log[: episodes[0].ended], workspace)
+            return await self._passable(builder, task, log[: episodes[0].ended], workspace)
         return task
 
     async def _passable(
-        self, collection: SuiteBuilder, task: Task, log: list[e.Record], workspace: Path
+        self, builder: SuiteBuilder, task: Task, log: list[e.Record], workspace: Path
     ) -> Task:
-        """Its check must pass on the session's own work, which may have been on tests."""
+        """Return the task in a form whose check passes on the session's own work.
+
+        That work may have changed tests, which are then marked as editable.
+        """
         saves = [record.event for record in log if isinstance(record.event, e.Saved)]
         edited = sorted(
             {
@@ -120,15 +131,16 @@ class SessionTasks:
             lay_out(log, workspace, folder, self.home)
 
         tests = tuple(path for path in edited if is_checker(path, task.check or ""))
-        for each in [task, *([replace(task, editable=tests)] if tests else [])]:
-            if (await collection.check(each, work)).value:
+        candidates = [task, replace(task, editable=tests)] if tests else [task]
+        for each in candidates:
+            if (await builder.check(each, work)).value:
                 return each
         raise UnfitTask(
             "Its check fails in a fresh folder, even on the session's own work. Try --setup."
         )
 
     def _first_task(self, session: str, episodes: list[Episode]) -> list[Episode]:
-        """The first turn, and those that corrected it."""
+        """Return the session's first turn, and the turns that corrected it."""
         lessons = {
             hint.episode for hint in self.store.lessons.hints(session=session, source="user")
         }
@@ -140,6 +152,7 @@ class SessionTasks:
     def _as_accepted(
         self, task: Task, last: Episode, log: list[e.Record], start: dict[str, str], workspace: Path
     ) -> Task:
+        """Return the task with the files or the answer that the user accepted as its goal."""
         if last.outcome != 1 or not last.ending:
             raise UnfitTask("Its first task has no check, and no result of it was rated good.")
         end = project_files(log[: last.ended], workspace, self.home)
@@ -159,15 +172,16 @@ class SessionTasks:
             return replace(
                 task, check="python -I compare.py", check_files=hidden, editable=(*texts,)
             )
-        if not 0 < len(answer := (last.ending.answer or "").strip()) <= _ANSWER_CHARACTERS:
+        answer = (last.ending.answer or "").strip()
+        if not 0 < len(answer) <= _ANSWER_CHARACTERS:
             raise UnfitTask("Its answer is prose, which cannot be checked.")
         return replace(task, answer=answer)
 
 
 async def _vary(task: Task, info: SessionInfo, models: LearningModels) -> list[Task]:
-    """A corrected turn in other words, so that a lesson is not tied to one wording."""
-    said = task.feedback and await models.ask("hint", "Reword", info.id, task=redact(task.prompt))
-    prompts = dict.fromkeys(each.strip() for each in (said.rewordings if said else []))
+    """Return a corrected task in other words, so that a lesson is not tied to one wording."""
+    reply = task.feedback and await models.ask("hint", "Reword", info.id, task=redact(task.prompt))
+    prompts = dict.fromkeys(each.strip() for each in (reply.rewordings if reply else []))
     others = [prompt for prompt in prompts if prompt not in ("", task.prompt)][:_VARIATIONS]
     return [
         replace(task, id=f"{task.id}-{number}", prompt=prompt, source=task.id)

@@ -1,4 +1,4 @@
-"""Split a suite by what this home has already seen of it, since a seen task is never sealed."""
+"""A suite is split by what this home has already seen of it, since a seen task is never sealed."""
 
 import dataclasses
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""A suite that Prime builds: its file, its starting files, and the proof that each task is fair."""
+"""This module writes a suite that Prime builds, with the starting files of its tasks."""
 
 import dataclasses
 import gzip
@@ -16,17 +16,21 @@ from prime.runtime.trial_session import scratch
 from prime_archive.tasks import Score, Suite, SuiteError, Task, read_suite
 from prime_text import decode
 
-_TIME = 946_684_800  # in 2000: a wheel cannot be built from files that are older than 1980
+_FIXED_MTIME = 946_684_800  # in 2000: a wheel cannot be built from files that are older than 1980
 _BLANK = dataclasses.asdict(Task("", ""))
 
 
 class UnfitTask(Exception):
-    """It makes no task. The message says why."""
+    """A commit or a session cannot be made into a task. The message says why."""
 
 
 class SuiteBuilder:
+    """The builder adds tasks to a JSON Lines suite, and runs their checks to validate them."""
+
     def __init__(self, file: Path, settings: Settings, home: Home) -> None:
-        self.file, self._settings, self._home = file, settings, home
+        self.file = file
+        self._settings = settings
+        self._home = home
         self._folder = file.with_name(f"{file.stem}.files")
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         has_tasks = file.exists() and file.stat().st_size
@@ -38,12 +42,12 @@ class SuiteBuilder:
                 f"Prime adds only to JSON Lines, which {file} is not. Name a new file."
             )
         self._lines = dict(zip(self.tasks, written, strict=True))  # kept as the user wrote them
-        self._passed_over = self._folder / "left-out.json"
-        known = self._passed_over.read_bytes() if self._passed_over.exists() else b"{}"
-        self.left_out: dict[str, float] = json.loads(known)  # sessions, as they were at that time
+        self._left_out_file = self._folder / "left-out.json"
+        known = self._left_out_file.read_bytes() if self._left_out_file.exists() else b"{}"
+        self.left_out: dict[str, float] = json.loads(known)  # each session's last update back then
 
     def pack(self, folder: Path) -> str:
-        """Returns what a task's `start` is to be."""
+        """Archive a folder, and return the path that a task's `start` is to have."""
         draft = self._folder / "draft"
         with gzip.GzipFile(draft, "wb", mtime=0) as zipped, tarfile.open(None, "w", zipped) as tar:
             for path in sorted(folder.iterdir()):
@@ -53,15 +57,16 @@ class SuiteBuilder:
         return str(draft.rename(self._folder / f"{name}.tar.gz"))
 
     async def check(self, task: Task, solution: Callable[[Path], None] | None = None) -> Score:
-        """At the start, or with the files that `solution` lays out."""
+        """Run a task's check on its starting files, after any `solution` has changed them."""
         with scratch() as folder:
-            room = TaskWorkspace(folder, self._settings, self._home)
-            await room.furnish(task)
+            workspace = TaskWorkspace(folder, self._settings, self._home)
+            await workspace.furnish(task)
             if solution:
                 solution(folder)
-            return await room.score(Suite([task], ()), task, None)
+            return await workspace.score(Suite([task], ()), task, None)
 
     def save(self) -> None:
+        """Write the suite, and delete the archives that no task starts from."""
         lines = []
         for task in self.tasks.values():
             fields = dataclasses.asdict(task)
@@ -71,19 +76,19 @@ class SuiteBuilder:
                 {name: value for name, value in fields.items() if value != _BLANK[name]}
             )
             lines.append(self._lines.get(task.id, line) + "\n")
-        replace_file(self._passed_over, json.dumps(self.left_out).encode())
+        replace_file(self._left_out_file, json.dumps(self.left_out).encode())
         replace_file(self.file, "".join(lines).encode())
         used = {Path(task.start) for task in self.tasks.values()}
         for start in {*self._folder.glob("*.tar.gz")} - used:
             start.unlink()
 
 
-def _portable(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    """None for a link that leads out of the folder."""
+def _portable(info: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    """Return a tar entry with fixed metadata, or None for a link that leaves the folder."""
     try:
-        tarfile.data_filter(member, "/workspace")
+        tarfile.data_filter(info, "/workspace")
     except tarfile.FilterError:
         return None
     # The same files make the same bytes, and so the same task, which keeps its split.
-    mode = 0o755 if member.mode & 0o100 else 0o644
-    return member.replace(mtime=_TIME, mode=mode, uid=0, gid=0, uname="", gname="", deep=False)
+    mode = 0o755 if info.mode & 0o100 else 0o644
+    return info.replace(mtime=_FIXED_MTIME, mode=mode, uid=0, gid=0, uname="", gname="", deep=False)

@@ -1,4 +1,4 @@
-"""Suites by name, and the one that is built from the user's own work."""
+"""This module loads suites by name, and builds the one that comes from the user's own work."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,13 @@ from prime_archive.suites import load_suite
 from prime_archive.tasks import Suite, SuiteError
 
 MINE = "mine"
-Tell = Callable[[str], None]
+Notify = Callable[[str], None]
 
 
-async def find_suite(runtime: Runtime, name: str, tell: Tell) -> Suite:
+async def find_suite(runtime: Runtime, name: str, notify: Notify) -> Suite:
     """Load a suite by its name or its path. The user's own is first brought up to date."""
     if _is_mine(name):
-        builder, _ = await add_sessions(runtime, tell)
+        builder, _ = await add_sessions(runtime, notify)
         if not builder.tasks:
             raise UsageError(
                 "You have no tasks yet. Run sessions with --check, rate them with /good, "
@@ -49,17 +49,17 @@ def read_suite(runtime: Runtime, name: str) -> Suite:
         raise UsageError(str(error)) from error
 
 
-async def adapter_gate_suite(runtime: Runtime, tell: Tell) -> Suite:
+async def adapter_gate_suite(runtime: Runtime, notify: Notify) -> Suite:
     """Load the suite that tests an adapter which was trained on sessions. It may be empty."""
     name = runtime.settings().train_suite
     if name.lower() == MINE:
-        await add_sessions(runtime, tell)
+        await add_sessions(runtime, notify)
     return await asyncio.to_thread(read_suite, runtime, name)
 
 
 async def add_sessions(
     runtime: Runtime,
-    tell: Tell,
+    notify: Notify,
     *,
     file: Path | None = None,
     setup: str | None = None,
@@ -68,18 +68,24 @@ async def add_sessions(
     """Add tasks from the user's sessions. Return the suite, and how many tasks are new."""
     settings = runtime.settings()
     prompts = Prompts(runtime.archive.find(settings.variant))
-    models = LearningModels(runtime.library(settings, None, tell), prompts)
+    models = LearningModels(runtime.library(settings, None, notify), prompts)
     async with _building(runtime, file) as builder, contextlib.aclosing(models):
         source = SessionTasks(runtime.store, runtime.home, setup, prunes=not file, again=again)
-        return builder, await source.collect(builder, models, tell)
+        return builder, await source.collect(builder, models, notify)
 
 
 async def add_commits(
-    runtime: Runtime, source: CommitTasks, tell: Tell, *, file: Path | None, limit: int, depth: int
+    runtime: Runtime,
+    source: CommitTasks,
+    notify: Notify,
+    *,
+    file: Path | None,
+    limit: int,
+    depth: int,
 ) -> tuple[SuiteBuilder, int]:
     """Add tasks from a repository's history. Return the suite, and how many tasks are new."""
     async with _building(runtime, file) as builder:
-        return builder, await source.collect(builder, limit, depth, tell)
+        return builder, await source.collect(builder, limit, depth, notify)
 
 
 def _is_mine(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""A task's scratch folder: lay it out, set it up, and check what the agent has left there."""
+"""A task gets a scratch folder, which is filled, set up, and checked when the agent has ended."""
 
 import asyncio
 import dataclasses
@@ -35,37 +35,45 @@ _OVERRIDES = {"conftest.py", "pytest.ini", "sitecustomize.py", "usercustomize.py
 
 
 class SetupFailed(PrimeError):
-    """The task cannot be tried."""
+    """A task's files or its set-up command failed, so the task cannot be tried."""
 
 
 def is_test(path: str) -> bool:
+    """Return whether a path is a test, or a file that changes how tests run."""
     return bool(_TESTS.search(path.lower())) or PurePosixPath(path).name in _OVERRIDES
 
 
 def is_checker(path: str, check: str) -> bool:
-    """A name like checker.py may be the project's own, unless the check names it."""
+    """Return whether a file checks the work.
+
+    A name like checker.py may be the project's own, so it counts only if the check names it.
+    """
     return is_test(path) or bool(path in check and _CHECKER.search(path.lower()))
 
 
 @dataclass
 class TaskWorkspace:
+    """The workspace prepares a folder for a day's tasks, and scores what the agent leaves."""
+
     folder: Path
     settings: Settings  # their `venv` is the set-up's, once that is done
     home: Home
 
     async def furnish(self, task: Task) -> None:
+        """Write a task's starting files, and run its set-up command."""
         try:
-            await asyncio.to_thread(self._lay, task)
+            await asyncio.to_thread(self._write_files, task)
         except (OSError, tarfile.TarError, EOFError) as error:
             raise SetupFailed(f"Its files cannot be laid out: {error}") from error
         if task.setup:
             await self._set_up(task.setup)
 
     async def score(self, suite: Suite, task: Task, answer: str | None) -> Score:
+        """Grade the answer, or run the task's check if it has one."""
         if not task.check:
             value = 0 if answer is None else await asyncio.to_thread(suite.grade, task, answer)
             return Score(value, "" if value == 1 else task.feedback)
-        # In a copy and a sandbox of its own, so that no job or later task meets the checker.
+        # The check has its own copy and sandbox, so that no job or later task sees the checker.
         with scratch() as copy:
             try:
                 await asyncio.to_thread(self._copy_for_check, task, copy)
@@ -79,7 +87,7 @@ class TaskWorkspace:
             0, task.feedback or (output if ran.exit_code else "The check ran out of time.")
         )
 
-    def _lay(self, task: Task) -> None:
+    def _write_files(self, task: Task) -> None:
         if task.start:
             if any(self.folder.iterdir()):  # links that cells have made could lead anywhere
                 raise SetupFailed("Only the first task of a day can have a start.")
@@ -89,7 +97,7 @@ class TaskWorkspace:
             nofollow.write(self.folder, path, text.encode())
 
     def _copy_for_check(self, task: Task, copy: Path) -> None:
-        """What checks the work is put back as it was given, so that editing it gains nothing."""
+        """Copy the workspace and restore its checkers, so that editing them gains nothing."""
         nofollow.copy_tree(self.folder, copy)
         check = task.check or ""
         given = {
@@ -127,15 +135,13 @@ class TaskWorkspace:
     async def _run(
         self, command: str, folder: Path, settings: Settings, *writable: Path
     ) -> CommandResult:
-        place, name = (
-            await asyncio.to_thread(Sandboxing.find, settings, self.home, folder),
-            folder.parent.name,
-        )
-        terms = place.terms("auto")
+        sandboxing = await asyncio.to_thread(Sandboxing.find, settings, self.home, folder)
+        name = folder.parent.name
+        terms = sandboxing.terms("auto")
         if terms.sandbox:
             sandbox = dataclasses.replace(terms.sandbox, writable=writable, caches=None)
             terms = dataclasses.replace(terms, sandbox=sandbox)
-        launcher = await place.start(name, terms, lambda _: None)
+        launcher = await sandboxing.start(name, terms, lambda _: None)
         try:
             return await launcher.run(command, settings.cell_timeout, _OUTPUT_CHARACTERS)
         finally:
@@ -145,7 +151,8 @@ class TaskWorkspace:
 
 def _within_limits(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     size = 0
-    for count, member in enumerate(tar):
-        if (size := size + member.size) > MAX_BYTES or count > MAX_FILES:
+    for count, info in enumerate(tar):
+        size += info.size
+        if size > MAX_BYTES or count > MAX_FILES:
             raise SetupFailed(f"Its start has over {MAX_FILES:,} files or {MAX_BYTES >> 20} MiB.")
-        yield member
+        yield info
