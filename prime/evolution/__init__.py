@@ -1,1 +1,1 @@
-"""Search for a better variant of the harness, and promote it if it passes the gate."""
+"""Evolution searches for a better variant of the harness, and promotes it if it passes the gate."""

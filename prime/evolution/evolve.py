@@ -31,7 +31,10 @@ async def evolve(
     plan: EvolutionPlan,
     on_progress: Callable[[SearchState], None] = lambda _: None,
 ) -> EvolutionReport:
-    """Run a search, or only the gate if the plan has a challenger. One that was cut short goes on."""
+    """Run a search, or only the gate if the plan has a challenger.
+
+    A search that was cut short is resumed.
+    """
     runtime = runner.runtime
     backend = SessionBackend(runner)
     challenger = _find_challenger(backend, plan)
@@ -114,7 +117,7 @@ def _new_state(
 async def _explore(
     backend: SessionBackend, plan: EvolutionPlan, search: Search, state: SearchState, key: str
 ) -> Variant | None:
-    """Say what the search will take, run it, and return its best variant."""
+    """Report what the search is likely to cost, run it, and return its best variant."""
     runner = backend.runner
     model = await backend.use_teacher(plan.teacher) if plan.teacher else runner.model
     if not plan.teacher and model.profile.small:

@@ -1,4 +1,4 @@
-"""Choose the operators for a search, and give each what it needs. `prime_archive` has their code."""
+"""This module chooses a search's operators and configures them. `prime_archive` has their code."""
 
 import dataclasses
 import functools

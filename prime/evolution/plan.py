@@ -10,7 +10,7 @@ OPERATORS = "bootstrap", "reflect", "settings", "code", "roles", "model"
 
 @dataclass(frozen=True)
 class EvolutionPlan:
-    """Says how much a search may spend, and how it may change variants."""
+    """A plan says how much a search may spend, and how it may change variants."""
 
     rollouts: int = 2 * gate.MOST  # That is enough for the gate by itself.
     jobs: int = 4

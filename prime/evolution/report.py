@@ -1,4 +1,4 @@
-"""What a search found, and what that took."""
+"""A report sums up what a search found, and what that took."""
 
 import itertools
 from collections.abc import Iterable
@@ -15,6 +15,8 @@ from prime_archive.variant import Variant
 
 
 class OperatorResult(msgspec.Struct, frozen=True):
+    """This result shows what one operator tried, spent and gained in a search."""
+
     tries: int
     proposed: int
     improved: int
@@ -24,6 +26,8 @@ class OperatorResult(msgspec.Struct, frozen=True):
 
 
 class EvolutionReport(msgspec.Struct, frozen=True, tag="result", tag_field="kind"):
+    """The report is the result of `prime evolve`, and the last line of its JSON output."""
+
     promoted: bool
     incumbent: str
     finalist: str | None
@@ -31,7 +35,7 @@ class EvolutionReport(msgspec.Struct, frozen=True, tag="result", tag_field="kind
     verdict: str  # in words, or empty if nothing came to the gate
     gate: Verdict | None
     change: Change | None
-    split: str  # that `figures` are of
+    split: str  # the split that `figures` were measured on
     figures: dict[str, ScoreFigures]  # before, after and teacher
     operators: dict[str, OperatorResult]
     rollouts: int
@@ -44,16 +48,18 @@ def report(
     rollouts: RolloutBudget,
     state: SearchState,
     finalist: Variant | None,
-    taught: Outcomes,
+    teacher_outcomes: Outcomes,
     change: Change | None,
 ) -> EvolutionReport:
-    looked = state.verdict and state.verdict.tasks
-    days = search.part("sealed") if looked else search.validation
+    """Sum up a search that has ended."""
+    was_gated = state.verdict and state.verdict.tasks
+    days = search.part("sealed") if was_gated else search.validation
     outcomes = {"before": rollouts.known(search.incumbent, days)}
     outcomes["after"] = rollouts.known(finalist, days) if finalist else {}
     gains = dict.fromkeys(state.tallies, 0.0)
-    for child, parent in itertools.pairwise(_line(search, finalist)):
-        new, old = search.score(child), search.score(parent)
+    for child, parent in itertools.pairwise(_lineage(search, finalist)):
+        new = search.score(child)
+        old = search.score(parent)
         if child.operator in gains and new is not None and old is not None:
             gains[child.operator] += new - old
     return EvolutionReport(
@@ -64,10 +70,10 @@ def report(
         str(state.verdict or ""),
         state.verdict,
         change,
-        "sealed" if looked else "validation",
+        "sealed" if was_gated else "validation",
         {
             name: found
-            for name, each in (outcomes | {"teacher": taught}).items()
+            for name, each in (outcomes | {"teacher": teacher_outcomes}).items()
             if (found := figures(each.values()))
         },
         {
@@ -82,7 +88,8 @@ def report(
     )
 
 
-def _line(search: Search, variant: Variant | None) -> Iterable[Variant]:
+def _lineage(search: Search, variant: Variant | None) -> Iterable[Variant]:
+    """Yield a variant and its ancestors, back to the incumbent or the root."""
     while variant:
         yield variant
         last = not variant.parent or variant.id == search.incumbent.id

@@ -1,4 +1,4 @@
-"""The model that proposes changes in a search: the teacher, or else the agent's own."""
+"""The teacher proposes changes in a search. If none is named, the agent's own model does."""
 
 from pathlib import Path
 from typing import Any
@@ -25,15 +25,17 @@ from prime_archive.variant import ROLES, ROOT, SETTINGS, Variant
 from prime_kernels import nofollow
 
 _TRACE_CHARACTERS = 12_000
-_FILES_SHOWN, _FILE_CHARACTERS = 10, 300
-_REWRITE_STEPS, _SMALL_REWRITE_STEPS = 30, 3
+_FILES_SHOWN = 10
+_FILE_CHARACTERS = 300
+_REWRITE_STEPS = 30
+_SMALL_REWRITE_STEPS = 3
 
 
 class SessionTeacher:
-    """Implements `prime_archive.operators.teacher.Teacher`, which describes those methods."""
+    """This class implements `prime_archive.operators.teacher.Teacher`, which has the docs."""
 
     def __init__(self, backend: SessionBackend, model: Model, search: str) -> None:
-        """`search` is the id under which the teacher's spending is stored."""
+        """Set up a teacher whose spending is stored under the id `search`."""
         self.name = backend.teacher_name
         self._backend = backend
         self._runner = backend.runner
@@ -52,27 +54,26 @@ class SessionTeacher:
         return "system-short.md" if short else "system.md"
 
     def describe_agent(self) -> str:
-        small = (
-            ", a small one that follows examples better than rules"
-            * self._runner.model.profile.small
-        )
-        return f"{self._runner.model.name}{small}"
+        model = self._runner.model
+        if model.profile.small:
+            return f"{model.name}, a small one that follows examples better than rules"
+        return model.name
 
     def trace(self, task: Task, outcome: Outcome) -> str:
-        """Three of them take about a third of the model's window."""
-        room = min((self._model.profile.window or ASSUMED_WINDOW) // 3, _TRACE_CHARACTERS)
+        """Describe a rollout so briefly that three take about a third of the model's window."""
+        characters = min((self._model.profile.window or ASSUMED_WINDOW) // 3, _TRACE_CHARACTERS)
         files = [
             f"File {path}: {clip(text, _FILE_CHARACTERS)!r}"
             for path, text in list(task.files.items())[:_FILES_SHOWN]
         ]
-        steps = [clip(text, room // 3) for text in transcript(self._store, outcome)]
+        steps = [clip(text, characters // 3) for text in transcript(self._store, outcome)]
         verdict = [f"Score: {outcome.score:g}, for {outcome.tokens:,} tokens."]
-        verdict += [f"Expected answer: {task.answer}"] * bool(task.answer and outcome.score != 1)
-        verdict += [f"Feedback: {outcome.feedback}"] * bool(outcome.feedback)
-        texts = (
-            redact("\n".join(part), self._settings.api_key_env) for part in (files, steps, verdict)
-        )
-        shown = (clip(text, room // share) for text, share in zip(texts, (6, 2, 3), strict=True))
+        if task.answer and outcome.score != 1:
+            verdict.append(f"Expected answer: {task.answer}")
+        if outcome.feedback:
+            verdict.append(f"Feedback: {outcome.feedback}")
+        parts = [(files, characters // 6), (steps, characters // 2), (verdict, characters // 3)]
+        shown = (clip(self.redact("\n".join(lines)), limit) for lines, limit in parts)
         return "\n".join(["<trace>", *filter(None, shown), "</trace>"])
 
     def redact(self, text: str) -> str:
@@ -86,26 +87,26 @@ class SessionTeacher:
         try:
             limits = self._backend.limits() + daily_limits(self._store, self._settings)
             meter = SpendingMeter(self._store.reservations, lambda: limits)
-            said = await self._runner.models.predict(
+            reply = await self._runner.models.predict(
                 self._model,
                 program,
                 instructions,
                 inputs,
                 self._search,
                 "evolve",
-                self._on_event,
+                self._charge,
                 meter=meter,
             )
         except OverBudget:
             raise OutOfBudget from None
         except (Overflow, Declined) as error:
             raise NoProposal(f"{self._model.name}: {error}.") from error
-        if said is None:
+        if reply is None:
             raise NoProposal(f"The reply of {self._model.name} could not be read.")
-        return dict(said.items())
+        return dict(reply.items())
 
     async def rewrite(self, variant: Variant, traces: list[str]) -> dict[str, Any]:
-        """It is the root variant that works, in a sandbox that holds nothing but these files."""
+        """Have the root variant edit these files, in a sandbox that holds nothing else."""
         files = variant_files.whole(variant)
         del files[SETTINGS]  # other operators choose those, among what the user allows
         steps = _SMALL_REWRITE_STEPS if self._model.profile.small else _REWRITE_STEPS
@@ -132,11 +133,11 @@ class SessionTeacher:
         changes = {path: text for path, text in now.items() if text != files.get(path)}
         return {"changes": changes, "reason": result.answer or ""}
 
-    def _listen(self, news: e.Record | e.Live) -> None:
-        if isinstance(news, e.Record) and isinstance(news.event, e.Spent):
-            self._on_event(news.event)
+    def _listen(self, update: e.Record | e.Live) -> None:
+        if isinstance(update, e.Record) and isinstance(update.event, e.Spent):
+            self._charge(update.event)
 
-    def _on_event(self, spent: e.Spent) -> None:
+    def _charge(self, spent: e.Spent) -> None:
         self._backend.budget.charge(spent.cost or 0)
 
 
