@@ -1,1 +1,1 @@
-"""From the log to lessons, and from lessons back into turns."""
+"""Learning turns the log into lessons, and writes them into the library for later turns."""

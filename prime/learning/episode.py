@@ -1,4 +1,4 @@
-"""A session's log as episodes: each a turn with its steps, and what followed each step."""
+"""This module reads a session's log as episodes: turns, their steps, and what followed each."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -8,25 +8,28 @@ from typing import Literal
 from prime.core import events as e
 from prime.core.text import clip
 
-_READ_CHARACTERS = 50_000  # of a text, which is cut further only once its secrets are gone
-_TASK_CHARACTERS, _STEP_CHARACTERS = 4000, 1500
+_READ_CHARACTERS = 50_000  # A text is cut further only once its secrets are masked.
+_TASK_CHARACTERS = 4000
+_STEP_CHARACTERS = 1500
 
 
 @dataclass
 class EpisodeStep:
+    """A step is one reply of the model, with what followed it."""
+
     number: int
     reply: str
     code: list[str]  # the cells that ran without an error
-    after: str = ""  # its next state
+    after: str = ""  # what followed it: output, checks, and the next message
     failed: bool = False
     verdict: int | None = None  # of a check or the user, which no judge overrules
-    last: int = 0  # the event that last told something of it
+    last: int = 0  # the number of the latest event that concerns it
     screens: dict[str, str] = field(default_factory=dict)  # the browser's, before and after
 
 
 @dataclass(frozen=True)
 class FeedbackSignal:
-    """Words that may hold a lesson."""
+    """A signal holds words from the user or a check that may contain a lesson."""
 
     event: int
     kind: Literal["task", "message", "rating", "check"]
@@ -37,6 +40,8 @@ class FeedbackSignal:
 
 @dataclass
 class Episode:
+    """An episode is one turn, with its steps and the feedback that it got."""
+
     session: str
     number: int  # of its first event
     task: str
@@ -46,7 +51,7 @@ class Episode:
     checks: list[bool] = field(default_factory=list)
     outcome: float | None = None  # None where nothing has judged it
     ending: e.TurnEnded | None = None
-    ended: int = 0  # at which event
+    ended: int = 0  # the number of the event that ended it
     last: int = 0
 
     @property
@@ -55,20 +60,22 @@ class Episode:
 
     @property
     def digest(self) -> str:
-        """The same for the same task."""
+        """Return a hash that is the same for all episodes with the same task."""
         return _digest(self.task)
 
     @property
     def used(self) -> list[str]:
+        """Return the places of the library's entries that the turn was shown."""
         return list(dict.fromkeys(place for recall in self.recalls for place in recall.used))
 
     @property
     def solution(self) -> str:
+        """Return the code of the cells that ran without an error."""
         return "\n".join(code.strip() for step in self.steps for code in step.code)
 
 
 def digest_of_prompt(prompt: str, redact: Callable[[str], str]) -> str:
-    """That of the episode which it would begin."""
+    """Return the digest of the episode that this prompt would begin."""
     return _digest(clip(redact(clip(prompt, _READ_CHARACTERS)), _TASK_CHARACTERS))
 
 
@@ -77,25 +84,30 @@ def _digest(task: str) -> str:
 
 
 def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> list[Episode]:
+    """Group a session's records into episodes, with their texts redacted and clipped."""
+
     def clean(text: str, most: int = _STEP_CHARACTERS) -> str:
         return clip(redact(clip(text, _READ_CHARACTERS)), most)
 
     episodes: list[Episode] = []
     cells: dict[str, str] = {}
     for record in records:
-        event, number = record.event, record.number
+        event = record.event
+        number = record.number
         episode = episodes[-1] if episodes else None
         step = episode.steps[-1] if episode and episode.steps else None
         if isinstance(event, e.UserMessage):
-            said = clean(event.text, _TASK_CHARACTERS)
-            own = said if event.typed is None else clean(event.typed, _TASK_CHARACTERS)
+            words = clean(event.text, _TASK_CHARACTERS)
+            typed_words = words if event.typed is None else clean(event.typed, _TASK_CHARACTERS)
             if episode and step:
-                episode.signals.append(FeedbackSignal(number, "message", own))
-                step.after, step.last, episode.last = f"{step.after}\nUser: {said}", number, number
+                episode.signals.append(FeedbackSignal(number, "message", typed_words))
+                step.after += f"\nUser: {words}"
+                step.last = number
+                episode.last = number
             if not episode or episode.ending:
-                episodes.append(Episode(record.session, number, said, last=number))
+                episodes.append(Episode(record.session, number, words, last=number))
             if not step:
-                episodes[-1].signals.append(FeedbackSignal(number, "task", own))
+                episodes[-1].signals.append(FeedbackSignal(number, "task", typed_words))
         if not episode:
             continue
         match event:
@@ -109,41 +121,47 @@ def read_episodes(records: Sequence[e.Record], redact: Callable[[str], str]) -> 
             case e.Recalled():
                 episode.recalls.append(event)
             case e.CellFinished() if step:
-                step.after, step.last = f"{step.after}\n{clean(event.output)}", number
-                step.after += "" if event.answer is None else f"\nAnswer: {clean(event.answer)}"
+                step.after += f"\n{clean(event.output)}"
+                step.last = number
+                if event.answer is not None:
+                    step.after += f"\nAnswer: {clean(event.answer)}"
                 step.failed |= event.status in ("error", "timeout", "died")
-                step.code += [cells[event.cell]] * (event.status == "ok")
-            case e.Nudged(said, observed=True) if step:
-                step.after, step.last = f"{step.after}\n{clean(said)}", number
+                if event.status == "ok":
+                    step.code.append(cells[event.cell])
+            case e.Nudged(words, observed=True) if step:
+                step.after += f"\n{clean(words)}"
+                step.last = number
             case e.Shown(picture, "before") if step and not episode.ending:
                 step.screens.setdefault("before", picture)
             case e.Shown(picture, "after") if step and not episode.ending:
                 step.screens["after"] = picture
-            case e.Checked(_, passed, said) | e.Rated(passed, said) if step:
+            case e.Checked(_, passed, words) | e.Rated(passed, words) if step:
                 kind: Literal["rating", "check"] = (
                     "rating" if isinstance(event, e.Rated) else "check"
                 )
-                _judge(
-                    episode,
-                    step,
-                    FeedbackSignal(number, kind, clean(said), passed, kind == "check"),
-                    passed,
-                )
-            case e.Scored(_, score, said, is_output) if step:
-                signal = FeedbackSignal(number, "check", clean(said), score == 1, is_output)
-                _judge(episode, step, signal, score)
+                signal = FeedbackSignal(number, kind, clean(words), passed, kind == "check")
+                _record_verdict(episode, step, signal, passed)
+            case e.Scored(_, score, words, is_output) if step:
+                signal = FeedbackSignal(number, "check", clean(words), score == 1, is_output)
+                _record_verdict(episode, step, signal, score)
             case e.TurnEnded():
-                episode.ending, episode.ended = event, number
+                episode.ending = event
+                episode.ended = number
             case _:
                 continue
         episode.last = number
     return episodes
 
 
-def _judge(episode: Episode, step: EpisodeStep, signal: FeedbackSignal, outcome: float) -> None:
+def _record_verdict(
+    episode: Episode, step: EpisodeStep, signal: FeedbackSignal, outcome: float
+) -> None:
+    """Record the verdict of a check or a rating on a step and its episode."""
     word = "good" if signal.good else "bad"
     step.after += f"\nThe {signal.kind} is {word}: {signal.text}"
-    step.verdict, step.last = 1 if signal.good else -1, signal.event
+    step.verdict = 1 if signal.good else -1
+    step.last = signal.event
     episode.outcome = float(outcome)
     episode.signals.append(signal)
-    episode.checks += [signal.good] * (signal.kind == "check")
+    if signal.kind == "check":
+        episode.checks.append(signal.good)

@@ -1,4 +1,4 @@
-"""A session's side of learning: it notes what there is to study, and has a process study it."""
+"""This extension notes what a session has to learn from, and wakes the process that learns."""
 
 import functools
 import time
@@ -12,19 +12,19 @@ from prime.library.library import Library
 from prime.library.wording import headline
 from prime_kernels.environment import repository_of
 
-_DELAY_SECONDS = 0.3  # in which a headless run ends, and so starts no process in vain
+_DELAY_SECONDS = 0.3  # A headless run ends within this, and so starts no process in vain.
 
 
 class LearningExtension(Extension):
-    """Puts a session in learning's backlog, and tells its user of each lesson that is learned."""
+    """The extension puts a session in learning's backlog, and reports each new lesson."""
 
     def __init__(self, library: Library) -> None:
         self._library = library
         self._store = library.store
         self._worker = WorkerProcess(library.home, library.store, self._on_studied)
         self._has_unread_correction = False  # The user gave one that the model has not read.
-        self._told_until = time.time()
-        self._complaint = ""
+        self._reported_until = time.time()
+        self._last_problem = ""
 
     def on_open(self, root: AgentContext) -> None:
         """Take up a rating that came while the session was closed."""
@@ -40,14 +40,16 @@ class LearningExtension(Extension):
         urgent = False
         match record.event:
             case e.UserMessage(text, typed=typed):
-                words, follows = text if typed is None else typed, self._recorder.state.steps
+                words = text if typed is None else typed
+                is_follow_up = self._recorder.state.steps > 0
                 urgent = bool(
-                    heuristics.standing_wish(words) or (follows and heuristics.objects(words))
+                    heuristics.standing_wish(words) or (is_follow_up and heuristics.objects(words))
                 )
-                if not (urgent or follows):
+                if not (urgent or is_follow_up):
                     return
             case e.Rated(comment=comment):
-                urgent = self._has_unread_correction = bool(comment)
+                urgent = bool(comment)
+                self._has_unread_correction = urgent
             case e.TurnEnded() | e.Checked(passed=False) | e.Compacted():
                 pass
             case _:
@@ -64,34 +66,34 @@ class LearningExtension(Extension):
         waiting = functools.partial(
             self._store.lessons.backlog, audience=self._library.settings.audience
         )
-        if set(waiting()) - own and not self._complaint:
-            if awaited := set(filter(self._bears_on_this, set(waiting(urgent=True)) - own)):
+        if set(waiting()) - own and not self._last_problem:
+            if awaited := set(filter(self._applies_here, set(waiting(urgent=True)) - own)):
                 self._recorder.record(e.Notice("First learning from what you said earlier."))
             await self._worker.outwait(lambda: awaited.intersection(waiting(urgent=True)))
-            self._tell_changes()
+            self._report_changes()
 
     async def close(self) -> None:
         await self._worker.close()
 
-    def _bears_on_this(self, session: str) -> bool:
-        """Say whether a correction in that session can hold for this one's project."""
+    def _applies_here(self, session: str) -> bool:
+        """Return whether a correction in that session can hold for this one's project."""
         workspace = Path(self._store.find(session).workspace)
         if self._library.visible_audiences or repository_of(workspace) == self._library.project:
             return True
         after = self._store.lessons.studied(session)
-        said = (
+        events = (
             each.event for each in self._store.read(session, "user_message", "rated", after=after)
         )
-        texts = (getattr(each, "comment", None) or getattr(each, "text", "") for each in said)
+        texts = (getattr(each, "comment", None) or getattr(each, "text", "") for each in events)
         return any(heuristics.scope_of(text) == "user" for text in texts)
 
     def _on_studied(self, problem: str) -> None:
-        self._tell_changes()
-        if problem and not self._library.visible_audiences and problem != self._complaint:
-            self._complaint = problem
+        self._report_changes()
+        if problem and not self._library.visible_audiences and problem != self._last_problem:
+            self._last_problem = problem
             self._recorder.record(e.Notice(problem))
 
-    def _tell_changes(self) -> None:
-        for change in reversed(self._library.changes(since=self._told_until, by="learning")):
-            self._told_until = change.time
+    def _report_changes(self) -> None:
+        for change in reversed(self._library.changes(since=self._reported_until, by="learning")):
+            self._reported_until = change.time
             self._recorder.record(e.Learned(change.id, headline(change), change.place))

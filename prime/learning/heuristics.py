@@ -1,4 +1,4 @@
-"""Tell from its words alone that a message teaches something. A capable judge does better."""
+"""These rules guess from its words whether a message has a lesson. A capable judge does better."""
 
 import re
 
@@ -30,6 +30,7 @@ _SPOKEN_CHARACTERS = 1500  # a longer message is mostly pasted, and not the user
 
 
 def own_words(message: str) -> str:
+    """Return the part of a message that the user wrote, without what was pasted or quoted."""
     if re.match(r"\s*<\w", message):  # a document, or another harness's frame
         return ""
     if len(message) > _SPOKEN_CHARACTERS:
@@ -39,7 +40,7 @@ def own_words(message: str) -> str:
 
 
 def standing_wish(message: str) -> str:
-    """Its sentences that say how things are to be done from now on."""
+    """Return the sentences of a message that say how things are to be done from now on."""
     words = own_words(message)
     if ":\n" in words:
         return words
@@ -51,13 +52,15 @@ def sentences(text: str) -> list[str]:
 
 
 def is_outage(output: str) -> bool:
-    """Whether a check failed for a cause that is no fault of the work."""
+    """Return whether a check failed for a cause that is no fault of the work."""
     return bool(_OUTAGE.search(output))
 
 
 def objects(message: str) -> bool:
+    """Return whether a message reads as an objection to what the agent did."""
     return bool(_OBJECTION.match(own_words(message)))
 
 
 def scope_of(wish: str) -> Scope:
+    """Return "user" for a wish that is meant for all projects, and otherwise "project"."""
     return "user" if _EVERYWHERE.search(wish) else "project"

@@ -1,6 +1,7 @@
-"""The models that judge and write, under learning's own budget."""
+"""This module calls the models that judge and write, under learning's own budget."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -32,18 +33,23 @@ _RETRIES = 2
 
 
 class LearningModels:
+    """This class connects to learning's models, and pays for their requests."""
+
     def __init__(self, library: Library, prompts: Prompts, report: Report = lambda _: None) -> None:
         self.prompts = prompts
-        self._settings, self._spending = library.settings, library.store.spending
-        self._home, self._report = library.home, report
+        self._settings = library.settings
+        self._spending = library.store.spending
+        self._home = library.home
+        self._report = report
         self._store = library.store
         self._meter = SpendingMeter(library.store.reservations, self.limits)
         self._models: dict[str | None, Model] = {}
 
     async def model(self, name: str | None = None) -> Model:
-        """By default the session's own."""
+        """Return a connected model by its name, by default the session's own."""
         if name not in self._models:
-            own, address = await self.address(None), await self.address(name)
+            own = await self.address(None)
+            address = await self.address(name)
             window = self._settings.context_window if address == own else None
             settings = replace(
                 self._settings, context_window=window, max_reply_tokens=_REPLY_TOKENS, adapter=None
@@ -53,15 +59,23 @@ class LearningModels:
         return self._models[name]
 
     async def address(self, name: str | None) -> ModelAddress:
+        """Return the address of a model.
+
+        A name with no "@" is looked up beside the session's own.
+        """
         own, _ = await choose(self._settings)
-        return own if not name else ModelAddress.parse(name) if "@" in name else own.beside(name)
+        if not name:
+            return own
+        return ModelAddress.parse(name) if "@" in name else own.beside(name)
 
     def limits(self) -> list[SpendingLimit]:
+        """Return all limits that learning's requests count against."""
         return [*self.own_limits(), *daily_limits(self._store, self._settings)]
 
     def own_limits(self) -> list[SpendingLimit]:
         """Return today's limits on learning. That on tokens holds where a price is unknown."""
-        settings, spent = self._settings, self._spending.learning_today
+        settings = self._settings
+        spent = self._spending.learning_today
         name = "Today's limit on learning"
         return [
             SpendingLimit(
@@ -82,19 +96,26 @@ class LearningModels:
         /,
         **inputs: str,
     ) -> Any:
-        """None where no capable model can answer. An outage raises, and the work waits."""
+        """Run a DSPy signature on the model for that purpose, and return its fields.
+
+        Return None if no capable model can answer. An outage raises, so that the work waits.
+        """
         if not self.can_spend():
             return None
         try:
             model = await self.model(getattr(self._settings, f"{purpose}_model"))
             if model.profile.small:
                 return None
-            own = self.prompts.render(_INSTRUCTIONS[program]) if program in _INSTRUCTIONS else ""
-            asked = model, program, own, inputs, session, purpose
+            instructions = (
+                self.prompts.render(_INSTRUCTIONS[program]) if program in _INSTRUCTIONS else ""
+            )
+            predict = functools.partial(
+                self.predict, model, program, instructions, inputs, session, purpose
+            )
             if pictures and model.profile.vision is not False:
                 with contextlib.suppress(Overflow, PicturesUnsupported):  # the words may do
-                    return await self.predict(*asked, pictures=pictures)
-            return await self.predict(*asked)
+                    return await predict(pictures=pictures)
+            return await predict()
         except (Overflow, Declined, OverBudget):
             return None
 
@@ -110,26 +131,34 @@ class LearningModels:
         pictures: Mapping[str, str] = {},
         meter: SpendingMeter | None = None,
     ) -> Any:
-        """None if the reply cannot be read. By default it is learning's budget that pays."""
+        """Run a DSPy signature on a model, and return its fields or None for an unreadable reply.
+
+        With no `meter`, learning's budget pays.
+        """
         from prime.learning.signatures import predict
 
         async def complete(messages: list[Json]) -> str:
             short = {"max_tokens": _SMALL_REPLY_TOKENS} if model.profile.small else {}
-            if shown := [x for k, v in pictures.items() for x in (text_part(k), picture_part(v))]:
+            shown = [
+                part
+                for caption, picture in pictures.items()
+                for part in (text_part(caption), picture_part(picture))
+            ]
+            if shown:
                 last = {"role": "user", "content": [*shown, text_part(messages[-1]["content"])]}
                 messages = [*messages[:-1], last]
             request = ModelRequest(messages, [], model.sampling | short, session, "side")
 
             def pay_for(completion: Completion) -> None:
-                self._spending.add(session, spent := model.spent(request, completion, purpose))
+                spent = model.spent(request, completion, purpose)
+                self._spending.add(session, spent)
                 pay(spent)
 
             with contextlib.ExitStack() as held:
                 request = await (meter or self._meter).admit(model, request, held)
                 retries = min(self._settings.retries, _RETRIES)
-                pay_for(
-                    completion := await model.complete(request, lambda _: None, retries, pay_for)
-                )
+                completion = await model.complete(request, lambda _: None, retries, pay_for)
+                pay_for(completion)
             return split_thought(completion.text)[1]
 
         return await predict(program, complete, instructions, **inputs)

@@ -1,4 +1,4 @@
-"""Learn from a session's new events. Data passes through these stages in one direction:
+"""The pipeline learns from a session's new events. Data passes through these stages in order:
 
 1. `episode` reads the log as episodes.
 2. `judge` scores their steps, which gives the trainer its rewards.
@@ -29,7 +29,8 @@ from prime_skills.entry import SkillExample
 from prime_skills.synthesis import Lesson
 
 _EXAMPLE_CHARACTERS = 2000
-_PAIRS = 8  # of replays for one skill. If they decide nothing, it does little either way.
+_SKILLS_REPLAYED = 2  # for each episode
+_MAX_REPLAYS = 8  # for one skill. If they decide nothing, it does little either way.
 _TURNS_BACK = 10  # endings, of which a turn that was resumed has several
 _SOURCES = {"user": "You said", "check": "A check failed", "effort": "It took several tries"}
 
@@ -50,7 +51,7 @@ async def learn_from(
     info = store.find(session)
     after = max(store.lessons.studied(session), info.fork_point or 0)
     last = next((record.number for record in store.read(session, limit=-1)), 0)
-    editor = LibraryEditor(library, "learning", session, hears_user=info.purpose != PROXY)
+    editor = LibraryEditor(library, "learning", session, trusts_wishes=info.purpose != PROXY)
     context = _Context(library, editor, models, replay)
     for episode in _read(library, session, after, last):
         if episode.last <= after:
@@ -99,9 +100,9 @@ async def _replay_without_skills(context: _Context, episode: Episode) -> None:
     library = context.library
     if not (episode.recalls and episode.checks) or episode.recalls[0].drawn:
         return
-    for stored in probation.on_trial(library, episode, episode.recalls[0].used)[:2]:
+    for stored in probation.on_trial(library, episode, episode.recalls[0].used)[:_SKILLS_REPLAYED]:
         place = str(stored.place)
-        if library.record(place).tried_without >= _PAIRS or not context.models.can_spend():
+        if library.record(place).tried_without >= _MAX_REPLAYS or not context.models.can_spend():
             continue
         if replayed := await context.replay(episode, Trial(without=[place])):
             _, score = replayed

@@ -1,4 +1,4 @@
-"""Keep each skill's record, and act on it."""
+"""Probation keeps each skill's track record, and proves or retires the skill by it."""
 
 import time
 from dataclasses import replace
@@ -8,12 +8,17 @@ from prime.library.editor import LibraryEditor
 from prime.library.library import Library
 from prime_skills.folder import StoredEntry
 
-_IDLE_SECONDS, _IDLE_EPISODES = 30 * 86400, 100  # both must pass, as a holiday retires nothing
+# Both must pass before a skill is retired as unused, so that a holiday retires nothing.
+_IDLE_SECONDS = 30 * 86400
+_IDLE_EPISODES = 100
 UNUSED = "It has not been used for 30 days."  # the one retirement that may be learned again
 
 
 def on_trial(library: Library, episode: Episode, places: list[str]) -> list[StoredEntry]:
-    """A task that taught a skill is no evidence for it."""
+    """Return the skills on probation at those places for which the episode is evidence.
+
+    A task that taught a skill is no evidence for it.
+    """
     found = [s for s in map(library.at, places) if s and s.shelf.kind == "skill"]
     return [
         stored
@@ -25,7 +30,10 @@ def on_trial(library: Library, episode: Episode, places: list[str]) -> list[Stor
 
 
 def note_uses(library: Library, episode: Episode) -> None:
-    """Only the first lot of a turn counts, and the first check after it."""
+    """Record which skills a turn used or had withheld, and whether it passed.
+
+    Only the turn's first random draw counts, and the first check after it.
+    """
     drawn = episode.recalls[0].drawn if episode.recalls and episode.checks else {}
     tried = [str(stored.place) for stored in on_trial(library, episode, list(drawn))]
     for place in {*episode.used, *tried}:
@@ -34,11 +42,12 @@ def note_uses(library: Library, episode: Episode) -> None:
 
 
 def review(editor: LibraryEditor, episode: Episode) -> None:
+    """Prove or retire each of the episode's skills whose track record is now decisive."""
     library = editor.library
     places = [*episode.used, *(place for recall in episode.recalls for place in recall.drawn)]
     for stored in on_trial(library, episode, list(dict.fromkeys(places))):
         record = library.record(stored.place)
-        if _waits(library, stored):
+        if _user_was_asked(library, stored):
             continue
         if record.verdict == "harms":
             editor.delete(stored, "retire", f"It harms: {record}.")
@@ -48,20 +57,27 @@ def review(editor: LibraryEditor, episode: Episode) -> None:
 
 
 def retire_unused(editor: LibraryEditor) -> None:
-    library, lessons = editor.library, editor.library.store.lessons
-    since, last_used = time.time() - _IDLE_SECONDS, lessons.last_used()
-    for shelf in [shelf for shelf in library.folders("skill") if shelf.own]:
-        folder = str(library.project) if shelf.scope == "project" else ""
-        if lessons.episodes_since(since, folder) < _IDLE_EPISODES:
+    """Retire the skills that are not pinned and have long gone unused."""
+    library = editor.library
+    lessons = editor.library.store.lessons
+    since = time.time() - _IDLE_SECONDS
+    last_used = lessons.last_used()
+    for folder in [folder for folder in library.folders("skill") if folder.own]:
+        project = str(library.project) if folder.scope == "project" else ""
+        if lessons.episodes_since(since, project) < _IDLE_EPISODES:
             continue
-        for stored in library.finder.all([shelf]):
+        for stored in library.finder.all([folder]):
             latest = max(last_used.get(str(stored.place), 0), stored.file.stat().st_mtime)
-            if stored.entry.status != "pinned" and latest < since and not _waits(library, stored):
+            if (
+                stored.entry.status != "pinned"
+                and latest < since
+                and not _user_was_asked(library, stored)
+            ):
                 editor.delete(stored, "retire", UNUSED)
 
 
-def _waits(library: Library, stored: StoredEntry) -> bool:
-    """For the user, who is asked once."""
+def _user_was_asked(library: Library, stored: StoredEntry) -> bool:
+    """Return whether the user has been asked to prove or retire it, which happens only once."""
     latest = library.store.changes.latest(1, place=str(stored.place))
     return any(
         c.status in ("proposed", "declined") and c.action in ("retire", "prove") for c in latest

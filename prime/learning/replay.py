@@ -1,4 +1,4 @@
-"""Do a session's first turn again, in a scratch copy of the files that it began with."""
+"""A replay does a session's first turn again, in a scratch copy of the files that it began with."""
 
 import dataclasses
 from pathlib import Path
@@ -23,7 +23,7 @@ _SPARE_STEPS = 5
 
 @dataclasses.dataclass(frozen=True)
 class FirstTurnReplay:
-    """Replays a turn that had a check, and whose files were all kept."""
+    """This callable replays a turn that had a check, and whose files were all kept."""
 
     runtime: Runtime
     settings: Settings

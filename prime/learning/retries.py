@@ -14,7 +14,7 @@ _SMALL_MODEL_RETRIES = 12  # A small model needs luck, and costs little.
 _TEMPERATURE = 0.7
 
 Replay = Callable[[Episode, Trial], Awaitable[tuple[str, float] | None]]
-"""Does an episode's task afresh in a scratch copy. Returns the session and its score, if it can."""
+"""A replay redoes an episode's task in a scratch copy, and returns its session and score."""
 
 
 def retry_count(settings: Settings, *, is_small: bool) -> int:

@@ -1,4 +1,4 @@
-"""The judge, writers and proposers as DSPy modules, and the adapter to Prime's own models."""
+"""The judge, writers and proposers are DSPy signatures, which run on Prime's own models."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
@@ -41,7 +41,8 @@ class Reword(dspy.Signature):  # type: ignore[misc]
     rewordings: list[str] = dspy.OutputField()
 
 
-# The instructions of those below belong to the variant.
+# The signatures below have no docstrings, as DSPy would send those to the model. Their
+# instructions belong to the variant.
 
 
 class Hint(dspy.Signature):  # type: ignore[misc]
@@ -76,13 +77,18 @@ class Cast(dspy.Signature):  # type: ignore[misc]
     brief: str = dspy.OutputField(desc="its whole text, whose first line says when to use it")
 
 
+_SIGNATURES = {each.__name__: each for each in (Judge, Wish, Reword, Hint, Skill, Revise, Cast)}
+
+
 class _Engine:
+    """The engine sends DSPy's requests through `complete`, and keeps the error if that fails."""
+
     def __init__(self, complete: Complete) -> None:
         self._complete = complete
         self.failure: PrimeError | None = None
 
     async def complete(self, request: Any) -> Any:
-        messages = [{"role": "system", "content": request.system}] * bool(request.system)
+        messages = [{"role": "system", "content": request.system}] if request.system else []
         messages += [{"role": each.role, "content": each.text} for each in request.messages]
         try:
             text = await self._complete(messages)
@@ -95,12 +101,10 @@ class _Engine:
 
 
 async def predict(program: str, complete: Complete, instructions: str, **inputs: str) -> Any:
-    """None if the reply cannot be read."""
+    """Run the signature named `program`. Return its fields, or None for an unreadable reply."""
     engine = _Engine(complete)
     model = dspy.BaseLM("prime", cache=False, num_retries=0, async_engine=engine)
-    signature = {each.__name__: each for each in (Judge, Wish, Reword, Hint, Skill, Revise, Cast)}[
-        program
-    ]
+    signature = _SIGNATURES[program]
     signature = signature.with_instructions(instructions or signature.instructions)
     adapter = dspy.ChatAdapter(use_json_adapter_fallback=False)
     try:

@@ -1,4 +1,4 @@
-"""Write a lesson into the library, as a new skill or as a small edit to the nearest one."""
+"""This module writes a lesson into the library, as a new skill or an edit to the nearest one."""
 
 import itertools
 
@@ -11,11 +11,12 @@ from prime_skills.folder import EntryFolder, StoredEntry
 from prime_skills.synthesis import Lesson, Placement, place_by_words, synthesise
 
 _NEIGHBOURS = 8
-_REFUSALS = 500  # the latest changes, among which those that the user took back are sought
+_RECENT_CHANGES = 500  # So many of the latest changes are searched for one that was taken back.
+_SAME_LESSON = 0.8  # the likeness from which two hints count as one
 
 
 class SkillWriter:
-    """Decides where a lesson belongs among the skills that exist, and saves it there."""
+    """The writer decides where a lesson belongs among the existing skills, and saves it."""
 
     def __init__(self, editor: LibraryEditor, models: LearningModels) -> None:
         self._editor = editor
@@ -38,25 +39,30 @@ class SkillWriter:
             if not lesson.wish
             or (stored.entry.origin != "user" and folder.scope in (stored.shelf.scope, "user"))
         }
-        placing = await self._place(self._editor.session or "", lesson, near)
-        old = near[placing.beside.name] if placing.beside else None
+        placement = await self._place(self._editor.session or "", lesson, near)
+        old = near[placement.beside.name] if placement.beside else None
         if old and old.shelf != folder and lesson.wish:  # it now holds everywhere
             self._editor.delete(old, "retire", why)
-            old, placing = None, Placement()
+            old = None
+            placement = Placement()
         entry = synthesise(
-            lesson, placing, lambda name: any(s.file(name) for s in self._library.folders("skill"))
+            lesson,
+            placement,
+            lambda name: any(s.file(name) for s in self._library.folders("skill")),
         )
         if not old:
             return self._editor.save(folder, entry, "create", why, about=lesson.hint).place
         if entry != old.entry:
-            kept = old.entry.advice in entry.advice and not placing.contradicts
-            why += "" if kept else f"\nIt replaces: {clip(old.entry.advice, 600)}"
+            kept = old.entry.advice in entry.advice and not placement.contradicts
+            if not kept:
+                why += f"\nIt replaces: {clip(old.entry.advice, 600)}"
             self._editor.save(
                 old.shelf, entry, "update" if kept else "replace", why, old, about=lesson.hint
             )
         return str(old.place)
 
     async def _place(self, session: str, lesson: Lesson, near: dict[str, StoredEntry]) -> Placement:
+        """Ask the model where a lesson belongs, or go by its words if the model cannot answer."""
         guess = place_by_words(lesson, [stored.entry for stored in near.values()])
         if not lesson.hint or (
             guess.beside and lesson.hint in guess.beside.advice and not guess.contradicts
@@ -70,23 +76,23 @@ class SkillWriter:
             "lesson": lesson.hint,
             "skills": skills or "none",
         }
-        if not (said := await self._models.ask("skill", "Skill", session, **inputs)):
+        if not (reply := await self._models.ask("skill", "Skill", session, **inputs)):
             return guess
-        apart = said.relation == "new" or (lesson.wish and said.relation == "extends")
-        stored = None if apart else near.get(said.name.strip(' "`'))
-        addition = lesson.hint if said.relation == "extends" else ""
-        description = " ".join(said.description.split())[:300]
+        is_separate = reply.relation == "new" or (lesson.wish and reply.relation == "extends")
+        stored = None if is_separate else near.get(reply.name.strip(' "`'))
+        addition = lesson.hint if reply.relation == "extends" else ""
+        description = " ".join(reply.description.split())[:300]
         return Placement(
             stored.entry if stored else None,
-            said.relation == "contradicts",
-            said.name,
+            reply.relation == "contradicts",
+            reply.name,
             description,
             addition,
         )
 
     def was_refused(self, folder: EntryFolder, lesson: Lesson) -> bool:
-        """Say whether the lesson was taken back, retired for harm, or waits for approval."""
-        for change in self._store.changes.latest(_REFUSALS, kind="skill"):
+        """Return whether the lesson was taken back, retired for harm, or waits for approval."""
+        for change in self._store.changes.latest(_RECENT_CHANGES, kind="skill"):
             gone = change.action in ("create", "update", "replace") and change.status != "applied"
             removed = change.action in ("retire", "delete") and change.status == "applied"
             gone |= removed and change.why != probation.UNUSED
@@ -94,6 +100,7 @@ class SkillWriter:
                 hints = [change.summary]
                 if change.status == "applied":  # the whole skill went
                     hints += [each.text for each in self._store.lessons.hints(skill=change.place)]
-                if lesson.hint and any(words.likeness(lesson.hint, each) >= 0.8 for each in hints):
+                likenesses = (words.likeness(lesson.hint, each) for each in hints)
+                if lesson.hint and max(likenesses) >= _SAME_LESSON:
                     return True
         return False

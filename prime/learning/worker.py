@@ -1,4 +1,4 @@
-"""Work through learning's backlog. As `python -m prime.learning.worker`, it is its own process."""
+"""The worker learns from the backlog. `python -m prime.learning.worker` runs it as a process."""
 
 import asyncio
 import contextlib

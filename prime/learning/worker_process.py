@@ -1,4 +1,4 @@
-"""Have a process work through learning's backlog, and wait for it where that is worth it."""
+"""This module starts the process that works through learning's backlog, and waits for it."""
 
 import asyncio
 import contextlib
@@ -9,27 +9,31 @@ from collections.abc import Callable
 from prime.core.home import Home
 from prime.store.store import Store
 
-_PATIENCE_SECONDS = 20
+_MAX_WAIT_SECONDS = 20
 _POLL_SECONDS = 0.05
 
 
 class WorkerProcess:
+    """This class runs the learning worker on demand, one process at a time."""
+
     def __init__(self, home: Home, store: Store, on_studied: Callable[[str], None]) -> None:
-        """`on_studied` is called for each session, with its problem if it had one."""
-        self._store, self._on_studied = store, on_studied
+        """Call `on_studied` after each session, with its problem if it had one."""
+        self._store = store
+        self._on_studied = on_studied
         self._log = home.cache / "learning.log"
         self._work: asyncio.Task[None] | None = None
         self._due: float | None = None
 
     def wake(self, delay: float = 0) -> None:
+        """Have the worker run within `delay` seconds, or after its current run."""
         self._due = min(time.monotonic() + delay, self._due or float("inf"))
         if not self._work or self._work.done():
             self._work = asyncio.create_task(self._run())
 
     async def outwait(self, is_urgent: Callable[[], object]) -> None:
-        """Until nothing is, or learning has failed, or it has taken too long."""
+        """Wait until nothing is urgent, learning has failed, or it has taken too long."""
         self.wake()
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
         while is_urgent():
             if not self._work or self._work.done() or time.monotonic() > deadline:
                 self._store.lessons.calm()
