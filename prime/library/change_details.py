@@ -1,4 +1,4 @@
-"""Describe one change to the library in full, for every front end."""
+"""These functions describe one change to the library in full, for every front end."""
 
 import difflib
 from pathlib import PurePath
@@ -11,7 +11,7 @@ _DIFF_BYTES = 256 * 1024
 
 
 def story(library: Library, change: Change) -> list[str]:
-    """What it is, where it came from, and how it has done."""
+    """Return lines that describe a change, where it came from, and how its entry has done."""
     source = f" in session {change.session}" if change.session else ""
     lines = [headline(change), f"Change {change.id}, {change.status}, by {change.by}{source}."]
     if change.kind == "variant":
@@ -25,12 +25,15 @@ def story(library: Library, change: Change) -> list[str]:
 
 
 def diff(library: Library, change: Change) -> list[str]:
+    """Return a change as a unified diff. A large or binary file is only named."""
     before, after = library.store.changes.files(change.id)
     lines = []
     for path in after:
-        old, new = before[path] or b"", after[path] or b""
+        old = before[path] or b""
+        new = after[path] or b""
         lines.append(f"± {path}")
         if max(len(old), len(new)) <= _DIFF_BYTES and b"\0" not in old + new:
-            texts = (each.decode(errors="replace").splitlines() for each in (old, new))
-            lines += list(difflib.unified_diff(next(texts), next(texts), lineterm=""))[2:]
+            old_lines = old.decode(errors="replace").splitlines()
+            new_lines = new.decode(errors="replace").splitlines()
+            lines += list(difflib.unified_diff(old_lines, new_lines, lineterm=""))[2:]  # no header
     return lines

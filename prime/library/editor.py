@@ -1,4 +1,4 @@
-"""The one way to change the library. Each edit is a version, which can be undone."""
+"""All changes to the library go through the editor. Each is recorded, and can be undone."""
 
 import contextlib
 import secrets
@@ -31,10 +31,12 @@ from prime_skills.synthesis import free_name
 
 @dataclass(frozen=True)
 class LibraryEditor:
+    """The editor changes entries for one author, or proposes a change that needs approval."""
+
     library: Library
     by: Author
     session: str | None = None
-    hears_user: bool = True  # False where another program may have written the user's words
+    trusts_wishes: bool = True  # False where another program may have written the user's words
 
     def create(
         self,
@@ -45,25 +47,27 @@ class LibraryEditor:
         files: Mapping[str, bytes] = {},
         fallback: str = "",
     ) -> Change:
-        """With no `name`, it has the one that its text gives, or else `fallback`."""
+        """Add an entry. With no `name`, it has the one that its text gives, or else `fallback`."""
         entry = self._parsed(content, fallback)
         usual = self.library.usual_scope if self.by == "user" else "project"
-        shelf = self.library.own_folder(kind, scope or usual)
+        folder = self.library.own_folder(kind, scope or usual)
         name = (
             name
             or entry.name
-            or free_name(entry.description, lambda n: bool(shelf.file(shelf.key(n))))
+            or free_name(entry.description, lambda n: bool(folder.file(folder.key(n))))
         )
         entry = replace(entry, name=slug(name))
         shadowed = self.by == "agent" and self.library.named(kind, entry.name)
-        if shadowed or shelf.file(shelf.key(entry.name)):
+        if shadowed or folder.file(folder.key(entry.name)):
             raise UsageError(f"The {kind} {entry.name} exists. Edit it, or choose another name.")
-        return self.save(shelf, entry, "create", files=files, verbatim=content)
+        return self.save(folder, entry, "create", files=files, verbatim=content)
 
     def update(
         self, stored: StoredEntry, content: bytes, files: Mapping[str, bytes] = {}
     ) -> Change:
-        old, entry = stored.entry, self._parsed(content, stored.entry.name)
+        """Replace an entry's text, and write any `files` into its folder."""
+        old = stored.entry
+        entry = self._parsed(content, stored.entry.name)
         if entry.name != old.name and self.by == "user":
             raise UsageError(
                 "An edit cannot rename it. Add it under the new name, and remove this."
@@ -77,7 +81,7 @@ class LibraryEditor:
             and stored.shelf.kind == "skill"
         ):
             entry = replace(entry, description=old.description, other=old.other | entry.other)
-        if self.by == "user":  # who thereby makes it their own
+        if self.by == "user":  # An edit makes the entry the user's own.
             entry = replace(entry, origin="wish" if old.origin == "wish" else "user")
         if self.by == "user" or old.status == "pinned":
             entry = replace(entry, status="pinned")
@@ -95,7 +99,7 @@ class LibraryEditor:
 
     def save(
         self,
-        shelf: EntryFolder,
+        folder: EntryFolder,
         entry: Entry,
         action: Action,
         why: str = "",
@@ -104,34 +108,41 @@ class LibraryEditor:
         verbatim: bytes = b"",
         about: str = "",
     ) -> Change:
-        """What was `verbatim` stays so, if it is valid and says the same. `about` sums it up."""
+        """Write an entry, or propose that, and return the change.
+
+        The bytes in `verbatim` are written as they are if they are valid and parse to the same
+        entry. `about` is the change's summary, by default the entry's description.
+        """
         if old:
             self.check_own(old)
-        _check_files(shelf.kind, files)
-        if shelf.kind in IN_SYSTEM_PROMPT:  # so the status shows that the user has approved it
+        _check_files(folder.kind, files)
+        if folder.kind in IN_SYSTEM_PROMPT:  # Its status shows that the user has approved it.
             entry = replace(entry, status="pinned")
-        key = old.key if old else shelf.key(entry.name)
-        own = f"{key}/{old.file.name if old else 'SKILL.md'}" if shelf.kind == "skill" else key
+        key = old.key if old else folder.key(entry.name)
+        main_file = (
+            f"{key}/{old.file.name if old else 'SKILL.md'}" if folder.kind == "skill" else key
+        )
         same = verbatim and parse(verbatim, entry.name) == entry
-        same = same and (shelf.kind != "skill" or is_standard(verbatim))
+        same = same and (folder.kind != "skill" or is_standard(verbatim))
         content = verbatim if same else entry.render().encode()
         parse(content, entry.name)  # raises if it has grown too large
-        after = {f"{key}/{path}": each for path, each in files.items()} | {own: content}
+        after = {f"{key}/{path}": each for path, each in files.items()} | {main_file: content}
         about = about or entry.description
-        return self._commit(shelf, key, replace(entry, description=about), action, why, after, old)
+        return self._commit(folder, key, replace(entry, description=about), action, why, after, old)
 
     def approve(self, change: Change) -> None:
+        """Apply a proposed change, unless its files have changed since."""
         if change.status != "proposed":
             raise UsageError(f"Change {change.id} is {change.status}, and needs no approval.")
         changes = self.library.store.changes
         with self._locked():
             before, after = changes.files(change.id)
-            shelf = self._unchanged(change, before, "Decline it with undo.")
+            folder = self._require_unchanged(change, before, "Decline it with undo.")
             changes.update(change.id, status="applied", generation=changes.generation() + 1)
-            self._write(shelf, change, after)
+            self._write(folder, change, after)
 
     def undo(self, change: Change) -> Change:
-        """A proposal is declined. An undo is a change too, and can itself be undone."""
+        """Reverse a change, or decline a proposal. An undo is a change too, and can be undone."""
         changes = self.library.store.changes
         if change.status == "proposed":
             changes.update(change.id, status="declined")
@@ -141,7 +152,7 @@ class LibraryEditor:
         with self._locked():
             before, after = changes.files(change.id)
             remedy = "Undo its later changes first, or edit or remove it."
-            shelf = self._unchanged(change, after, remedy)
+            folder = self._require_unchanged(change, after, remedy)
             undoing = msgspec.structs.replace(
                 change,
                 id=secrets.token_hex(4),
@@ -154,14 +165,14 @@ class LibraryEditor:
             )
             changes.add(undoing, after, before)
             changes.update(change.id, status="undone")
-            self._write(shelf, undoing, before)
+            self._write(folder, undoing, before)
         if change.action == "retire":  # or the same record would retire it again
             self.library.store.lessons.forget_uses(change.place)
         return undoing
 
     @contextlib.contextmanager
     def keeping(self, typed: bytes) -> Iterator[None]:
-        """So that a refusal loses none of the user's text."""
+        """Save the user's text as a draft if the block refuses it, so that none is lost."""
         try:
             yield
         except (SkillError, UsageError) as error:
@@ -170,10 +181,12 @@ class LibraryEditor:
             raise UsageError(f"{error} Your text is in {draft}.") from error
 
     def check_own(self, stored: StoredEntry) -> None:
+        """Raise unless the entry is in a folder that Prime writes, and is not a link."""
         if not stored.shelf.own or stored.place.is_symlink() or stored.file.is_symlink():
             raise UsageError(f"Prime only reads {stored.file.resolve()}. Change that file itself.")
 
     def _parsed(self, content: bytes, name: str) -> Entry:
+        """Parse an entry. One that the user did not write is redacted, and put on probation."""
         if self.by == "user":
             return parse(content, name)
         text = self.library.redact(content.decode())
@@ -181,7 +194,7 @@ class LibraryEditor:
 
     def _commit(
         self,
-        shelf: EntryFolder,
+        folder: EntryFolder,
         key: str,
         entry: Entry,
         action: Action,
@@ -189,55 +202,62 @@ class LibraryEditor:
         after: Files,
         old: StoredEntry | None,
     ) -> Change:
+        """Record a change, and write its files unless it must wait for approval."""
         changes = self.library.store.changes
-        waits = self._needs_approval(shelf, entry, action, old)
+        waits = self._needs_approval(folder, entry, action, old)
         with self._locked():
             change = changes.begin(
                 why,
                 entry.description,
                 waits=waits,
                 action=action,
-                kind=shelf.kind,
+                kind=folder.kind,
                 name=entry.name,
-                scope=shelf.scope,
-                place=str(shelf.folder / key),
+                scope=folder.scope,
+                place=str(folder.folder / key),
                 origin=entry.origin,
                 by=self.by,
                 session=self.session,
             )
-            changes.add(change, shelf.current(after), after)  # first, so that nothing is lost
+            changes.add(change, folder.current(after), after)  # first, so that nothing is lost
             if not waits:
-                self._write(shelf, change, after)
+                self._write(folder, change, after)
         return change
 
     def _needs_approval(
-        self, shelf: EntryFolder, entry: Entry, action: Action, old: StoredEntry | None
+        self, folder: EntryFolder, entry: Entry, action: Action, old: StoredEntry | None
     ) -> bool:
-        """Only the user's word puts text in a system prompt or in other projects, or pins it."""
+        """Return whether a change must wait for the user.
+
+        Only the user can put text in a system prompt or in other projects, or pin it.
+        """
         if self.by == "user":
             return False
-        if self.library.settings.learn == "ask" or shelf.kind in IN_SYSTEM_PROMPT:
+        if self.library.settings.learn == "ask" or folder.kind in IN_SYSTEM_PROMPT:
             return True
         if self.by == "agent" and old and old.entry.status == "pinned":
             return True
         is_shared = (
-            shelf.scope == "user"
+            folder.scope == "user"
             and bool(self.library.project)
             and not self.library.visible_audiences
         )
-        is_users = self.by == "learning" and entry.origin == "wish" and self.hears_user
+        is_users = self.by == "learning" and entry.origin == "wish" and self.trusts_wishes
         is_measured = action in ("prove", "retire")
         return is_shared and not (is_users or is_measured)
 
-    def _write(self, shelf: EntryFolder | None, change: Change, files: Files) -> None:
-        if shelf:
-            shelf.write(files)
+    def _write(self, folder: EntryFolder | None, change: Change, files: Files) -> None:
+        if folder:
+            folder.write(files)
         rewritten = change.action == "update" and change.by == "agent"
         if rewritten or change.action in ("create", "replace"):  # the record was another text's
             self.library.store.lessons.forget_uses(change.place)
 
-    def _unchanged(self, change: Change, files: Files, remedy: str) -> EntryFolder | None:
-        """None for a promotion, which has no file but in the change itself."""
+    def _require_unchanged(self, change: Change, files: Files, remedy: str) -> EntryFolder | None:
+        """Raise unless a change's files are still `files`, and return the folder to write in.
+
+        Return None for a promotion or a project's file, as nothing is written for those.
+        """
         if change.kind == "variant":
             if promoted_files(self.library.store.changes, change.place) != files:
                 raise UsageError(
@@ -247,10 +267,10 @@ class LibraryEditor:
             return None
         if change.kind == PROJECT_FILE:  # the file stays as it is, and only counts or does not
             return None
-        shelf = EntryFolder(Path(change.place).parent, "skill", "user")
-        if shelf.current(files) != files:
+        folder = EntryFolder(Path(change.place).parent, "skill", "user")
+        if folder.current(files) != files:
             raise UsageError(f"{change.name} has changed since {change.id}. {remedy}")
-        return shelf
+        return folder
 
     def _locked(self) -> contextlib.AbstractContextManager[None]:
         return locked(self.library.home.library_lock)

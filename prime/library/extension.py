@@ -1,4 +1,4 @@
-"""Bring the library into a session: prompt notes, roles, recall, and the helpers of cells."""
+"""This extension gives a session the library: prompt notes, roles, recall, and cells' helpers."""
 
 import asyncio
 import dataclasses
@@ -32,7 +32,7 @@ _LONGEST_NAME = 64
 
 
 class LibraryExtension(Extension):
-    """Recalls the entries that fit each task, and lets cells use the library."""
+    """The extension recalls the entries that fit each task, and lets cells use the library."""
 
     def __init__(
         self,
@@ -66,16 +66,16 @@ class LibraryExtension(Extension):
     def prompt_notes(self) -> list[str]:
         """Return what the library adds to the system prompt: notes, and the names of roles."""
         notes = []
-        room = self._settings.recall_tokens * BYTES_PER_TOKEN
+        bytes_left = self._settings.recall_tokens * BYTES_PER_TOKEN
         for stored in self._approved("prompt"):
             text = self._recall.wrap(stored, stored.entry.body)
-            if (size := len(text.encode())) > room:
+            if (size := len(text.encode())) > bytes_left:
                 self._notices.append(
                     f"The prompt note {stored.entry.name} is over recall_tokens, and left out."
                 )
             else:
                 notes.append(text)
-                room -= size
+                bytes_left -= size
         if not self._policy.is_trial and (roles := self._approved("role")):
             names = clip(", ".join(each.entry.name for each in roles), _ROLES_CHARACTERS)
             notes.append(self._prompts.render("users_roles", names=names))
@@ -103,49 +103,55 @@ class LibraryExtension(Extension):
 
     async def before_request(self, agent: AgentContext, window: int) -> None:
         recorder = agent.recorder
-        if (cue := recorder.state.cue) is not None:
-            recorder.record(await self._recall_for(recorder, cue, window))
+        if (query := recorder.state.cue) is not None:
+            recorder.record(await self._recall_for(recorder, query, window))
 
     def after_writes(self, writes: Writes, granted: Sequence[Path]) -> list[e.Event]:
         return self._watcher.review(writes, granted) if self._watcher else []
 
     def on_event(self, record: e.Record) -> None:
-        # The trainer may run where the secrets are not known, so it is told now.
+        # The trainer may run where the secrets are not known, so this is noted now.
         text = context_text(record.event) if isinstance(record.event, e.Replied) else ""
         if self.library.secrets.mask(text) != text:
             self.library.store.lessons.note_secret(self._root.session, record.time)
 
-    async def _recall_for(self, recorder: Recorder, cue: str, window: int) -> e.Recalled:
+    async def _recall_for(self, recorder: Recorder, query: str, window: int) -> e.Recalled:
+        """Return what the model is shown for this query: entries, and any solved examples."""
         settings = self._settings
         messages = recorder.messages
         is_small = bool(messages.configured.acknowledgement)
         shown_as = settings.show_skills
         as_examples = shown_as == "examples" or (shown_as == "auto" and is_small)
         latest = next((s for s in reversed(messages.said) if not isinstance(s, e.Nudged)), None)
-        tasked = isinstance(latest, e.UserMessage)
+        is_new_task = isinstance(latest, e.UserMessage)
         if settings.skills:
             absorbed = settings.absorbed if messages.configured.adapter else ()
             recall = dataclasses.replace(self._recall, absorbed=absorbed)
             tokens = min(settings.recall_tokens, window // WINDOW_SHARE)
             recalled = await asyncio.to_thread(
-                recall, cue, recorder.state, tokens, as_examples=as_examples, tasked=tasked
+                recall,
+                query,
+                recorder.state,
+                tokens,
+                as_examples=as_examples,
+                is_new_task=is_new_task,
             )
         else:
             recalled = e.Recalled(self.library.store.changes.generation())
         self._after_use(recorder)
-        if tasked and recorder.state.fresh:
-            recalled = self._with_demonstrations(recalled, cue, as_examples=as_examples)
+        if is_new_task and recorder.state.fresh:
+            recalled = self._with_demonstrations(recalled, query, as_examples=as_examples)
         if self._trial.failure and not recorder.state.steps:
             return replace(recalled, examples=[*recalled.examples, self._trial.failure])
         return recalled
 
     def _with_demonstrations(
-        self, recalled: e.Recalled, cue: str, *, as_examples: bool
+        self, recalled: e.Recalled, query: str, *, as_examples: bool
     ) -> e.Recalled:
         """Add the variant's solved tasks that are nearest to this one, the nearest last."""
         known = self._prompts.variant.demonstrations
-        ranks = words.rank(cue, [task for task, _ in known])[: self._settings.demonstrations]
-        near = [*(known[at] for at in reversed(ranks)), *self._trial.examples]
+        ranks = words.rank(query, [task for task, _ in known])[: self._settings.demonstrations]
+        near = [*(known[index] for index in reversed(ranks)), *self._trial.examples]
         if not near:
             return recalled
         if as_examples:
@@ -162,6 +168,7 @@ class LibraryExtension(Extension):
         return [stored for stored in found if stored.entry.status == "pinned"]
 
     def _after_use(self, recorder: Recorder) -> None:
+        """Record the library's pending notices, and note whether it has private entries."""
         while self._notices:
             recorder.record(e.Notice(self._notices.pop(0)))
         self._note_if_private()

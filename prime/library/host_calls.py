@@ -1,4 +1,4 @@
-"""The host's side of `skills`, `memory`, `prompts` and `roles`, and of searching old sessions."""
+"""These host calls serve `skills`, `memory`, `prompts`, `roles` and the search of old sessions."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,11 +20,12 @@ from prime_skills.entry import Kind
 from prime_skills.folder import Scope
 
 _SESSION_CHARACTERS = 2000
+_MAX_SESSIONS = 100  # that one search returns
 _MAX_EDITS = 1000  # from the cells of a session, while one process has it
 
 
 class LibraryCalls:
-    """Lets the cells of one session read and edit the library, as far as its policy allows."""
+    """These calls let a session's cells read and edit the library, as its policy allows."""
 
     def __init__(
         self, library: Library, recall: Recall, policy: SessionPolicy, root: Recorder
@@ -52,7 +53,7 @@ class LibraryCalls:
                 raise PrimeError('A scope is "project" or "user".')
             try:
                 if verb in ("get", "list", "search"):
-                    return await asyncio.to_thread(self._look, kind, verb, name)
+                    return await asyncio.to_thread(self._read, kind, verb, name)
                 learned = await asyncio.to_thread(
                     self._edit, kind, verb, name, text, scope, files or {}
                 )
@@ -70,10 +71,11 @@ class LibraryCalls:
             return []
         return await asyncio.to_thread(self._sessions, query, limit)
 
-    def _look(self, kind: Kind, verb: str, name: str) -> Any:
-        library, apart = self._library, self._recall.without
+    def _read(self, kind: Kind, verb: str, name: str) -> Any:
+        library = self._library
+        withheld = self._recall.without
         if verb == "get":
-            if str((stored := library.get(kind, name)).place) in apart:
+            if str((stored := library.get(kind, name)).place) in withheld:
                 raise PrimeError(f"{name} is withheld in this session.")
             if stored.entry.is_manual:
                 raise PrimeError(f"Only the user can call {name}, by typing /{stored.key}.")
@@ -81,7 +83,7 @@ class LibraryCalls:
                 library.store.lessons.note_use(str(stored.place), self._root.session, True)
             return f"{stored.text(library.project)}\n\n{self._recall.files_note(stored)}".strip()
         found = library.all(kind) if verb == "list" else library.search(kind, name)
-        shown = [s.entry for s in found if str(s.place) not in apart and not s.entry.is_manual]
+        shown = [s.entry for s in found if str(s.place) not in withheld and not s.entry.is_manual]
         return {entry.name: entry.about for entry in shown}
 
     def _edit(
@@ -114,7 +116,9 @@ class LibraryCalls:
 
     def _sessions(self, query: str, limit: int) -> list[str]:
         library = self._library
-        found = session_search.search_sessions(library, query, min(limit, 100) + 1, library.project)
+        found = session_search.search_sessions(
+            library, query, min(limit, _MAX_SESSIONS) + 1, library.project
+        )
         texts = {
             s.id: session_search.conversation(library.store, s.id)
             for s in found

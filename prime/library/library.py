@@ -1,4 +1,4 @@
-"""The skills, memories, prompt notes and roles that one workspace sees."""
+"""A library holds the skills, memories, prompt notes and roles that one workspace sees."""
 
 import functools
 import os
@@ -27,38 +27,48 @@ _WISHES = 50
 
 
 class Library:
+    """The library finds and reads entries in the user's, the project's or a team's folders."""
+
     def __init__(
         self,
         home: Home,
         store: Store,
         settings: Settings,
         workspace: Path | None,
-        tell: Callable[[str], None],
+        notify: Callable[[str], None],
     ) -> None:
-        """With no workspace it has the user's scope alone. `tell` hears of each problem once."""
-        self.home, self.store, self.settings = home, store, settings
+        """Open a workspace's library, or with no workspace only the user's scope.
+
+        `notify` is called once for each problem.
+        """
+        self.home = home
+        self.store = store
+        self.settings = settings
         self.project = workspace and repository_of(workspace)
-        self._workspace, self._tell = workspace, functools.cache(tell)
+        self._workspace = workspace
+        self._notify = functools.cache(notify)
         self.visible_audiences = (
             store.people.visible_audiences(settings.audience) if settings.audience else None
         )
-        self.finder = EntryFinder(lambda: self.index, self._tell, self._approved)
+        self.finder = EntryFinder(lambda: self.index, self._notify, self._approved)
         self._folders = {kind: self._find_folders(kind) for kind in FOLDERS}
 
     @property
     def usual_scope(self) -> Scope:
+        """Return the scope for an entry that the user adds: the project's, if it is in git."""
         return "project" if self.project and os.path.exists(self.project / ".git") else "user"
 
     @functools.cached_property
     def index(self) -> SearchIndex:
         from prime_skills.embedder import Embedder
 
-        embedder, cache = None, self.home.cache
+        embedder = None
+        cache = self.home.cache
         try:
             if self.settings.embedder.lower() not in ("", "none"):
-                embedder = Embedder(self.settings.embedder, cache / "embedders", self._tell)
+                embedder = Embedder(self.settings.embedder, cache / "embedders", self._notify)
         except SkillError as error:
-            self._tell(str(error))
+            self._notify(str(error))
         return SearchIndex(cache / "index", embedder)
 
     @functools.cached_property
@@ -70,18 +80,18 @@ class Library:
         return redact(self.secrets.mask(text))
 
     def folders(self, *kinds: Kind) -> list[EntryFolder]:
-        """The nearest first."""
-        return [shelf for kind in kinds for shelf in self._folders[kind]]
+        """Return the folders of those kinds, the nearest of each kind first."""
+        return [folder for kind in kinds for folder in self._folders[kind]]
 
     @property
     def has_private(self) -> bool:
-        """In a team, whether it has an entry that not everyone may see."""
+        """Return whether, in a team, the library has an entry that not everyone may see."""
         public = self.home.audience_folder(EVERYONE)
         folders = self.folders(*FOLDERS) if self.visible_audiences and self.settings.skills else []
-        return any(shelf.list_keys() for shelf in folders if shelf.folder.parent != public)
+        return any(folder.list_keys() for folder in folders if folder.folder.parent != public)
 
     def changes(self, limit: int | None = None, since: float = 0, **equal: object) -> list[Change]:
-        """In a team, those of its own audience."""
+        """Return the latest changes. In a team, only those of the library's own audience count."""
         within = (
             str(self.home.audience_folder(self.visible_audiences[0]))
             if self.visible_audiences
@@ -90,63 +100,73 @@ class Library:
         return self.store.changes.latest(limit, since=since, within=within, **equal)
 
     def own_folder(self, kind: Kind, scope: Scope) -> EntryFolder:
-        own = [shelf for shelf in self.folders(kind) if shelf.own]
-        return next((shelf for shelf in own if shelf.scope == scope), own[-1])
+        """Return the folder that Prime writes for that scope, or else the last that it writes."""
+        own = [folder for folder in self.folders(kind) if folder.own]
+        return next((folder for folder in own if folder.scope == scope), own[-1])
 
     def all(self, kind: Kind) -> list[StoredEntry]:
         return self.finder.all(self.folders(kind))
 
-    def find(self, cue: str, folders: list[EntryFolder], limit: int) -> list[StoredEntry]:
-        """Return what fits the cue and may be shown unasked, with no index while there are few."""
-        found = self.finder.find(cue, folders, limit, self.store.changes.generation())
+    def find(self, query: str, folders: list[EntryFolder], limit: int) -> list[StoredEntry]:
+        """Return the entries that match the query and may be shown unasked.
+
+        The index is skipped while the library is small.
+        """
+        found = self.finder.find(query, folders, limit, self.store.changes.generation())
         return [stored for stored in found if not stored.entry.is_manual]
 
     def search(self, kind: Kind, query: str, limit: int = 10) -> list[StoredEntry]:
-        """By meaning too, however few there are."""
-        folders = [shelf for shelf in self.folders(kind) if shelf.list_keys()]
+        """Return the entries that match the query, by the index however few there are."""
+        folders = [folder for folder in self.folders(kind) if folder.list_keys()]
         generation = self.store.changes.generation()
         return self.finder.search(query, folders, limit, generation) if folders else []
 
     def named(self, kind: Kind, name: str) -> StoredEntry | None:
+        """Return the nearest entry of that name, or None if there is none."""
         plain = slug(name)
-        direct = (self.finder.read(shelf, shelf.key(plain)) for shelf in self.folders(kind))
+        direct = (self.finder.read(folder, folder.key(plain)) for folder in self.folders(kind))
         if stored := next(filter(None, direct), None):
             return stored
         # A file that was written by hand may give another name than its folder has.
         return next((s for s in self.all(kind) if name in (s.entry.name, s.key, s.file.stem)), None)
 
     def get(self, kind: Kind, name: str) -> StoredEntry:
+        """Return the nearest entry of that name. Raise Missing if there is none."""
         if not (stored := self.named(kind, name)):
             raise Missing(f"There is no {kind} {name!r}. List or search them for its name.")
         return stored
 
     def get_even_broken(self, kind: Kind, name: str) -> StoredEntry:
-        """For the user to mend or remove."""
-        for shelf in [] if self.named(kind, name) else self.folders(kind):
-            if (key := shelf.key(name)) in shelf.list_keys() and (file := shelf.file(key)):
+        """Return an entry even if it cannot be parsed, so that the user can mend or remove it."""
+        for folder in [] if self.named(kind, name) else self.folders(kind):
+            if (key := folder.key(name)) in folder.list_keys() and (file := folder.file(key)):
                 return StoredEntry(
-                    Entry(name, "It could not be read.", ""), shelf, key, Path(file), b""
+                    Entry(name, "It could not be read.", ""), folder, key, Path(file), b""
                 )
         return self.get(kind, name)
 
     def wishes(self) -> list[StoredEntry]:
-        """Those that are pinned, the latest first."""
-        own = [str(shelf.folder) for shelf in self.folders("skill") if shelf.own or shelf.borrowed]
+        """Return the pinned wishes, the latest first."""
+        own = [
+            str(folder.folder) for folder in self.folders("skill") if folder.own or folder.borrowed
+        ]
         found = map(self.at, self.store.changes.wishes(own, _WISHES))
         return [s for s in found if s and (s.entry.origin, s.entry.status) == ("wish", "pinned")]
 
     def at(self, place: str) -> StoredEntry | None:
+        """Return the skill or memory at that path, or None if there is none."""
         found = (s for s in self.folders("skill", "memory") if s.folder == Path(place).parent)
-        return next((self.finder.read(shelf, Path(place).name) for shelf in found), None)
+        return next((self.finder.read(folder, Path(place).name) for folder in found), None)
 
     def record(self, place: str | Path) -> TrackRecord:
+        """Return the track record of the entry at that path."""
         return TrackRecord(*self.store.lessons.tally(str(place)))
 
     def _approved(self, stored: StoredEntry) -> StoredEntry | None:
         """Return a project's entry as the user last approved it, if a cell has written it since."""
         if not stored.shelf.within:
             return stored
-        content = approved_content(self.store.changes, stored.file, stored.content, self._tell)
+        content = approved_content(self.store.changes, stored.file, stored.content, self._notify)
         return stored.shelf.stored(stored.key, stored.file, content) if content else None
 
     def _find_folders(self, kind: Kind) -> list[EntryFolder]:
@@ -155,6 +175,7 @@ class Library:
         places = [
             self.home.audience_folder(each) / FOLDERS[kind] for each in self.visible_audiences
         ]
-        return [
-            EntryFolder(p, kind, "user", not at, borrowed=bool(at)) for at, p in enumerate(places)
+        return [  # The first is that of its own audience.
+            EntryFolder(place, kind, "user", own=index == 0, borrowed=index > 0)
+            for index, place in enumerate(places)
         ]

@@ -31,18 +31,19 @@ from prime_skills.folder import FOLDERS
 from prime_text import TextError, decode
 
 PROJECT_FILE = "file"  # the kind of such a change
-_SHELVES = {
+_ENTRY_FOLDERS = {
     ".prime": FOLDERS.values(),
     ".agents": ["skills"],
     ".claude": ["skills", "agents"],
 }
-_SKILLS, _OTHERS = "*/[sS][kK][iI][lL][lL].[mM][dD]", "*.[mM][dD]"
+_SKILL_FILES = "*/[sS][kK][iI][lL][lL].[mM][dD]"
+_OTHER_FILES = "*.[mM][dD]"
 _COPY_SECONDS = 3600  # within which one cell may have written the same in several places
-_SOUGHT = r"AGENTS\.md|CLAUDE(\.local)?\.md|\.prime|\.agents|\.claude"
+_WATCHED_NAMES = r"AGENTS\.md|CLAUDE(\.local)?\.md|\.prime|\.agents|\.claude"
 
 
 def approved_content(
-    changes: ChangeTable, file: Path, content: bytes, tell: Callable[[str], None]
+    changes: ChangeTable, file: Path, content: bytes, notify: Callable[[str], None]
 ) -> bytes | None:
     """Return what a file counts as holding: its content, an earlier version, or nothing."""
     if change := _unapproved(changes, content):
@@ -52,7 +53,9 @@ def approved_content(
     else:
         change, counted = _without_unapproved_lines(changes, file, content)
     if change and change.status == "proposed":
-        tell(f"A cell's version of {file} does not count until: prime changes approve {change.id}")
+        notify(
+            f"A cell's version of {file} does not count until: prime changes approve {change.id}"
+        )
     return counted
 
 
@@ -84,6 +87,7 @@ def _versions(changes: ChangeTable, change: Change) -> list[bytes | None]:
 
 
 def _unapproved(changes: ChangeTable, content: bytes) -> Change | None:
+    """Return the change in which a cell wrote this content, unless it has been approved."""
     found = changes.latest(kind=PROJECT_FILE, origin=_digest(content))
     own = [change for change in found if change.action != "undo"]
     undos = len(found) - len(own)
@@ -98,6 +102,8 @@ def _digest(content: bytes) -> str:
 
 
 class _Version(NamedTuple):
+    """A version is a file's content, with what shows whether the file has changed since."""
+
     stamp: tuple[int, int] | None
     links: int
     content: bytes
@@ -106,9 +112,11 @@ class _Version(NamedTuple):
 _ABSENT = _Version(None, 0, b"")
 
 
-def _look(file: Path, last: _Version) -> _Version:
+def _read_version(file: Path, last: _Version) -> _Version:
+    """Return a file's current version, reading it only if it differs from `last`."""
     try:
-        status, target = file.stat(), file.resolve()
+        status = file.stat()
+        target = file.resolve()
         stamp = status.st_ino, status.st_ctime_ns
         if stamp == last.stamp:
             return last
@@ -119,12 +127,13 @@ def _look(file: Path, last: _Version) -> _Version:
 
 
 def _is_written(file: Path, writes: Writes, before: _Version, now: _Version) -> bool:
+    """Return whether a cell may have written the file."""
     # A write by way of a hard link is logged under the link's name.
     is_linked = writes.ran and max(before.links, now.links) > 1
     return is_linked or writes.include(file) or writes.include(os.path.realpath(file))
 
 
-def _holding(roots: Sequence[Path], file: Path) -> list[Path]:
+def _roots_containing(roots: Sequence[Path], file: Path) -> list[Path]:
     return [root for root in roots if file.is_relative_to(root)]
 
 
@@ -133,7 +142,7 @@ def _imports(file: Path, content: bytes, roots: Sequence[Path]) -> list[Path]:
     found = []
     for place in (place for places in imports(file, _text(content)) for place in places):
         target = Path(os.path.realpath(place))
-        if holding := _holding(roots, target):
+        if holding := _roots_containing(roots, target):
             if not all(looks_private(target, root) for root in holding):
                 found += [place, target]
         elif os.path.isfile(target):  # cells cannot write it, but it may import what they can
@@ -149,20 +158,22 @@ def _branch_tips(folder: Path) -> list[str]:
 
 
 class ProjectFileWatcher:
-    """Proposes a change for each such file that a session's cells have written."""
+    """The watcher proposes a change when a cell writes instructions or a project's entry."""
 
     def __init__(self, changes: ChangeTable, workspace: Path, session: str) -> None:
         self._changes = changes
         self._workspace = workspace
         self._session = session
         self._indexes: dict[Path, FolderIndex] = {}
-        self._above: list[Path] = []  # the instructions at the start, with those outside
+        # These are the instructions at the start, with those outside the workspace.
+        self._first_instructions: list[Path] = []
         self._seen: dict[Path, _Version] = {}
         self._followed: dict[Path, _Version] = {}  # instructions, and all that they import
         self._branches: list[str] | None = None  # their commits, before the first cell
-        self._theirs: set[bytes] = set()  # contents that the user, or nobody here, has written
+        self._user_contents: set[bytes] = set()  # written by the user, or by nobody here
 
     def review(self, writes: Writes, granted: Sequence[Path]) -> list[Event]:
+        """Look at the watched files, and return the events for those that cells have written."""
         if self._branches is None:  # after a crash, a cell may have committed already
             self._branches = (
                 [] if writes.paths or writes.unlogged else _branch_tips(self._workspace)
@@ -171,27 +182,30 @@ class ProjectFileWatcher:
         roots = self._workspace, *granted
         importers, entries = self._files(roots)
         brought_in = self._follow_imports(importers, roots, writes) - self._seen.keys()
-        instructions = [file for file in self._followed if _holding(roots, file)]
+        instructions = [file for file in self._followed if _roots_containing(roots, file)]
         for file in dict.fromkeys([*instructions, *entries, *self._seen]):
             before = self._seen.get(file, _ABSENT)
-            self._seen[file] = now = _look(file, before)
+            now = _read_version(file, before)
+            self._seen[file] = now
             if now.content == before.content:
                 continue
             if file not in brought_in and not _is_written(file, writes, before, now):
-                self._theirs.add(now.content)
+                self._user_contents.add(now.content)
             elif before.content.strip() and not now.content.strip():
                 if not _unapproved(self._changes, before.content):
                     name = well_formed(os.path.relpath(file, self._workspace))
                     events.append(
                         Notice(f"A cell removed or emptied {name}. A rewind restores it.")
                     )
-            elif now.content not in self._theirs and not self._was_committed(file, now.content):
+            elif now.content not in self._user_contents and not self._was_committed(
+                file, now.content
+            ):
                 made = self._propose(file, before.content, now.content)
                 events += [Learned(each.id, headline(each), each.place) for each in made]
         return events
 
     def _was_committed(self, file: Path, content: bytes) -> bool:
-        """Say whether a branch had this version before the first cell, as after a checkout."""
+        """Return whether a branch had this version before the first cell, as after a checkout."""
         path = os.path.relpath(file, self._workspace)
         asked = os.fsencode("".join(f"{tip}:./{path}\n" for tip in self._branches or ()))
         with contextlib.suppress(GitError):
@@ -201,34 +215,37 @@ class ProjectFileWatcher:
 
     def _files(self, roots: Sequence[Path]) -> tuple[list[Path], list[Path]]:
         """Return the instructions, which can import, and the entries of the library."""
-        self._above = self._above or [*instruction_files(self._workspace)]
-        instructions, entries = [*self._above], list[Path]()
+        if not self._first_instructions:
+            self._first_instructions = [*instruction_files(self._workspace)]
+        instructions = [*self._first_instructions]
+        entries = list[Path]()
         for root in roots:
-            for found in self._indexes.setdefault(root, FolderIndex(root, _SOUGHT)).find():
-                if found.name not in _SHELVES:
+            for found in self._indexes.setdefault(root, FolderIndex(root, _WATCHED_NAMES)).find():
+                if found.name not in _ENTRY_FOLDERS:
                     instructions.append(found)
                 elif found.name == ".claude":  # which may be a link, and so not be searched
                     instructions += claude_files(found)
-                for shelf in _SHELVES.get(found.name, ()):
-                    pattern = _SKILLS if shelf == "skills" else _OTHERS
+                for subfolder in _ENTRY_FOLDERS.get(found.name, ()):
+                    pattern = _SKILL_FILES if subfolder == "skills" else _OTHER_FILES
                     entries += [
-                        *(found / shelf).glob(pattern),
-                        *(found / shelf).glob(f"*/{pattern}"),
+                        *(found / subfolder).glob(pattern),
+                        *(found / subfolder).glob(f"*/{pattern}"),
                     ]
         return instructions, entries
 
     def _follow_imports(
         self, importers: list[Path], roots: Sequence[Path], writes: Writes
     ) -> set[Path]:
-        """Watch all that is imported. Returns what a cell's version of a file has just imported.
+        """Watch all imported files, and return those that a cell's version has just imported.
 
-        A cell may have written that earlier, while it was a file like any other.
+        A cell may have written one earlier, while it was a file like any other.
         """
         brought_in: set[Path] = set()
         files = [*dict.fromkeys([*importers, *self._followed])]
         for file in files:
             before = self._followed.get(file, _ABSENT)
-            self._followed[file] = now = _look(file, before)
+            now = _read_version(file, before)
+            self._followed[file] = now
             if now.stamp == before.stamp:
                 continue
             approved = approved_content(self._changes, file, now.content, lambda _: None) or b""
@@ -239,10 +256,11 @@ class ProjectFileWatcher:
         return brought_in
 
     def _propose(self, file: Path, before: bytes, content: bytes) -> list[Change]:
+        """Propose a cell's version of a file, unless it is empty, approved or already proposed."""
         changes = self._changes
         known = changes.latest(kind=PROJECT_FILE, origin=_digest(content))
-        is_settled = known and not _unapproved(changes, content)
-        if not content.strip() or is_settled or any(each.status == "proposed" for each in known):
+        is_approved = known and not _unapproved(changes, content)
+        if not content.strip() or is_approved or any(each.status == "proposed" for each in known):
             return []
         approved = before and approved_content(changes, file, before, lambda _: None)
         for earlier in changes.latest(place=str(file), status="proposed"):

@@ -1,4 +1,4 @@
-"""Choose what a turn sees of the library, within a budget."""
+"""Recall chooses what a turn sees of the library, within a budget."""
 
 import random
 from collections.abc import Collection
@@ -15,145 +15,200 @@ from prime_skills.folder import StoredEntry
 
 BYTES_PER_TOKEN = 3.5
 WINDOW_SHARE = 8  # recall takes at most this fraction of the context
-_FRAMES = "wishes", "recalled", "also_listed"
-_IN_FULL = 5  # entries
-_TAUGHT, _EXAMPLES = 2, 2  # skills that are shown as earlier turns, and the turns of each
-_SURE_USES, _WITHHELD = 3, 0.3  # a new skill is shown so often, and then withheld at this rate
-_LISTED_CHARACTERS, _LISTED_FILES = 300, 12
+_SECTIONS = "wishes", "recalled", "also_listed"
+_IN_FULL = 5  # entries that are shown with their text
+_SKILLS_AS_TURNS = 2  # skills that are shown as earlier turns
+_EXAMPLES = 2  # for each skill
+_SURE_USES = 3  # A new skill is always shown until it has so many uses.
+_WITHHOLD_RATE = 0.3  # After that, it is withheld at this rate.
+_LISTED_CHARACTERS = 300
+_LISTED_FILES = 12
 
 
 @dataclass
-class _Page:
-    room: int  # in bytes
+class _Selection:
+    """The selection holds the entries chosen so far, and the bytes that are left for more."""
+
+    bytes_left: int
     used: list[str] = field(default_factory=list)
 
-    def takes(self, stored: StoredEntry, text: str) -> bool:
-        if fits := (size := len(text.encode()) + 1) <= self.room:
-            self.room -= size
-            self.used.append(str(stored.place))
-        return fits
+    def add_if_fits(self, stored: StoredEntry, text: str) -> bool:
+        """Count an entry's text against the budget if it fits, and return whether it did."""
+        size = len(text.encode()) + 1
+        if size > self.bytes_left:
+            return False
+        self.bytes_left -= size
+        self.used.append(str(stored.place))
+        return True
 
 
 @dataclass(frozen=True)
 class Recall:
+    """A recall picks the wishes, skills and memories for a task, and renders them for the model."""
+
     library: Library
     prompts: Prompts
-    without: Collection[str] = ()
+    without: Collection[str] = ()  # the places of entries to withhold
     draws: bool = False  # whether an outcome will show what withholding a skill does
-    absorbed: Collection[str] = ()  # by the adapter, each as `version` gives it
+    absorbed: Collection[str] = ()  # skills that the adapter has learned, each as its `version`
     has_kernel: bool = True  # another agent can run none of Prime's cells, and call no helper
 
     def __call__(
-        self, cue: str, state: AgentState, tokens: int, *, as_examples: bool, tasked: bool = True
+        self,
+        query: str,
+        state: AgentState,
+        tokens: int,
+        *,
+        as_examples: bool,
+        is_new_task: bool = True,
     ) -> Recalled:
-        """Examples can be earlier turns only while the turn is `tasked`, and has had no step."""
-        library, say = self.library, self.prompts.render
+        """Return what the model is to see for a query, in about `tokens` tokens.
+
+        Examples can be shown as earlier turns only if `is_new_task` says that the turn has had no
+        step.
+        """
+        library = self.library
+        render = self.prompts.render
         generation = library.store.changes.generation()
-        page = _Page(int(tokens * BYTES_PER_TOKEN) - sum(len(say(each)) for each in _FRAMES))
-        wishes = self._wishes(page, state.in_view)
-        apart = {*self.without, *state.in_view, *page.used}
-        found = library.find(cue, library.folders("skill", "memory"), _IN_FULL + len(self.without))
-        found = [stored for stored in found if str(stored.place) not in apart]
+        selection = _Selection(
+            int(tokens * BYTES_PER_TOKEN) - sum(len(render(each)) for each in _SECTIONS)
+        )
+        wishes = self._wishes(selection, state.in_view)
+        excluded = {*self.without, *state.in_view, *selection.used}
+        found = library.find(
+            query, library.folders("skill", "memory"), _IN_FULL + len(self.without)
+        )
+        found = [stored for stored in found if str(stored.place) not in excluded]
         found = [stored for stored in found if version(stored) not in self.absorbed]
         if as_examples:  # a small model copies from a bare hint, and does worse
             found = [
-                s for s in found if s.entry.origin != "learned" or (tasked and s.entry.examples)
+                s
+                for s in found
+                if s.entry.origin != "learned" or (is_new_task and s.entry.examples)
             ]
-        drawn = {str(s.place): random.random() >= _WITHHELD for s in found if self._is_on_trial(s)}
+        drawn = {
+            str(s.place): random.random() >= _WITHHOLD_RATE for s in found if self._is_on_trial(s)
+        }
         texts: list[str] = []
-        taught: list[list[SkillExample]] = []
+        shown_examples: list[list[SkillExample]] = []
         for stored in [s for s in found if drawn.get(str(s.place), True)][:_IN_FULL]:
-            if as_examples and tasked and (examples := _best_examples(stored, cue)):
+            if as_examples and is_new_task and (examples := _best_examples(stored, query)):
                 whole = "".join(each.task + each.code for each in examples)
-                taught += [examples] * (len(taught) < _TAUGHT and page.takes(stored, whole))
-            elif page.takes(stored, text := self._text(stored, cue, page.room)):
-                texts.append(text)
-        drawn = {place: shown for place, shown in drawn.items() if place in page.used or not shown}
-        apart |= {*page.used, *drawn, *state.listed}
+                if len(shown_examples) < _SKILLS_AS_TURNS and selection.add_if_fits(stored, whole):
+                    shown_examples.append(examples)
+            else:
+                text = self._text(stored, query, selection.bytes_left)
+                if selection.add_if_fits(stored, text):
+                    texts.append(text)
+        drawn = {
+            place: shown for place, shown in drawn.items() if place in selection.used or not shown
+        }
+        excluded |= {*selection.used, *drawn, *state.listed}
         lists = self.has_kernel and not as_examples
-        listed = self._listing(apart, page.room) if lists else {}
+        listed = self._listing(excluded, selection.bytes_left) if lists else {}
         parts = {"wishes": wishes, "recalled": texts, "also_listed": list(listed.values())}
         text = "\n".join(
-            say(name, entries="\n".join(parts[name])) for name in _FRAMES if parts[name]
+            render(name, entries="\n".join(parts[name])) for name in _SECTIONS if parts[name]
         )
-        turns = [(each.task, each.code) for examples in taught for each in examples]
-        return Recalled(generation, page.used, list(listed), text, turns[::-1], drawn)  # best last
+        turns = [(each.task, each.code) for examples in shown_examples for each in examples]
+        turns.reverse()  # The best comes last.
+        return Recalled(generation, selection.used, list(listed), text, turns, drawn)
 
-    def _wishes(self, page: _Page, in_view: set[str]) -> list[str]:
-        """A wish about style shares no word with most tasks, so they get half the room unasked."""
-        lines, half = [], page.room // 2
+    def _wishes(self, selection: _Selection, in_view: set[str]) -> list[str]:
+        """Return the lines of the pinned wishes, which get up to half of the budget.
+
+        They are not matched to the query, as a wish about style shares no word with most tasks.
+        """
+        lines = []
+        half = selection.bytes_left // 2
         for stored in self.library.wishes():
             line = f"- {stored.entry.advice}"
-            fits = page.room - len(line.encode()) > half
-            if fits and str(stored.place) not in in_view and page.takes(stored, line):
+            fits = selection.bytes_left - len(line.encode()) > half
+            if fits and str(stored.place) not in in_view and selection.add_if_fits(stored, line):
                 lines.append(line)
         return lines[::-1]
 
     def wrap(self, stored: StoredEntry, text: str) -> str:
-        """No text can close its own frame, and so pass for another's."""
-        entry, say = stored.entry, self.prompts.render
+        """Put an entry's text in its tags.
+
+        It is escaped, so that it cannot close them and pass for another entry.
+        """
+        entry = stored.entry
+        render = self.prompts.render
         for kind in ("skill", "memory", "prompt"):
             text = text.replace(f"</{kind}", f"<\\/{kind}").replace(f"<{kind} ", f"<\\{kind} ")
         name = entry.name.replace('"', "'")[:100]
-        return say(
+        return render(
             "entry",
             kind=stored.shelf.kind,
             name=name,
-            origin=say(f"from_{entry.origin}"),
+            origin=render(f"from_{entry.origin}"),
             text=text,
         )
 
     def files_note(self, stored: StoredEntry) -> str:
+        """Return a note on the files that a skill carries, or an empty string if it has none."""
         beside = stored.place.iterdir() if stored.shelf.kind == "skill" else []
         names = sorted(
             path.name for path in beside if path != stored.file and path.name[0] not in "._"
         )
         if not (names and self.has_kernel):
             return ""
-        listing, module = ", ".join(names[:_LISTED_FILES]), stored.key.replace("-", "_")
+        listing = ", ".join(names[:_LISTED_FILES])
+        module = stored.key.replace("-", "_")
         return self.prompts.render("entry_files", folder=stored.place, files=listing, module=module)
 
     def _is_on_trial(self, stored: StoredEntry) -> bool:
+        """Return whether the skill may be withheld at random, to measure its worth."""
         on_probation = stored.shelf.kind == "skill" and stored.entry.status == "probation"
         return self.draws and on_probation and self.library.record(stored.place).uses >= _SURE_USES
 
-    def _text(self, stored: StoredEntry, cue: str, room: int) -> str:
+    def _text(self, stored: StoredEntry, query: str, bytes_left: int) -> str:
+        """Render an entry, cut so that it takes only a part of the bytes that are left."""
         entry = stored.entry
         text = stored.text(self.library.project)
         if entry.origin in ("learned", "wish"):
-            text = compose(entry.advice, [], _best_examples(stored, cue)[: self.has_kernel])
+            examples = _best_examples(stored, query)[:1] if self.has_kernel else []
+            text = compose(entry.advice, [], examples)
         if " ".join(entry.description.split()) not in " ".join(text.split()):
             text = f"{entry.description}\n\n{text}"
-        most = max(room * 2 // 3, min(room // 2, 400))  # so that one long skill leaves room
+        # One long skill must leave space for others.
+        most = max(bytes_left * 2 // 3, min(bytes_left // 2, 400))
         if len(text.encode()) > most:
             rest = self.prompts.render("entry_cut", name=entry.name) if self.has_kernel else "[...]"
             text = f"{text.encode()[:most].decode(errors='ignore')}\n{rest}"
         return self.wrap(stored, f"{text}\n{self.files_note(stored)}".strip())
 
-    def _listing(self, apart: set[str], room: int) -> dict[str, str]:
-        """Words miss much of what is related, so the model sees what else a small shelf has."""
-        finder, lines = self.library.finder, {}
+    def _listing(self, excluded: set[str], bytes_left: int) -> dict[str, str]:
+        """Return a line for each other entry of the small folders, by place.
+
+        Matching by words misses much of what is related, so the model sees what else there is.
+        """
+        finder = self.library.finder
+        lines = {}
         entries = finder.all(filter(finder.is_small, self.library.folders("memory", "skill")))
         for stored in entries:
             entry = stored.entry
-            if str(stored.place) in apart or (entry.origin, entry.status) == ("wish", "probation"):
+            is_tentative_wish = entry.origin == "wish" and entry.status == "probation"
+            if str(stored.place) in excluded or is_tentative_wish:
                 continue
             if entry.is_manual or (self.absorbed and version(stored) in self.absorbed):
                 continue
             origin = self.prompts.render(f"from_{entry.origin}")
             about = entry.about[:_LISTED_CHARACTERS]
             line = f"- {stored.shelf.kind} {entry.name[:100]} (from {origin}): {about}"
-            if (room := room - len(line.encode()) - 1) < 0:
+            bytes_left -= len(line.encode()) + 1
+            if bytes_left < 0:
                 break
             lines[str(stored.place)] = line
         return lines
 
 
 def version(stored: StoredEntry) -> str:
-    """A skill that is edited comes back into the prompt."""
+    """Identify a skill by its name and text, so that an edited one comes back into the prompt."""
     return f"{stored.entry.name}@{digest_of(stored.entry.body)[:8]}"
 
 
-def _best_examples(stored: StoredEntry, cue: str) -> list[SkillExample]:
-    examples = sorted(stored.entry.examples, key=lambda each: -words.likeness(cue, each.task))
+def _best_examples(stored: StoredEntry, query: str) -> list[SkillExample]:
+    examples = sorted(stored.entry.examples, key=lambda each: -words.likeness(query, each.task))
     return examples[:_EXAMPLES]

@@ -1,4 +1,4 @@
-"""Remove secrets from what is learned, or sent to a teacher."""
+"""Redaction removes secrets from what is learned, or sent to a teacher."""
 
 import functools
 import os
@@ -31,12 +31,15 @@ def redact(text: str, *variables: str | None) -> str:
 
 @functools.lru_cache(4)
 def _environment(variables: tuple[str | None, ...], _environ: object) -> Secrets:
+    """Return the environment's secrets. `_environ` is only there to key the cache."""
     return Secrets(None, variables)
 
 
 def _labelled(found: re.Match[str]) -> str:
-    """What follows a label is a secret, unless it could be code or an ordinary word."""
-    label, quote, value = found["label"], found["quote"], found["value"]
+    """Mask what follows a label like "password", unless it could be code or an ordinary word."""
+    label = found["label"]
+    quote = found["quote"]
+    value = found["value"]
     is_argument = not quote and "=" in (found["sign"] or "") and not label.isupper()
     is_chosen = found["password"] and not is_argument and any(map(str.isdigit, value))
     is_code = not quote and (

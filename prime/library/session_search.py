@@ -1,4 +1,4 @@
-"""Search earlier sessions by what was asked and answered."""
+"""This module searches earlier sessions by what was asked and answered."""
 
 from pathlib import Path
 
@@ -8,12 +8,17 @@ from prime.library.library import Library
 from prime.store.store import SessionInfo, Store
 from prime_skills.index import IndexSource
 
-_MESSAGE_CHARACTERS, _MESSAGES = 1000, 100
+_MESSAGE_CHARACTERS = 1000
+_MESSAGES = 100
 
 
 def search_sessions(
     library: Library, query: str, limit: int, within: Path | None
 ) -> list[SessionInfo]:
+    """Return the sessions that match the query, of those `within` a folder if one is given.
+
+    In a team, the library's audiences decide instead of the folder.
+    """
     store = library.store
     within = None if library.visible_audiences else within
     latest = store.latest(audiences=library.visible_audiences)
@@ -28,6 +33,7 @@ def search_sessions(
 
 
 def conversation(store: Store, session: str) -> str:
+    """Return a session's first messages and answers as text."""
     lines = []
     for record in store.read(session, "user_message", "turn_ended", limit=_MESSAGES):
         match record.event:
