@@ -1,1 +1,1 @@
-"""The terminal interface. It posts to the inbox and reads the log, and has no agent logic."""
+"""This is the terminal interface. It posts to the inbox and reads the log, with no agent logic."""

@@ -1,4 +1,4 @@
-"""The frame. It takes typing at once, and loads all that is behind the prompt meanwhile."""
+"""The app takes typing at once, and loads the chat in the background meanwhile."""
 
 import asyncio
 import importlib
@@ -7,25 +7,23 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal
-from textual.widgets import Static
 
 from prime.core.errors import PrimeError
 from prime.core.events import MAX_MESSAGE_CHARACTERS
-from prime.tui.driver import PasteDriver
-from prime.tui.formats import one_line, safe
+from prime.tui.frame import AppFrame
 from prime.tui.prompt import Prompt
-from prime.tui.suggestions import Suggestions
 
 if TYPE_CHECKING:
     from prime.tui.chat import Chat
 
 _QUIT_SECONDS = 2  # from one Ctrl+C to the second
+_SIGTERM_STATUS = 128 + int(signal.SIGTERM)
 
 
-class PrimeApp(App[None]):
+class PrimeApp(AppFrame):
+    """The app passes keys and messages on to the chat, in order, once that has loaded."""
+
     CSS_PATH = "prime.tcss"
     TITLE = "Prime"
     ENABLE_COMMAND_PALETTE = False  # ours is made from the slash commands
@@ -46,89 +44,66 @@ class PrimeApp(App[None]):
         session: str | None = None,
         task: str | None = None,
     ) -> None:
-        super().__init__(driver_class=PasteDriver)
+        super().__init__()
         self.theme = theme
-        self.prompt = Prompt(Suggestions())
         self.chat: Chat | None = None
-        self.failure: PrimeError | OSError | None = None  # to start
-        self._remark = Static(id="remark")
-        self._start = cwd, flags, session
-        self._task_given = task
-        self._in_order = asyncio.Lock()
-        self._under_way: list[str] = []
+        self.failure: PrimeError | OSError | None = None  # why the chat could not start
+        self._chat_arguments = cwd, flags, session
+        self._first_task = task
+        self._action_lock = asyncio.Lock()
+        self._queued_texts: list[str] = []
         self._withdrawn: list[str] = []
         self._loaded = asyncio.Event()
-        self._cancelled = -float("inf")
-
-    def compose(self) -> ComposeResult:
-        yield Horizontal(id="stage")
-        yield Static(id="waiting")
-        yield self._remark
-        yield self.prompt.suggestions
-        yield self.prompt
-        yield Static(id="status")
+        self._last_ctrl_c = -float("inf")
 
     def on_mount(self) -> None:
         self.call_after_refresh(self.run_worker, self._load)
         if not self.is_headless:
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit, None, 143)
+            asyncio.get_running_loop().add_signal_handler(
+                signal.SIGTERM, self.exit, None, _SIGTERM_STATUS
+            )
 
     async def on_unmount(self) -> None:
         if self.chat:
-            self._withdrawn = self.chat.take_back() if self.chat.link.owned else []
+            self._withdrawn = self.chat.withdraw_unread() if self.chat.link.owned else []
             await self.chat.link.close()
 
     @property
     def unsent(self) -> list[str]:
-        """All that was typed and that no agent has read."""
-        messages = [text for text in self._under_way if not text.startswith("/")]
+        """Return all that the user typed and that no agent has read."""
+        messages = [text for text in self._queued_texts if not text.startswith("/")]
         return [text for text in (*self._withdrawn, *messages, self.prompt.message) if text.strip()]
 
     def attempt(self, work: "Callable[[Chat], Awaitable[object]]", typed: str = "") -> None:
-        """Do something for the user. If it fails they see why, and get back what they typed."""
+        """Queue an action of the user's. If it fails, show why and restore what they typed."""
 
         async def run() -> None:
-            async with self._in_order:
+            async with self._action_lock:
                 await self._loaded.wait()
                 assert self.chat
-                self.tell("")
+                self.show_remark("")
                 try:
                     await work(self.chat)
                 except (PrimeError, OSError) as error:
-                    self.complain(str(error))
-                    self.prompt.give_back(typed)
-                self._under_way.remove(typed)
+                    self.show_error(str(error))
+                    self.prompt.restore_text(typed)
+                self._queued_texts.remove(typed)
 
-        self._under_way.append(typed)
+        self._queued_texts.append(typed)
         self.run_worker(run())
-
-    def complain(self, text: str) -> None:
-        self.tell(f"✗ {text}", "$text-error")
-
-    def tell(self, text: str, style: str = "$text-primary") -> None:
-        """Above the prompt, until the user does the next thing."""
-        if (said := safe(text, style)) != self._remark.content:
-            self._remark.update(said)
-            self._remark.display = bool(text)
-
-    def alert(self, text: str) -> None:
-        """A desktop notification where the terminal makes them, and the bell."""
-        if self._driver:
-            self._driver.write(f"\x1b]9;Prime: {one_line(text, 120)}\x1b\\")
-        self.bell()
 
     def on_prompt_submitted(self, message: Prompt.Submitted) -> None:
         self.attempt(lambda chat: chat.submit(message.text, queue=message.queue), message.text)
 
     def on_paste_refused(self) -> None:
-        self.complain(
+        self.show_error(
             f"The paste is over {MAX_MESSAGE_CHARACTERS:,} characters, and was left out. "
             "Save it in a file, and name that with @."
         )
 
     def on_prompt_withdraw(self) -> None:
         if self.chat:
-            self.chat.withdraw()
+            self.chat.withdraw_to_prompt()
 
     def on_text_area_changed(self) -> None:
         if self.chat:
@@ -143,34 +118,36 @@ class PrimeApp(App[None]):
             self.chat.conversation.action_page(direction)
 
     def action_cancel(self) -> None:
+        """Handle Ctrl+C: clear the prompt, or else interrupt, or quit on a second press."""
         if self.prompt.text:
-            self.prompt.put_away()
-        elif time.monotonic() - self._cancelled < _QUIT_SECONDS:
+            self.prompt.clear_to_history()
+        elif time.monotonic() - self._last_ctrl_c < _QUIT_SECONDS:
             self.exit()
         else:
-            self._cancelled = time.monotonic()
+            self._last_ctrl_c = time.monotonic()
             self.attempt(self._interrupt_and_warn)
 
     async def _interrupt_and_warn(self, chat: "Chat") -> None:
         shown = chat.status.viewed
-        await chat.run(
-            "stop" if shown and shown.name and shown.status == "running" else "interrupt"
-        )
-        self.tell("Ctrl+C twice quits.")
+        subagent_is_running = shown and shown.name and shown.status == "running"
+        await chat.run("stop" if subagent_is_running else "interrupt")
+        self.show_remark("Ctrl+C twice quits.")
 
     async def _load(self) -> None:
+        """Import the chat in a thread, so that it does not delay the first frame, and start it."""
         module = await asyncio.to_thread(importlib.import_module, "prime.tui.chat")
-        cwd, flags, session = self._start
+        cwd, flags, session = self._chat_arguments
         try:
-            self.chat = chat = module.Chat(self, cwd, session, flags)
+            chat: Chat = module.Chat(self, cwd, session, flags)
+            self.chat = chat
             await chat.begin(session)
         except (PrimeError, OSError) as error:
             self.failure = error
             self.exit()
             return
         self._loaded.set()
-        if self._task_given:
-            self.prompt.past.append(self._task_given)
-            self.post_message(Prompt.Submitted(self._task_given))
+        if self._first_task:
+            self.prompt.past.append(self._first_task)
+            self.post_message(Prompt.Submitted(self._first_task))
         elif not self.prompt.past and not self.prompt.text:  # else it would catch their typing
             self.attempt(lambda chat: chat.ask_for_model())

@@ -1,4 +1,4 @@
-"""The things that a conversation is made of. Each can be selected, unfolded and copied."""
+"""A conversation is made of blocks, each of which can be selected, unfolded and copied."""
 
 import re
 from typing import Any
@@ -20,9 +20,14 @@ from prime.tui import formats
 from prime.tui.formats import folded, safe
 from prime_kernels.output import plain
 
-_CODE_LINES, _OUTPUT_LINES, _DIFF_LINES = 12, 6, 12
-_MARKDOWN_LINES, _MARKDOWN_CHARACTERS = 400, 40_000  # past these it is shown as plain text
-# As in __init__.py, 2*3*4, a**b, src/*/lib/*.py, \\host and C:\app\.git.
+_CODE_LINES = 12
+_OUTPUT_LINES = 6
+_DIFF_LINES = 12
+# Markdown that is longer than these is shown as plain text.
+_MARKDOWN_LINES = 400
+_MARKDOWN_CHARACTERS = 40_000
+# These marks are not formatting, as in __init__.py, 2*3*4, a**b, src/*/lib/*.py,
+# \\host and C:\app\.git.
 _LITERAL = re.compile(
     r"__[a-z_]+__|(?<=[A-Za-z\d])\*\*?(?=[a-z\d])|(?<=/)\*\*?(?=/|\.\w)|\\\\|\\(?=\.\w)"
 )
@@ -30,12 +35,14 @@ _DIFF_STYLES = {"+": "$text-success", "-": "$text-error", "@": "dim"}
 
 
 class Block(Widget):
+    """A block is one part of a conversation that the user can select, unfold and copy."""
+
     unfolded = var(False, init=False)
     source = ""  # what copying it gives
 
 
-class Drawn(Block, Static):
-    """A block that is one piece of text."""
+class TextBlock(Block, Static):
+    """A text block is drawn as one piece of text, and a click folds or unfolds it."""
 
     def on_mount(self) -> None:
         self.redraw()
@@ -55,20 +62,26 @@ class Drawn(Block, Static):
         raise NotImplementedError
 
     def fold(self, text: str, lines: int, *, ending: int = 0) -> str:
+        """Shorten the text to so many lines, unless the block is unfolded."""
         return folded(text, None if self.unfolded else lines, ending=ending)
 
 
-class Line(Drawn):
+class Line(TextBlock):
+    """A line shows a message or a notice, in the style of the CSS classes in `kind`."""
+
     def __init__(self, text: str, kind: str, lines: int = 8) -> None:
         super().__init__(classes=kind)
-        self.source, self._lines = text, lines
+        self.source = text
+        self._lines = lines
 
     def draw(self) -> Content:
         short = len(self.source) <= 1000 and self.source.count("\n") <= self._lines
         return safe(self.source.rstrip() if short else self.fold(self.source, self._lines))
 
 
-class Thought(Drawn):
+class Thought(TextBlock):
+    """A thought shows the model's reasoning, in one line until it is unfolded."""
+
     def show(self, text: str, *, growing: bool) -> None:
         if (text, growing) != (self.source, self.has_class("growing")):
             self.source = text
@@ -84,7 +97,10 @@ class Thought(Drawn):
 
 
 def _parser() -> MarkdownIt:
-    """Textual draws no HTML, so what looks like a tag, as in `List<String>`, has to stay text."""
+    """Make a Markdown parser that hides none of the text.
+
+    Textual draws no HTML, so what looks like a tag, as in `List<String>`, has to stay text.
+    """
     parser = MarkdownIt("gfm-like", {"html": False})
     parser.inline.ruler.before("escape", "literal", _literal)
     # These hide a part of the text, such as the `x` of `handlers[0](x)`, or a link's address.
@@ -100,7 +116,7 @@ def _literal(state: StateInline, silent: bool) -> bool:
 
 
 class Prose(Block, VerticalGroup):
-    """Markdown, which may still be growing."""
+    """Prose shows the Markdown of a reply, which may still be streaming."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -110,7 +126,8 @@ class Prose(Block, VerticalGroup):
     async def show(self, text: str) -> None:
         if text == self.source:
             return
-        self.source, text = text, plain(text)
+        self.source = text
+        text = plain(text)
         fits = len(text) <= _MARKDOWN_CHARACTERS and text.count("\n") <= _MARKDOWN_LINES
         shown = self._markdown if fits else self._plain
         if not shown.is_attached:
@@ -124,26 +141,33 @@ class Prose(Block, VerticalGroup):
         await self._markdown.append(text[len(self._markdown.source) :])
 
 
-class CellView(Drawn):
+class CellView(TextBlock):
+    """A cell view shows the code of a cell and its output, in a labelled frame."""
+
     def __init__(self, label: str) -> None:
         super().__init__()
         self.label = label
-        self.code = self.output = ""
-        self.status: str | None = None  # until it has finished
-        self._highlighted = "", Content()
+        self.code = ""
+        self.output = ""
+        self.status: str | None = None  # None until the cell has finished
+        self._highlighted = "", Content()  # the latest code, and its highlighted form
 
     def write(self, code: str) -> None:
+        """Replace the code, of which more may have streamed in."""
         if code != self.code:
-            self.source = self.code = code
+            self.code = code
+            self.source = code
             self.redraw()
 
     def print(self, output: str) -> None:
+        """Replace the output of the cell while it is still running."""
         if output != self.output:
             self.output = output
             self.redraw()
 
     def finish(self, status: str, output: str, seconds: float) -> None:
-        self.status, self.output = status, output
+        self.status = status
+        self.output = output
         self.source = f"{self.code}\n\n{output}".rstrip()
         took = formats.duration(seconds) if status == "ok" else status
         self.label = f"{self.label} {formats.mark(status)} {took}"
@@ -162,11 +186,13 @@ class CellView(Drawn):
 
     def _highlight(self, code: str) -> Content:
         if code != self._highlighted[0]:
-            self._highlighted = code, coloured(self.app, code)
+            self._highlighted = code, highlight_code(self.app, code)
         return self._highlighted[1]
 
 
-class DiffView(Drawn):
+class DiffView(TextBlock):
+    """A diff view shows what a step changed in one file."""
+
     def __init__(self, diff: Diff) -> None:
         super().__init__()
         self._diff = diff
@@ -188,11 +214,13 @@ def diff_heading(diff: Diff) -> Content:
 
 
 def diff_lines(text: str) -> Content:
+    """Colour each line of a diff by its first character."""
     lines = text.split("\n") if text else []
     return Content("\n").join(safe(line, _DIFF_STYLES.get(line[:1], "")) for line in lines)
 
 
-def coloured(app: App[Any], code: str) -> Content:
+def highlight_code(app: App[Any], code: str) -> Content:
+    """Highlight the code as shell or Python, in colours that suit the app's theme."""
     native = ANSIDarkHighlightTheme if app.current_theme.dark else ANSILightHighlightTheme
     shell = code.startswith(("%%bash", "%%sh")) or (code[:1] == "!" and "\n" not in code)
     colours = native if app.native_ansi_color else Colours

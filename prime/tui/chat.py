@@ -1,7 +1,7 @@
-"""The main screen once it has loaded: what the user types goes to a session, or to a command."""
+"""The chat fills the main screen, and routes what the user types to a session or a command."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from textual.containers import Vertical
 from textual.content import Content
@@ -18,12 +18,10 @@ from prime.tools.user_messages import COMMAND, compose, find_command, find_comma
 from prime.tui.commands import COMMANDS
 from prime.tui.conversation import Conversation
 from prime.tui.formats import one_line
+from prime.tui.frame import AppFrame
 from prime.tui.prompt import PYTHON, SHELL, typed_as
 from prime.tui.session_link import SessionLink
 from prime.tui.status import StatusDisplay
-
-if TYPE_CHECKING:
-    from prime.tui.app import PrimeApp
 
 _ALIASES = {"exit": "quit", "clear": "new", "undo": "rewind"}
 _RECALLED_SESSIONS = 30
@@ -31,45 +29,54 @@ _HINTS = f"/ commands · @ files · {SHELL} shell · {PYTHON} Python · F2 agent
 
 
 class Chat:
+    """The chat joins the prompt, the conversation and the status display to one session."""
+
     def __init__(
-        self, app: "PrimeApp", cwd: str | None, session: str | None, flags: dict[str, Any]
+        self, app: AppFrame, cwd: str | None, session: str | None, flags: dict[str, Any]
     ) -> None:
         controls = _open_controls(cwd, session, flags)
-        self.app, self.controls = app, controls
-        self.link = SessionLink(self.controls, self._on_event, self._fail)
-        self.conversation, self.status = Conversation(self.link), StatusDisplay(app, self.link)
+        self.app = app
+        self.controls = controls
+        self.link = SessionLink(self.controls, self._on_event, self._on_failure)
+        self.conversation = Conversation(self.link)
+        self.status = StatusDisplay(app, self.link)
         self.side = Vertical(self.status.agents, self.status.variables, id="side")
         self._asked_for_model = False
 
     async def begin(self, session: str | None) -> None:
-        app, controls = self.app, self.controls
+        """Open the session, mount the widgets, and set up refreshing, keys and completion."""
+        app = self.app
+        controls = self.controls
         await self.open(session)
         await app.query_one("#stage").mount(self.conversation, self.side)
         await app.mount(self.status.request, after="#stage")
-        app.run_worker(self.conversation.pulse.beat(self._draw, app.complain))
-        app.run_worker(self.status.pulse.beat(self._poll, app.complain))
+        app.run_worker(self.conversation.refresher.run(self._draw, app.show_error))
+        app.run_worker(self.status.refresher.run(self._poll, app.show_error))
         for command in COMMANDS.values():
             if command.key and command.key != "escape":
                 app.bind(command.key, f"command('{command.name}')")
         suggestions = app.prompt.suggestions
-        own = await asyncio.to_thread(find_commands, controls.workspace(self.link.session))
+        user_commands = await asyncio.to_thread(
+            find_commands, controls.workspace(self.link.session)
+        )
         suggestions.commands = {name: command.about for name, command in COMMANDS.items()}
-        for name, entry in own.items():
+        for name, entry in user_commands.items():
             suggestions.commands.setdefault(name, one_line(entry.description, 100))
         suggestions.find_paths = lambda: asyncio.to_thread(controls.paths, self.link.session)
-        app.run_worker(self._recall())
+        app.run_worker(self._load_history())
 
     async def open(self, session: str | None) -> None:
-        """Show a session, or with None a new one."""
+        """Show a stored session, or a new one if `session` is None."""
         info = self.controls.info(session) if session else None
         if info and info.is_subagent:
             raise UsageError(f"{info.id} is a subagent. Open the session above it, {info.parent}.")
         await self.link.move_to(info.id if info else None)
         if isinstance(self.controls, RemoteControls):
-            self.link.host()  # which there only follows it
-        self.look_at(self.link.session)
+            self.link.host()  # On a server, this only follows the session.
+        self.show_agent(self.link.session)
 
-    def look_at(self, agent: str | None, name: str | None = None) -> None:
+    def show_agent(self, agent: str | None, name: str | None = None) -> None:
+        """Show the conversation of the main agent, or of the subagent with this name."""
         self.link.agent = agent
         folder = one_line(self.controls.workspace(self.link.session).name, 60)
         heading = f"Subagent {name}" if name else "Prime"
@@ -79,19 +86,19 @@ class Chat:
         self.refresh()
 
     def refresh(self) -> None:
-        self.conversation.pulse.poke()
-        self.status.pulse.poke()
+        self.conversation.refresher.request_refresh()
+        self.status.refresher.request_refresh()
 
     async def submit(self, text: str, *, queue: bool = False) -> None:
+        """Treat what the user entered as a command, an answer to a request, or a message."""
         request = self.status.request
+        command = COMMAND.fullmatch(text.rstrip())
         if not text.strip():
             if request.request and not request.is_vertical_scroll_end:
                 request.scroll_page_down(animate=False)
             elif request.was_seen:
                 await self.run("allow")
-        elif (command := COMMAND.fullmatch(text.rstrip())) and not self._is_users(
-            command[1].lower()
-        ):
+        elif command and not self._is_user_command(command[1].lower()):
             await self.run(command[1].lower(), command[2] or "")
         elif request.was_seen and not (queue or text.startswith((SHELL, PYTHON))):
             await self.run("deny", text)
@@ -103,7 +110,7 @@ class Chat:
         body = _code_of(text) if is_cell else text.strip()
         check_message(body.removeprefix(SHELL) if is_cell else body)
         await self.ask_for_model()
-        session = self.link.started()
+        session = self.link.ensure_session()
         agent = self.link.agent or session
         if is_cell and agent != session:
             raise UsageError("Your cells run in the main agent's kernel. Esc goes back to it.")
@@ -118,18 +125,21 @@ class Chat:
                 pictures=message.pictures,
                 typed=message.typed,
             )
-        self.posted()
+        self.after_post()
 
-    def _is_users(self, name: str) -> bool:
+    def _is_user_command(self, name: str) -> bool:
+        """Return whether the name is one of the user's own commands, and not a built-in one."""
         folder = self.controls.workspace(self.link.session)
         return name not in COMMANDS.keys() | _ALIASES.keys() and bool(find_command(name, folder))
 
-    def posted(self) -> None:
+    def after_post(self) -> None:
+        """Have the session act on what was just posted to it, and scroll to the end."""
         self.link.host()
         self.conversation.action_jump(to_end=True)
         self.refresh()
 
     async def run(self, name: str, argument: str = "") -> None:
+        """Run the slash command with this name or alias."""
         if (name := _ALIASES.get(name, name)) not in COMMANDS:
             raise UsageError(
                 f"There is no command /{name}. F1 lists them. To send it, put a space first."
@@ -138,23 +148,25 @@ class Chat:
         self.refresh()
 
     async def ask_for_model(self) -> None:
-        """At the first run. If the user picks none, the best that is found is used."""
+        """Ask once for a model if none is set. If the user picks none, the best found is used."""
         if not self._asked_for_model:
             self._asked_for_model = True
             settings = self.controls.settings(self.link.session)
             if not (settings.model or settings.base_url or settings.server):
                 await self.run("model")
 
-    def withdraw(self) -> None:
-        """Take what the agent has not read back into the prompt."""
-        for text in reversed(self.take_back()):
-            self.app.prompt.give_back(text)
+    def withdraw_to_prompt(self) -> None:
+        """Move the messages that the agent has not read back into the prompt."""
+        for text in reversed(self.withdraw_unread()):
+            self.app.prompt.restore_text(text)
         self.refresh()
 
-    def take_back(self) -> list[str]:
+    def withdraw_unread(self) -> list[str]:
+        """Remove unread messages from the inbox, and return them as the user would type them."""
         unread = self.controls.withdraw(self.link.session) if self.link.session else []
         return [
-            typed_as(e.UserCell(x) if kind == "cell" else e.UserMessage(x)) for kind, x in unread
+            typed_as(e.UserCell(text) if kind == "cell" else e.UserMessage(text))
+            for kind, text in unread
         ]
 
     async def _draw(self) -> None:
@@ -168,10 +180,12 @@ class Chat:
         await self.status.update()
         overview = self.status.overview
         working = any(agent.status == "running" for agent in overview.agents)
-        self.status.pulse.busy = working or bool(overview.unread)
-        self.conversation.pulse.poke()
+        self.status.refresher.busy = working or bool(overview.unread)
+        self.conversation.refresher.request_refresh()
 
-    async def _recall(self) -> None:
+    async def _load_history(self) -> None:
+        """Fill the prompt's history with what was typed in this folder's recent sessions."""
+
         def read() -> list[str]:
             sessions = self.controls.sessions(here=True, limit=_RECALLED_SESSIONS)
             events = self.controls.read.typed([info.id for info in sessions])
@@ -179,17 +193,17 @@ class Chat:
 
         self.app.prompt.past[:0] = await asyncio.to_thread(read)
 
-    def _on_event(self, news: e.Record | e.Live) -> None:
-        if news.session == self.link.agent:
-            self.conversation.pulse.poke()
-        if isinstance(news, e.Record) and news.session == self.link.session:
-            self.status.turn_ended |= isinstance(news.event, e.TurnEnded)
-        if isinstance(news, e.Record | e.Progress):
-            self.status.pulse.poke()
+    def _on_event(self, item: e.Record | e.Live) -> None:
+        if item.session == self.link.agent:
+            self.conversation.refresher.request_refresh()
+        if isinstance(item, e.Record) and item.session == self.link.session:
+            self.status.turn_ended |= isinstance(item.event, e.TurnEnded)
+        if isinstance(item, e.Record | e.Progress):
+            self.status.refresher.request_refresh()
 
-    def _fail(self, problem: str) -> None:
-        self.app.complain(problem)
-        self.withdraw()
+    def _on_failure(self, problem: str) -> None:
+        self.app.show_error(problem)
+        self.withdraw_to_prompt()
 
 
 def _code_of(text: str) -> str:

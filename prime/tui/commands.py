@@ -1,12 +1,11 @@
-"""All that the user can ask for by name. Completion, the palette, keys and help are made from this.
+"""The slash commands are defined here. Completion, the palette, keys and help are made from them.
 
 To add a screen, put it in `screens/` and open it from a command here.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from prime.app import request_wording
 from prime.app.rewind_and_fork import fork_session, list_rewinds
@@ -18,9 +17,10 @@ from prime.core.text import spelled_out
 from prime.library.editor import LibraryEditor
 from prime.models.selection import typed_address
 from prime.sessions.files.entries import is_shown
+from prime.tui.command_types import Action, ChatContext, Command
 from prime.tui.editor import edit
 from prime.tui.prompt import typed_as
-from prime.tui.rewinding import go_back
+from prime.tui.rewinding import confirm_and_rewind
 from prime.tui.screens.archive import ArchiveScreen
 from prime.tui.screens.diffs import DiffScreen
 from prime.tui.screens.help import HelpScreen, Palette
@@ -31,34 +31,26 @@ from prime.tui.screens.sessions import SessionScreen
 from prime.tui.screens.steps import StepScreen
 from prime_skills.entry import Kind
 
-if TYPE_CHECKING:
-    from prime.tui.chat import Chat
-
 _MODES = {
     "auto": "cells run in the sandbox, and ask only for more",
     "ask": "each cell is shown before it runs",
     "plan": "files are read-only",
 }
 _CELL_ANSWERS = {"once": "Run it", "auto": "Run it, and stop asking", "deny": "Refuse"}
-_ANSWERS = {"once": "Allow once", "session": "Allow for this session"}
-_ANSWERS |= {"always": "Allow always, in this folder", "deny": "Refuse"}
-
-Action = Callable[["Chat", str], Awaitable[None]]
-
-
-@dataclass(frozen=True)
-class Command:
-    name: str
-    argument: str
-    about: str
-    key: str | None
-    run: Action
-
+_ANSWERS = {
+    "once": "Allow once",
+    "session": "Allow for this session",
+    "always": "Allow always, in this folder",
+    "deny": "Refuse",
+}
+_MAX_STEP_DIGITS = 18  # so that the number fits in 64 bits
 
 COMMANDS: dict[str, Command] = {}
 
 
 def command(usage: str, about: str, key: str | None = None) -> Callable[[Action], Action]:
+    """Register the decorated function as a command. `usage` is its name and any arguments."""
+
     def register(run: Action) -> Action:
         name, _, argument = usage.partition(" ")
         COMMANDS[name] = Command(name, argument, about, key, run)
@@ -68,137 +60,149 @@ def command(usage: str, about: str, key: str | None = None) -> Callable[[Action]
 
 
 @command("help", "Show the keys and commands", "f1")
-async def _help(chat: "Chat", _: str) -> None:
+async def _help(chat: ChatContext, _: str) -> None:
     await chat.app.push_screen(HelpScreen(list(COMMANDS.values())))
 
 
 @command("palette", "Search the commands", "ctrl+p")
-async def _palette(chat: "Chat", _: str) -> None:
+async def _palette(chat: ChatContext, _: str) -> None:
     if name := await chat.app.push_screen_wait(Palette(list(COMMANDS.values()))):
         await chat.run(name)
 
 
 @command("new", "Start a new session")
-async def _new(chat: "Chat", _: str) -> None:
-    _require_rest(chat)
+async def _new(chat: ChatContext, _: str) -> None:
+    _require_idle(chat)
     await chat.open(None)
 
 
 @command("resume [WORDS]", "Search sessions, and resume or attach to one", "ctrl+r")
-async def _resume(chat: "Chat", words: str) -> None:
+async def _resume(chat: ChatContext, words: str) -> None:
     screen = SessionScreen(chat.controls, chat.link.session, words)
     if (session := await chat.app.push_screen_wait(screen)) and session != chat.link.session:
-        _require_rest(chat)
+        _require_idle(chat)
         await chat.open(session)
 
 
 @command("continue", "Go on with a turn that was cut short")
-async def _continue(chat: "Chat", _: str) -> None:
+async def _continue(chat: ChatContext, _: str) -> None:
     session = _session(chat)
     status = chat.controls.info(session).status
     if status in ("running", "done", "new") and not chat.controls.has_unread(session):
         raise UsageError("No turn was cut short. Type a message instead.")
     chat.controls.resume(session)
-    chat.posted()
+    chat.after_post()
 
 
 @command("interrupt", "Stop the agent, and keep its variables", "escape")
-async def _interrupt(chat: "Chat", _: str) -> None:
-    link, prompt = chat.link, chat.app.prompt
+async def _interrupt(chat: ChatContext, _: str) -> None:
+    link = chat.link
+    prompt = chat.app.prompt
     if not prompt.has_focus:
         prompt.focus()
     elif link.agent != link.session:
-        chat.look_at(link.session)
+        chat.show_agent(link.session)
     elif link.session:
-        chat.withdraw()
+        chat.withdraw_to_prompt()
         chat.conversation.action_jump(to_end=True)
-        for agent in _working(chat):
+        for agent in _agents_to_interrupt(chat):
             chat.controls.interrupt(agent)
 
 
 @command("stop", "Stop only the agent that is shown")
-async def _stop(chat: "Chat", _: str) -> None:
+async def _stop(chat: ChatContext, _: str) -> None:
     chat.controls.stop(chat.link.agent or _session(chat))
 
 
 @command("agent [NAME]", "Open a subagent, to read and message it")
-async def _agent(chat: "Chat", name: str) -> None:
+async def _agent(chat: ChatContext, name: str) -> None:
     agents = {agent.id: agent for agent in chat.controls.agents(_session(chat))}
-    choices = [Choice(a.id, a.name or "main", a.status) for a in agents.values()]
+    choices = [Choice(each.id, each.name or "main", each.status) for each in agents.values()]
     named = [choice.value for choice in choices if name in (choice.value, choice.label)]
-    if agent := named[0] if len(named) == 1 else await _pick(chat, "Open an agent", choices, name):
-        chat.look_at(agent, agents[agent].name)
+    agent = named[0] if len(named) == 1 else await _pick(chat, "Open an agent", choices, name)
+    if agent:
+        chat.show_agent(agent, agents[agent].name)
         chat.app.prompt.focus()
 
 
 @command("panes", "Show or hide the agents and variables", "f2")
-async def _panes(chat: "Chat", _: str) -> None:
+async def _panes(chat: ChatContext, _: str) -> None:
     chat.side.display = not chat.side.display
 
 
 @command("unfold", "Unfold or fold all reasoning, cells and diffs", "ctrl+o")
-async def _unfold(chat: "Chat", _: str) -> None:
+async def _unfold(chat: ChatContext, _: str) -> None:
     chat.conversation.unfold_all()
 
 
 @command("diff [STEP]", "Show the edits of the session, or of a step", "f3")
-async def _diff(chat: "Chat", step: str) -> None:
-    edits = await asyncio.to_thread(chat.controls.read.edits, _session(chat), _number(step))
+async def _diff(chat: ChatContext, step: str) -> None:
+    edits = await asyncio.to_thread(chat.controls.read.edits, _session(chat), _parse_step(step))
     what = f"step {step}" if step else "this session"
     if edits := {path: edit for path, edit in edits.items() if is_shown(*edit)}:
         await chat.app.push_screen(DiffScreen(chat.controls, f"Edits of {what}", edits))
     else:
-        chat.app.tell(f"No file was changed in {what}.")
+        chat.app.show_remark(f"No file was changed in {what}.")
 
 
 @command("rewind [STEP] [PART]", "Go back to a step: all, or only conversation, files or a path")
-async def _rewind(chat: "Chat", words: str) -> None:
-    _require_rest(chat)
+async def _rewind(chat: ChatContext, words: str) -> None:
+    _require_idle(chat)
     if not chat.link.owned and chat.controls.local.runtime.store.is_open(session := _session(chat)):
         raise UsageError(f"Another Prime has session {session} open. End that first, or /fork.")
-    step, _, part = words.partition(" ") if words.split(" ")[0].isdecimal() else ("", "", words)
+    step, _, part = words.partition(" ")
+    if not step.isdecimal():
+        step = ""
+        part = words
     part = part.strip().removeprefix("@")
-    scope: dict[str, Any] = {"paths": [part]} if part else {}
-    scope = {"only": part} if part in ("conversation", "files") else scope
-    screen = StepScreen(chat.controls.local, _session(chat), _number(step), scope)
+    scope: dict[str, Any] = {}
+    if part in ("conversation", "files"):
+        scope["only"] = part
+    elif part:
+        scope["paths"] = [part]
+    screen = StepScreen(chat.controls.local, _session(chat), _parse_step(step), scope)
     if (chosen := await chat.app.push_screen_wait(screen)) is not None:
-        went_back = await go_back(chat, chosen, scope)
+        went_back = await confirm_and_rewind(chat, chosen, scope)
         if went_back and part in ("", "conversation") and (message := screen.tasks.get(chosen)):
-            chat.app.prompt.give_back(typed_as(message))
+            chat.app.prompt.restore_text(typed_as(message))
 
 
 @command("redo", "Take back a rewind")
-async def _redo(chat: "Chat", _: str) -> None:
-    _require_rest(chat)
-    if not (
-        rewinds := await asyncio.to_thread(
-            list_rewinds, chat.controls.local.runtime, _session(chat)
-        )
-    ):
+async def _redo(chat: ChatContext, _: str) -> None:
+    _require_idle(chat)
+    rewinds = await asyncio.to_thread(list_rewinds, chat.controls.local.runtime, _session(chat))
+    if not rewinds:
         raise UsageError("This session has not been rewound, so there is nothing to undo.")
     choices = [
-        Choice(str(r.number), f"Return to step {r.from_step}", f"as before rewind {r.number}")
-        for r in reversed(rewinds)
+        Choice(
+            str(rewind.number),
+            f"Return to step {rewind.from_step}",
+            f"as before rewind {rewind.number}",
+        )
+        for rewind in reversed(rewinds)
     ]
-    if number := "1" if len(rewinds) == 1 else await _pick(chat, "Take back a rewind", choices):
-        await go_back(chat, None, {"before": int(number)})
+    number = "1" if len(rewinds) == 1 else await _pick(chat, "Take back a rewind", choices)
+    if number:
+        await confirm_and_rewind(chat, None, {"before": int(number)})
 
 
 @command("fork [STEP]", "Go on from a step in a new session and folder")
-async def _fork(chat: "Chat", step: str) -> None:
-    _require_rest(chat)
-    screen = StepScreen(chat.controls.local, _session(chat), _number(step), None)
+async def _fork(chat: ChatContext, step: str) -> None:
+    _require_idle(chat)
+    screen = StepScreen(chat.controls.local, _session(chat), _parse_step(step), None)
     if (chosen := await chat.app.push_screen_wait(screen)) is not None:
         plan = await asyncio.to_thread(
             fork_session, chat.controls.local.runtime, _session(chat), chosen
         )
         await chat.open(plan.session)
         chat.app.prompt.focus()
-        chat.app.tell(f"Forked at step {plan.step} into {chat.controls.workspace(plan.session)}.")
+        chat.app.show_remark(
+            f"Forked at step {plan.step} into {chat.controls.workspace(plan.session)}."
+        )
 
 
 @command("model [NAME]", "Pick the model, also in the middle of a turn")
-async def _model(chat: "Chat", name: str) -> None:
+async def _model(chat: ChatContext, name: str) -> None:
     controls = chat.controls.local
     session = chat.link.session
     if name:
@@ -208,7 +212,7 @@ async def _model(chat: "Chat", name: str) -> None:
 
 
 @command("mode [NAME]", "Run cells freely, ask for each, or only plan", "ctrl+t")
-async def _mode(chat: "Chat", name: str) -> None:
+async def _mode(chat: ChatContext, name: str) -> None:
     choices = [Choice(mode, mode, about) for mode, about in _MODES.items()]
     mode = name if name else await _pick(chat, "Pick a mode", choices)
     if mode:
@@ -216,29 +220,31 @@ async def _mode(chat: "Chat", name: str) -> None:
 
 
 @command("allow [SCOPE]", "Grant the request: once, session or always")
-async def _allow(chat: "Chat", scope: Any) -> None:
-    chat.controls.decide(_session(chat), _request(chat).id, True, scope.lower() or "once")
+async def _allow(chat: ChatContext, scope: Any) -> None:
+    chat.controls.decide(
+        _session(chat), _waiting_request(chat).id, granted=True, scope=scope.lower() or "once"
+    )
 
 
 @command("deny [WHY]", "Refuse the request")
-async def _deny(chat: "Chat", why: str) -> None:
-    chat.controls.decide(_session(chat), _request(chat).id, False, comment=why)
+async def _deny(chat: ChatContext, why: str) -> None:
+    chat.controls.decide(_session(chat), _waiting_request(chat).id, granted=False, comment=why)
 
 
 @command("decide", "Pick an answer to the request", "f4")
-async def _decide(chat: "Chat", _: str) -> None:
-    request = _request(chat)
+async def _decide(chat: ChatContext, _: str) -> None:
+    request = _waiting_request(chat)
     answers = _CELL_ANSWERS if request.need == "cell" else _ANSWERS
     choices = [Choice(answer, label) for answer, label in answers.items()]
     if answer := await _pick(chat, spelled_out(request_wording.heading(request)), choices):
         scope: Any = answer if answer in ("session", "always") else "once"
         if answer == "auto":
             chat.controls.set_mode(chat.link.session, "auto")
-        chat.controls.decide(_session(chat), request.id, answer != "deny", scope)
+        chat.controls.decide(_session(chat), request.id, granted=answer != "deny", scope=scope)
 
 
 @command("grants", "List what is always allowed, and revoke it")
-async def _grants(chat: "Chat", _: str) -> None:
+async def _grants(chat: ChatContext, _: str) -> None:
     choices = [
         Choice(each.id, f"{each.need} {each.subject}", each.workspace)
         for each in chat.controls.local.runtime.store.grants.all()
@@ -246,85 +252,89 @@ async def _grants(chat: "Chat", _: str) -> None:
     screen = ListScreen("Always allowed", choices)
     screen.keys = "enter revokes"
     if grant := await chat.app.push_screen_wait(screen):
-        chat.app.tell(f"Revoked: {chat.controls.local.runtime.store.grants.remove(grant).subject}")
+        chat.app.show_remark(
+            f"Revoked: {chat.controls.local.runtime.store.grants.remove(grant).subject}"
+        )
 
 
 @command("compact [FOCUS]", "Summarise the context now")
-async def _compact(chat: "Chat", focus: str) -> None:
+async def _compact(chat: ChatContext, focus: str) -> None:
     if not chat.controls.read.last_step(_session(chat)):
         raise UsageError("There is nothing to compact yet.")
     chat.controls.compact(_session(chat), focus)
-    chat.posted()
-    chat.app.tell("The context is compacted before the next step.")
+    chat.after_post()
+    chat.app.show_remark("The context is compacted before the next step.")
 
 
 @command("good [COMMENT]", "Thumbs up for the work so far")
-async def _good(chat: "Chat", comment: str) -> None:
-    chat.controls.feedback(_session(chat), True, comment)
+async def _good(chat: ChatContext, comment: str) -> None:
+    chat.controls.feedback(_session(chat), good=True, comment=comment)
     chat.link.host()
-    chat.app.tell("Noted.")
+    chat.app.show_remark("Noted.")
 
 
 @command("bad [COMMENT]", "Thumbs down, and what would have been better")
-async def _bad(chat: "Chat", comment: str) -> None:
-    chat.controls.feedback(_session(chat), False, comment)
-    chat.link.host()  # which also learns from it
-    chat.app.tell("Noted.")
+async def _bad(chat: ChatContext, comment: str) -> None:
+    chat.controls.feedback(_session(chat), good=False, comment=comment)
+    chat.link.host()  # The open session also learns from the rating.
+    chat.app.show_remark("Noted.")
 
 
-def _library(name: str, kind: Kind, about: str) -> None:
+def _add_library_command(name: str, kind: Kind, about: str) -> None:
     @command(f"{name} [WORDS]", about)
-    async def show(chat: "Chat", words: str) -> None:
+    async def show(chat: ChatContext, words: str) -> None:
         await chat.app.push_screen(LibraryScreen(_users_editor(chat), kind, name.title(), words))
 
 
-_library("skills", "skill", "Read, write and delete skills")
-_library("memory", "memory", "Likewise, the facts that Prime keeps")
-_library("prompts", "prompt", "Likewise, notes for the system prompt")
-_library("roles", "role", "Likewise, briefs for subagents")
+_add_library_command("skills", "skill", "Read, write and delete skills")
+_add_library_command("memory", "memory", "Likewise, the facts that Prime keeps")
+_add_library_command("prompts", "prompt", "Likewise, notes for the system prompt")
+_add_library_command("roles", "role", "Likewise, briefs for subagents")
 
 
 @command("changes [WORDS]", "See, approve and undo what was learned", "f5")
-async def _changes(chat: "Chat", words: str) -> None:
+async def _changes(chat: ChatContext, words: str) -> None:
     await chat.app.push_screen(ChangeScreen(_users_editor(chat), words))
 
 
 @command("archive [WORDS]", "Browse, fork and promote variants of the harness", "f8")
-async def _archive(chat: "Chat", words: str) -> None:
+async def _archive(chat: ChatContext, words: str) -> None:
     if key := await chat.app.push_screen_wait(ArchiveScreen(chat.controls.local.runtime, words)):
-        _require_rest(chat)
+        _require_idle(chat)
         variant = chat.controls.local.runtime.archive.find(key)
         await chat.open(chat.controls.local.create(variant))
-        chat.app.tell(f"This is a new session, with the variant {variant.name}.")
+        chat.app.show_remark(f"This is a new session, with the variant {variant.name}.")
 
 
 @command("train", "Show what the weights are learning, and pause that", "f9")
-async def _train(chat: "Chat", _: str) -> None:
+async def _train(chat: ChatContext, _: str) -> None:
     from prime.tui.screens.training import TrainingScreen
 
     await chat.app.push_screen(TrainingScreen(chat.controls.local.runtime))
 
 
 @command("copy", "Copy the last answer, or what is selected")
-async def _copy(chat: "Chat", _: str) -> None:
-    block, agent = chat.conversation.selected, chat.link.agent or _session(chat)
+async def _copy(chat: ChatContext, _: str) -> None:
+    block = chat.conversation.selected
+    agent = chat.link.agent or _session(chat)
     if not (text := block.source if block else chat.controls.read.last_answer(agent)):
         raise UsageError("There is no answer to copy yet.")
     chat.app.copy_to_clipboard(text)
-    chat.app.tell("Copied.")
+    chat.app.show_remark("Copied.")
 
 
 @command("editor", "Write the message in $EDITOR", "ctrl+g")
-async def _editor(chat: "Chat", _: str) -> None:
+async def _editor(chat: ChatContext, _: str) -> None:
     chat.app.prompt.message = await edit(chat.app, chat.app.prompt.message)
 
 
 @command("theme [NAME]", "Pick light, dark or other colours")
-async def _theme(chat: "Chat", name: str) -> None:
+async def _theme(chat: ChatContext, name: str) -> None:
     themes = chat.app.available_themes
     choices = [Choice(key, key, "dark" if theme.dark else "light") for key, theme in themes.items()]
     known = [each for each in (name.lower(), f"textual-{name.lower()}") if each in themes]
-    if theme := known[0] if known else await _pick(chat, "Pick a theme", choices, name):
+    theme = known[0] if known else await _pick(chat, "Pick a theme", choices, name)
+    if theme:
         chat.app.theme = theme
         home = Home.find()
         home.create()
@@ -332,50 +342,55 @@ async def _theme(chat: "Chat", name: str) -> None:
 
 
 @command("quit", "Leave. A turn that runs here is interrupted", "ctrl+q")
-async def _quit(chat: "Chat", _: str) -> None:
+async def _quit(chat: ChatContext, _: str) -> None:
     chat.app.exit()
 
 
 async def _pick(
-    chat: "Chat", title: str, choices: list[Choice[str]], words: str = ""
+    chat: ChatContext, title: str, choices: list[Choice[str]], words: str = ""
 ) -> str | None:
     return await chat.app.push_screen_wait(ListScreen(title, choices, words))
 
 
-def _session(chat: "Chat") -> str:
+def _session(chat: ChatContext) -> str:
+    """Return the id of the session that is shown, or raise if it has not been created yet."""
     if not chat.link.session:
         raise UsageError("This session is empty. Send a message first, or /resume another.")
     return chat.link.session
 
 
-def _users_editor(chat: "Chat") -> LibraryEditor:
+def _users_editor(chat: ChatContext) -> LibraryEditor:
     loop = asyncio.get_running_loop()
 
-    def complain(problem: str) -> None:
+    def show_error(problem: str) -> None:
         loop.call_soon_threadsafe(lambda: chat.app.notify(spelled_out(problem), markup=False))
 
-    return chat.controls.local.runtime.users_editor(chat.link.session, complain)
+    return chat.controls.local.runtime.users_editor(chat.link.session, show_error)
 
 
-def _request(chat: "Chat") -> Requested:
+def _waiting_request(chat: ChatContext) -> Requested:
     if not (request := chat.status.request.request):
         raise UsageError("No request is waiting.")
     return request
 
 
-def _working(chat: "Chat") -> list[str]:
-    """The root if it works, as that stops the others, and else those that the user woke."""
+def _agents_to_interrupt(chat: ChatContext) -> list[str]:
+    """Return the agents to interrupt.
+
+    That is the main agent if it is running, as that stops the others. Otherwise it is the subagents
+    that the user woke.
+    """
     agents = chat.controls.agents(chat.link.session) if chat.link.session else []
     working = [agent.id for agent in agents if agent.status == "running"]
     return working[:1] if chat.link.session in working else working
 
 
-def _require_rest(chat: "Chat") -> None:
-    if chat.link.owned and _working(chat):
+def _require_idle(chat: ChatContext) -> None:
+    if chat.link.owned and _agents_to_interrupt(chat):
         raise UsageError("The agent is at work. Wait for it, or press Esc first.")
 
 
-def _number(step: str) -> int | None:
+def _parse_step(step: str) -> int | None:
     if step and not step.isdecimal():
         raise UsageError(f"{step!r} is not a step's number. Give one, or leave it out.")
-    return int(step[:18]) if step else None
+    return int(step[:_MAX_STEP_DIGITS]) if step else None

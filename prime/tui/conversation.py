@@ -1,4 +1,4 @@
-"""A window onto an agent's log: a few pages of entries, which follows the end or the scrollbar."""
+"""The conversation shows an agent's log, and loads its pages as the user scrolls."""
 
 import asyncio
 from typing import ClassVar
@@ -16,10 +16,13 @@ from prime.tui.entries import ConversationEntry
 from prime.tui.refresh import Refresher
 from prime.tui.session_link import SessionLink
 
-PAGE, MOST = 12, 48  # entries
+PAGE = 12  # entries that are loaded at a time
+MOST = 48  # entries that stay mounted before those out of view are dropped
 
 
 class Conversation(VerticalScroll, can_focus_children=False):
+    """The conversation keeps a few pages of entries mounted, at the end or around the view."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,k", "select(-1)"),
         Binding("down,j", "select(1)"),
@@ -37,23 +40,27 @@ class Conversation(VerticalScroll, can_focus_children=False):
 
     def __init__(self, link: SessionLink) -> None:
         super().__init__()
-        self.pulse = Refresher(rest=0.04)
+        self.refresher = Refresher(min_interval=0.04)
         self.welcome = Static(id="welcome")
         self.unfolded = False
         self.selected: Block | None = None
-        self._link, self._read = link, link.controls.read
+        self._link = link
+        self._reader = link.controls.read
         self._entries = VerticalGroup(id="entries")
         self._draft: ConversationEntry | None = None
         self._agent: str | None = None
-        self._after = self._until = 0  # the events that are shown
-        self._seen = 0  # the last in the log
-        self._jump: bool | None = None  # to the end, or to the start
+        # The events that are shown are those after the first number, up to the second.
+        self._shown_after = 0
+        self._shown_until = 0
+        self._last_logged = 0  # the number of the last event in the log
+        self._jump_to_end: bool | None = None  # True for the end, False for the start
 
     def compose(self) -> ComposeResult:
         yield VerticalGroup(self.welcome, self._entries, id="scroll")
 
     @property
     def entries(self) -> list[ConversationEntry]:
+        """Return the mounted entries, without the reply that is still streaming."""
         children = self._entries.children
         return [
             each
@@ -63,32 +70,39 @@ class Conversation(VerticalScroll, can_focus_children=False):
 
     @property
     def following(self) -> bool:
+        """Return whether the view scrolls along with new output."""
         return self.is_anchored and not self._anchor_released
 
     async def update(self) -> None:
-        """Only the pulse calls this, so entries are never changed by two tasks at once."""
-        agent, read = self._link.agent, self._read
+        """Bring the entries up to date with the log and the scroll position.
+
+        Only the refresher calls this, so entries are never changed by two tasks at once.
+        """
+        agent = self._link.agent
+        read = self._reader
         last = read.last_number(agent) if agent else 0
-        rewound = agent and last != self._seen and read.rewound_since(agent, self._seen)
-        self._seen = last
-        if agent != self._agent or rewound or self._jump is not None:
-            await self._start_again(agent, at_end=self._jump is not False)
+        rewound = (
+            agent and last != self._last_logged and read.rewound_since(agent, self._last_logged)
+        )
+        self._last_logged = last
+        if agent != self._agent or rewound or self._jump_to_end is not None:
+            await self._reload(agent, at_end=self._jump_to_end is not False)
         if not agent:
             return
         margin = self.size.height
         near_end = self.following or self.scroll_y >= self.max_scroll_y - margin
-        if self._until < last and (near_end or len(self.entries) < MOST):
-            page = read.page_after(agent, self._until, PAGE)
+        if self._shown_until < last and (near_end or len(self.entries) < MOST):
+            page = read.page_after(agent, self._shown_until, PAGE)
             if page.until < last and self.following:  # it cannot be drawn as fast as it comes
-                await self._start_again(agent, at_end=True)
+                await self._reload(agent, at_end=True)
             else:
                 await self._append(page)
-        elif self._after and self.scroll_y < (1 if self.following else margin):
-            await self._prepend(read.page_before(agent, self._after, PAGE))
-        if self._until == read.last_number(agent):
+        elif self._shown_after and self.scroll_y < (1 if self.following else margin):
+            await self._prepend(read.page_before(agent, self._shown_after, PAGE))
+        if self._shown_until == read.last_number(agent):
             with self.app.batch_update():
                 await self._show_live(agent)
-        await self._laid_out()
+        await self._wait_for_layout()
         self.vertical_scrollbar.refresh()  # an anchor moves it without drawing it
 
     def on_resize(self) -> None:
@@ -97,16 +111,17 @@ class Conversation(VerticalScroll, can_focus_children=False):
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
         if not self.following:
-            self.pulse.poke()
+            self.refresher.request_refresh()
 
     def _check_anchor(self) -> None:
-        if self._until >= self._seen:  # the end of a page is not the end of the session
+        # The end of a page is not the end of the session.
+        if self._shown_until >= self._last_logged:
             super()._check_anchor()
 
     def on_focus(self) -> None:
         blocks = self._blocks()
-        seen = [block for block in blocks if block.region.overlaps(self.region)]
-        self._select(next(reversed(seen or blocks), None))
+        in_view = [block for block in blocks if block.region.overlaps(self.region)]
+        self._select(next(reversed(in_view or blocks), None))
 
     def on_blur(self) -> None:
         self._select(None)
@@ -119,7 +134,8 @@ class Conversation(VerticalScroll, can_focus_children=False):
     def action_select(self, direction: int) -> None:
         if blocks := self._blocks():
             at = blocks.index(self.selected) + direction if self.selected in blocks else len(blocks)
-            self._select(block := blocks[min(max(at, 0), len(blocks) - 1)])
+            block = blocks[min(max(at, 0), len(blocks) - 1)]
+            self._select(block)
             self.scroll_to_widget(block, animate=False)
 
     def action_page(self, direction: int) -> None:
@@ -127,11 +143,11 @@ class Conversation(VerticalScroll, can_focus_children=False):
         self.call_after_refresh(self._check_anchor)
 
     def action_jump(self, to_end: bool) -> None:
-        if to_end and self._until == self._seen:
+        if to_end and self._shown_until == self._last_logged:
             self.anchor()
         else:
-            self._jump = to_end
-        self.pulse.poke()
+            self._jump_to_end = to_end
+        self.refresher.request_refresh()
 
     def action_unfold(self) -> None:
         if block := self.selected:
@@ -139,7 +155,7 @@ class Conversation(VerticalScroll, can_focus_children=False):
             block.unfolded = not block.unfolded
 
     async def action_on_step(self, command: str) -> None:
-        """A message stands for the step before it."""
+        """Run a command on the selected step. A message stands for the step before it."""
         entries = self.entries
         if self.selected and self.selected.parent in entries:
             entries = entries[: entries.index(self.selected.parent) + 1]
@@ -155,14 +171,18 @@ class Conversation(VerticalScroll, can_focus_children=False):
             self.selected.remove_class("selected")
         self.selected = block.add_class("selected") if block else None
 
-    async def _start_again(self, agent: str | None, *, at_end: bool) -> None:
+    async def _reload(self, agent: str | None, *, at_end: bool) -> None:
+        """Replace all entries with the first or the last page of the agent's log."""
         page = LogPage([], 0, 0)
         if agent and at_end:
-            page = self._read.page_before(agent, self._read.last_number(agent), PAGE)
+            page = self._reader.page_before(agent, self._reader.last_number(agent), PAGE)
         elif agent:
-            page = self._read.page_after(agent, 0, PAGE)
-        self._agent, self._jump, self._draft = agent, None, None
-        self._after = self._until = page.after
+            page = self._reader.page_after(agent, 0, PAGE)
+        self._agent = agent
+        self._jump_to_end = None
+        self._draft = None
+        self._shown_after = page.after
+        self._shown_until = page.after
         with self.app.batch_update():
             await self._entries.remove_children()
             self.welcome.display = not page.after
@@ -171,22 +191,23 @@ class Conversation(VerticalScroll, can_focus_children=False):
                 self.anchor()
             else:
                 self.scroll_home(animate=False, immediate=True)
-        await self._laid_out()
+        await self._wait_for_layout()
 
     async def _append(self, page: LogPage) -> None:
         entry = next(reversed(self.entries), None)
         for record in page.records:
             # What had streamed of an interrupted reply stays to be read, though it is in no log.
             if isinstance(record.event, Replied | TurnEnded) and self._draft:
-                entry, self._draft = self._draft, None
+                entry = self._draft
+                self._draft = None
                 entry.after = record.number - 1
-            elif _opens(record) or not entry:
+            elif _starts_entry(record) or not entry:
                 entry = await self._new_entry(record.number - 1, before=self._draft)
-            await _owner(entry, record).apply(record.event)
-        self._until = page.until
+            await _entry_for(entry, record).apply(record.event)
+        self._shown_until = page.until
         if len(entries := self.entries) > MOST:
-            out_of_sight = [e for e in entries[: PAGE * 2] if e.region.bottom <= self.region.y]
-            if surplus := [e for e in out_of_sight if e.is_attached]:
+            above = [each for each in entries[: PAGE * 2] if each.region.bottom <= self.region.y]
+            if surplus := [each for each in above if each.is_attached]:
                 await self._drop_from_top(surplus, entries[len(surplus)])
 
     async def _drop_from_top(
@@ -194,21 +215,24 @@ class Conversation(VerticalScroll, can_focus_children=False):
     ) -> None:
         with self.app.batch_update():
             top = first.virtual_region_with_margin.y + self._entries.virtual_region.y
-            self._after, self.welcome.display = first.after, False
+            self._shown_after = first.after
+            self.welcome.display = False
             await self._entries.remove_children(surplus)
             self._shift(-top)
 
     async def _prepend(self, page: LogPage) -> None:
-        first, entry = next(iter(self._entries.children), None), None
+        first = next(iter(self._entries.children), None)
+        entry = None
         with self.app.batch_update():
             top = self._entries.virtual_region.y + (first.virtual_region.y if first else 0)
             for record in page.records:
-                if _opens(record) or not entry:
+                if _starts_entry(record) or not entry:
                     entry = await self._new_entry(record.number - 1, before=first)
-                await _owner(entry, record).apply(record.event)
-            self._after, self.welcome.display = page.after, not page.after
+                await _entry_for(entry, record).apply(record.event)
+            self._shown_after = page.after
+            self.welcome.display = not page.after
             if not self.following and (surplus := self.entries[MOST:]):
-                self._until = surplus[0].after
+                self._shown_until = surplus[0].after
                 await self._entries.remove_children([*surplus, *filter(None, [self._draft])])
                 self._draft = None
             self.screen._refresh_layout()
@@ -219,24 +243,29 @@ class Conversation(VerticalScroll, can_focus_children=False):
     def _shift(self, lines: int) -> None:
         """Keep the same lines in view, when those above them come or go."""
         if not self.following:
-            self.scroll_target_y = self.scroll_y = self.scroll_y + lines
+            target = self.scroll_y + lines
+            self.scroll_target_y = target
+            self.scroll_y = target
         self.screen._refresh_layout()
 
-    async def _laid_out(self) -> None:
+    async def _wait_for_layout(self) -> None:
         drawn = asyncio.Event()
         self.call_after_refresh(drawn.set)
         await drawn.wait()
 
     async def _show_live(self, agent: str) -> None:
+        """Show what is not in the log yet: a streaming reply, or a running cell's output."""
         draft = self._link.drafts.get(agent)
-        parts, printed = draft.parts() if draft else None, self._link.printed.get(agent)
+        parts = draft.parts() if draft else None
+        printed = self._link.printed.get(agent)
         if printed and self.entries and (cell := self.entries[-1].running_cell()):
             cell.print(printed)
         if parts:
-            self._draft = self._draft or await self._new_entry(self._until)
+            self._draft = self._draft or await self._new_entry(self._shown_until)
             await self._draft.show_reply(*parts)
         elif self._draft:
-            stale, self._draft = self._draft, None
+            stale = self._draft
+            self._draft = None
             await stale.remove()
 
     async def _new_entry(self, after: int, before: Widget | None = None) -> ConversationEntry:
@@ -246,12 +275,16 @@ class Conversation(VerticalScroll, can_focus_children=False):
         return entry
 
 
-def _opens(record: Record) -> bool:
+def _starts_entry(record: Record) -> bool:
     return record.event.__struct_config__.tag in OPENERS
 
 
-def _owner(entry: ConversationEntry, record: Record) -> ConversationEntry:
-    """A step's save may be logged after a message that steers the next."""
+def _entry_for(entry: ConversationEntry, record: Record) -> ConversationEntry:
+    """Return the entry in which to show the record.
+
+    That may be an earlier one, as a step's save can be logged after a message that steers the next
+    step.
+    """
     if isinstance(record.event, Saved) and record.event.replaced and entry.parent:
         earlier = entry.parent.children[: entry.parent.children.index(entry) + 1]
         with_cells = [

@@ -16,7 +16,8 @@ from textual.message import Message
 
 from prime.core.events import MAX_MESSAGE_CHARACTERS
 
-_START, _END = "\x1b[200~", "\x1b[201~"
+_PASTE_START = "\x1b[200~"
+_PASTE_END = "\x1b[201~"
 _POLL_SECONDS = 0.05  # after which an escape character is the Esc key, and no start of a paste
 _STALL_SECONDS = 5  # after which a paste is over, though its end never came
 
@@ -26,45 +27,47 @@ class PasteRefused(Message):
 
 
 class InputParser:
-    """Cuts pastes out of the input, and leaves all else to Textual's parser."""
+    """The parser cuts pastes out of the input, and leaves all else to Textual's parser."""
 
     def __init__(self) -> None:
-        self._keys = XTermParser()
-        self._held = ""  # which may be the beginning of a paste's start or end
-        self._pasted: list[str] | None = None
-        self._length = 0
+        self._key_parser = XTermParser()
+        self._partial_marker = ""  # input that may be the beginning of a paste marker
+        self._pasted: list[str] | None = None  # None outside a paste
+        self._paste_length = 0
         self._last_fed = 0.0
 
     def feed(self, text: str) -> Iterator[Message]:
+        """Yield the keys and pastes that this input completes."""
         self._last_fed = time.monotonic()
-        text = self._held + text
-        while (mark := _START if self._pasted is None else _END) in text:
+        text = self._partial_marker + text
+        while (mark := _PASTE_START if self._pasted is None else _PASTE_END) in text:
             before, _, text = text.partition(mark)
             yield from self._take(before)
             if self._pasted is None:
                 self._pasted = []
-                self._length = 0
+                self._paste_length = 0
             else:
                 yield from self._end_paste()
         _, escape, rest = text[-len(mark) :].rpartition("\x1b")
-        self._held = escape + rest if escape and mark.startswith(escape + rest) else ""
-        yield from self._take(text.removesuffix(self._held))
+        self._partial_marker = escape + rest if escape and mark.startswith(escape + rest) else ""
+        yield from self._take(text.removesuffix(self._partial_marker))
 
     def pause(self) -> Iterator[Message]:
         """Act on what is unfinished, as no input has come for a moment."""
         if self._pasted is None or time.monotonic() - self._last_fed > _STALL_SECONDS:
-            yield from self._take(self._held)
-            self._held = ""
+            yield from self._take(self._partial_marker)
+            self._partial_marker = ""
             yield from self._end_paste()
-        yield from self._keys.tick()
+        yield from self._key_parser.tick()
 
     def _take(self, text: str) -> Iterator[Message]:
         if self._pasted is None:
-            yield from self._keys.feed(text) if text else ()  # to Textual, "" is the end of input
-        elif self._length <= MAX_MESSAGE_CHARACTERS:
+            if text:  # to Textual, "" is the end of input
+                yield from self._key_parser.feed(text)
+        elif self._paste_length <= MAX_MESSAGE_CHARACTERS:
             self._pasted.append(text)
-            self._length += len(text)
-            if self._length > MAX_MESSAGE_CHARACTERS:
+            self._paste_length += len(text)
+            if self._paste_length > MAX_MESSAGE_CHARACTERS:
                 self._pasted.clear()
                 yield PasteRefused()
 
@@ -76,7 +79,7 @@ class InputParser:
 
 
 class PasteDriver(LinuxDriver):
-    """Is Textual's driver, but for how it reads input."""
+    """This driver is Textual's own, except that it reads input through `InputParser`."""
 
     def run_input_thread(self) -> None:
         parser = InputParser()

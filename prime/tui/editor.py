@@ -1,4 +1,4 @@
-"""Text in the user's own editor, while the agent goes on."""
+"""The user can edit text in their own editor while the agent goes on."""
 
 import asyncio
 import os
@@ -13,6 +13,7 @@ from prime.core.errors import UsageError
 
 
 async def edit(app: App[Any], text: str, suffix: str = ".md") -> str:
+    """Suspend the app, open the text in $VISUAL or $EDITOR, and return it as it was saved."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     descriptor, name = tempfile.mkstemp(suffix, "prime-")
     with os.fdopen(descriptor, "w", encoding="utf-8") as file:

@@ -1,4 +1,4 @@
-"""An entry is a message, a user's cell or a step, with all the events that follow from it."""
+"""Entries turn the events of the log into blocks."""
 
 import asyncio
 
@@ -15,21 +15,29 @@ from prime.tui import formats
 from prime.tui.blocks import Block, CellView, DiffView, Line, Prose, Thought
 from prime.tui.pictures import Picture
 
-_DIFFS = 5  # files that are shown under a step
-_REMEDY = "/continue goes on, and /model picks another model."
+_MAX_DIFFS = 5  # files that are shown under a step
+_NAMED_SUBAGENTS = 5  # that get a line of their own under a step
+_REMEDIES = {
+    "error": "\n/continue goes on, and /model picks another model.",
+    "limit": " /continue goes on.",
+}
 
 
 class ConversationEntry(VerticalGroup):
+    """An entry is a message, a user's cell or a step, with all the events that follow from it."""
+
     def __init__(self, controls: SessionControls, *, unfolded: bool) -> None:
         super().__init__()
         self.after = 0  # the number of the event before its first
         self.step: int | None = None
-        self._controls, self._unfolded = controls, unfolded
-        self._thought, self._prose = Thought(), Prose()
+        self._controls = controls
+        self._unfolded = unfolded
+        self._thought = Thought()
+        self._prose = Prose()
         self._cells: list[CellView] = []
         self._previous: e.Event | None = None
         self._spawned = 0
-        self._asked: set[str] = set()
+        self._request_ids: set[str] = set()
 
     @property
     def has_cells(self) -> bool:
@@ -39,11 +47,12 @@ class ConversationEntry(VerticalGroup):
         return next((cell for cell in self._cells if cell.status is None), None)
 
     async def show_reply(self, reasoning: str, text: str, codes: list[str]) -> None:
-        """Of a step, or of one that is still streaming."""
-        for part, wanted, place in ((self._thought, reasoning, 0), (self._prose, text, 1)):
-            if wanted.strip() and not part.is_attached:
-                await self._add(part, place * self._thought.is_attached)
-            part.display = bool(wanted.strip())
+        """Show the model's reply, which may still be streaming."""
+        for block, content in ((self._thought, reasoning), (self._prose, text)):
+            if content.strip() and not block.is_attached:
+                # The reasoning comes first, and the prose before any cells.
+                await self._add(block, 1 if self._thought.is_attached else 0)
+            block.display = bool(content.strip())
         self._thought.show(reasoning, growing=self.step is None and not (text or codes))
         if self._prose.is_attached:
             await self._prose.show(text.strip())
@@ -52,10 +61,11 @@ class ConversationEntry(VerticalGroup):
             await cell.remove()
         for index, code in enumerate(codes):
             if index == len(self._cells):
-                self._cells.append(await self._cell(code, "writing…"))
+                self._cells.append(await self._add_cell(code, "writing…"))
             self._cells[index].write(code)
 
     async def apply(self, event: e.Event) -> None:
+        """Add or update the blocks that show the event."""
         match event:
             case e.UserMessage():
                 await self._add(Line(event.text, "user"))
@@ -64,11 +74,11 @@ class ConversationEntry(VerticalGroup):
             case e.Shown(picture, None):
                 await self._add(Picture(picture))
             case e.UserCell():
-                self._cells.append(await self._cell(event.code, "you"))
+                self._cells.append(await self._add_cell(event.code, "you"))
             case e.Replied():
                 self.step = event.step
                 await self.show_reply(
-                    event.reasoning, prose_of(event), [c.code for c in event.cells]
+                    event.reasoning, prose_of(event), [cell.code for cell in event.cells]
                 )
                 for view in self._cells:
                     view.label = f"step {event.step}"
@@ -84,11 +94,11 @@ class ConversationEntry(VerticalGroup):
             case e.TurnEnded():
                 await self._show_ending(event)
             case _:
-                if line := self._line(event):
+                if line := self._line_for(event):
                     await self._add(line)
         self._previous = event
 
-    def _line(self, event: e.Event) -> Line | None:
+    def _line_for(self, event: e.Event) -> Line | None:
         match event:
             case e.Checked(command, True):
                 return Line(f"✓ Check passed: {command}", "good")
@@ -99,18 +109,19 @@ class ConversationEntry(VerticalGroup):
             case e.Notice(text):
                 return Line(text, "notice")
             case e.Spawned(name):
-                self._spawned = self._spawned + 1
-                more = "↗ Spawned more subagents: F2 shows them all" if self._spawned == 6 else ""
-                text = f"↗ Spawned {name}" if self._spawned < 6 else more
-                return Line(text, "aside spawned") if text else None
+                self._spawned += 1
+                if self._spawned <= _NAMED_SUBAGENTS:
+                    return Line(f"↗ Spawned {name}", "aside spawned")
+                if self._spawned == _NAMED_SUBAGENTS + 1:
+                    return Line("↗ Spawned more subagents: F2 shows them all", "aside spawned")
             case e.Compacted():
                 text = f"Compacted the context to about {formats.quantity(event.tokens)} tokens."
                 return Line(f"{text}\n{event.summary if event.dropped else ''}", "notice", 1)
-            case e.Requested() if event.need != "cell":  # that is there to see
-                self._asked.add(event.id)
-                command = f": {event.subject}" * (event.need == "command")
+            case e.Requested() if event.need != "cell":  # a cell is shown already
+                self._request_ids.add(event.id)
+                command = f": {event.subject}" if event.need == "command" else ""
                 return Line(spelled_out(f"{request_wording.heading(event)}{command}"), "notice")
-            case e.Decided() if event.request in self._asked:
+            case e.Decided() if event.request in self._request_ids:
                 return Line(f"↳ {request_wording.verdict(event)}", "aside spawned")
             case e.Recalled() if text := wording.usage(event):
                 return Line(f"◆ {text}", "aside")
@@ -124,33 +135,32 @@ class ConversationEntry(VerticalGroup):
 
     async def _show_ending(self, ending: e.TurnEnded) -> None:
         if ending.answer and ending.answer.strip() != self._prose.source:
-            await self._add(answer := Prose())
+            answer = Prose()
+            await self._add(answer)
             await answer.show(ending.answer.strip())
         if ending.reason:
             kind = "bad" if ending.status in ("error", "failed") else "notice"
-            remedy = {"error": f"\n{_REMEDY}", "limit": " /continue goes on."}.get(
-                ending.status, ""
-            )
+            remedy = _REMEDIES.get(ending.status, "")
             await self._add(Line(f"{formats.mark(ending.status)} {ending.reason}{remedy}", kind))
 
     async def _show_edits(self, saved: e.Saved) -> None:
         edits = {path: (before, saved.files[path]) for path, before in saved.replaced.items()}
         paths = sorted(path for path, edit in edits.items() if is_shown(*edit))
-        for path in paths[:_DIFFS]:
-            await self._add(
-                DiffView(await asyncio.to_thread(self._controls.diff, path, *edits[path]))
-            )
-        if more := len(paths[_DIFFS:]):
+        for path in paths[:_MAX_DIFFS]:
+            diff = await asyncio.to_thread(self._controls.diff, path, *edits[path])
+            await self._add(DiffView(diff))
+        if more := len(paths[_MAX_DIFFS:]):
             await self._add(Line(f"± and {counted(more, 'more file')}: /diff shows them", "aside"))
 
-    async def _cell(self, code: str, label: str) -> CellView:
+    async def _add_cell(self, code: str, label: str) -> CellView:
         cell = CellView(label)
         cell.write(code)
         await self._add(cell)
         return cell
 
-    async def _add(self, block: Block, place: int | None = None) -> None:
+    async def _add(self, block: Block, position: int | None = None) -> None:
         block.unfolded = self._unfolded
         await self.mount(
-            block, before=place if place is not None and place < len(self.children) else None
+            block,
+            before=position if position is not None and position < len(self.children) else None,
         )

@@ -1,4 +1,4 @@
-"""Text and figures as the screen shows them. What users and models wrote is never markup."""
+"""These functions format text and figures. What users and models wrote is never read as markup."""
 
 import datetime
 import time
@@ -8,22 +8,21 @@ from textual.content import Content
 from prime.core.text import shortened
 from prime_kernels.output import plain
 
-MAX_LINES, MAX_WIDTH = 2000, 4000  # of unfolded text; copying gives all of it
+# Even unfolded text is cut at these. Copying gives all of it.
+MAX_LINES = 2000
+MAX_WIDTH = 4000
 FOLDED_WIDTH = 240
 MARKS = {"running": "●", "done": "✓", "ok": "✓", "new": "○", "rewound": "↶", "forked": "○"}
 MARKS |= dict.fromkeys(("interrupted", "limit", "skipped"), "■")
 
 
 def mark(status: str) -> str:
+    """Return the symbol for the status of a session or a cell."""
     return MARKS.get(status, "✗")
 
 
-def colour(status: str) -> str:
-    colours = {"●": "$text-accent", "✓": "$text-success", "■": "$text-warning", "✗": "$text-error"}
-    return colours.get(mark(status), "dim")
-
-
 def safe(text: str, style: str = "") -> Content:
+    """Return the text as content that has no markup and no terminal escapes."""
     return Content.styled(plain(text).expandtabs(4), style)
 
 
@@ -32,8 +31,12 @@ def one_line(text: str, width: int) -> str:
 
 
 def folded(text: str, lines: int | None, *, ending: int = 0) -> str:
-    """At most so many lines, of which `ending` are from the end. With None it is unfolded."""
-    most, width = (lines, FOLDED_WIDTH) if lines else (MAX_LINES, MAX_WIDTH)
+    """Shorten the text to so many lines, of which `ending` are taken from its end.
+
+    If `lines` is None, only the much larger limits of unfolded text apply.
+    """
+    most = lines or MAX_LINES
+    width = FOLDED_WIDTH if lines else MAX_WIDTH
     shown = text.rstrip().split("\n")
     if len(shown) > most + 1:
         shown[most - ending : len(shown) - ending] = [f"… {len(shown) - most:,} more lines"]
@@ -41,6 +44,7 @@ def folded(text: str, lines: int | None, *, ending: int = 0) -> str:
 
 
 def quantity(number: float) -> str:
+    """Abbreviate a count, as in 1.2k or 340M."""
     for unit, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
         if number >= size:
             return f"{number / size:.{1 if number < 100 * size else 0}f}{unit}"
@@ -66,7 +70,10 @@ def duration(seconds: float) -> str:
 
 
 def ago(moment: float) -> str:
+    """Return how long ago a timestamp was, or its date once a day has passed."""
     minutes = int(time.time() - moment) // 60
+    if minutes < 60:
+        return f"{minutes}m ago" if minutes else "now"
     if minutes < 24 * 60:
-        return f"{minutes // 60}h ago" if minutes >= 60 else f"{minutes}m ago" if minutes else "now"
+        return f"{minutes // 60}h ago"
     return f"{datetime.date.fromtimestamp(moment)}"

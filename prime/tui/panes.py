@@ -1,4 +1,4 @@
-"""The side panes: the tree of agents, and the variables of the one that is looked at."""
+"""The side panes show the tree of agents, and the variables of the agent that is shown."""
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -12,16 +12,21 @@ from prime.tui import formats
 from prime.tui.formats import one_line
 from prime_kernels.snapshot_files import Variable
 
-WIDTH = 36  # of their text
-_VARIABLES = 300
+WIDTH = 36  # of the panes' text
+_MAX_VARIABLES = 300
 
 
 class AgentsPane(Tree[str]):
+    """This pane shows the agents as a tree, with the status and spending of each."""
+
     BORDER_TITLE = "Agents"
 
     def __init__(self) -> None:
         super().__init__("")
-        self.show_root, self.auto_expand, self.guide_depth = False, False, 2
+        self.show_root = False
+        self.auto_expand = False
+        self.guide_depth = 2
+        # Each agent has its node, its depth, and the values that its label was last made from.
         self._shown: dict[str, tuple[TreeNode[str], int, object]] = {}
 
     def show(self, agents: list[AgentInfo], viewed: str | None) -> None:
@@ -45,14 +50,16 @@ class AgentsPane(Tree[str]):
 def _label(agent: AgentInfo, width: int, *, viewed: bool) -> Text:
     spent = formats.quantity(agent.tokens) + (f" {formats.cost(agent.cost)}" if agent.cost else "")
     spent = f"{'' if agent.status in ('done', 'new') else agent.status} {spent}"
-    room = max(width - len(spent) - 3, 6)
-    name = one_line(agent.name or "main", room)
+    free_width = max(width - len(spent) - 3, 6)
+    name = one_line(agent.name or "main", free_width)
     style = "bold underline" if viewed else ""
-    gap = " " * (room - len(name) + 1)
+    gap = " " * (free_width - len(name) + 1)
     return Text.assemble(f"{formats.mark(agent.status)} ", (name, style), gap, (spent, "dim"))
 
 
 class VariablesPane(VerticalScroll):
+    """This pane lists a kernel's variables, with their types and sizes."""
+
     BORDER_TITLE = "Variables"
 
     def __init__(self) -> None:
@@ -67,7 +74,7 @@ class VariablesPane(VerticalScroll):
         if variables == self._shown:
             return
         self._shown = variables
-        lines = [_row(variable) for variable in variables[-_VARIABLES:]]
+        lines = [_row(variable) for variable in variables[-_MAX_VARIABLES:]]
         if earlier := len(variables) - len(lines):
             lines.insert(0, Content.styled(f"… {earlier:,} earlier", "dim"))
         self._listing.update(Content("\n").join(lines) or Content.styled("none yet", "dim"))
@@ -76,6 +83,6 @@ class VariablesPane(VerticalScroll):
 def _row(variable: Variable) -> Content:
     size = "unsaved" if variable.size is None else formats.size(variable.size)
     name = one_line(variable.name, 14)
-    room = WIDTH - len(name) - len(size) - 2
-    kind = one_line(variable.type + variable.extent, room)
-    return Content.assemble(f"{name} ", (f"{kind:<{room}} ", "$text-primary"), (size, "dim"))
+    free_width = WIDTH - len(name) - len(size) - 2
+    kind = one_line(variable.type + variable.extent, free_width)
+    return Content.assemble(f"{name} ", (f"{kind:<{free_width}} ", "$text-primary"), (size, "dim"))

@@ -1,4 +1,4 @@
-"""Pictures: in the terminal's own graphics where it has them, and else in half blocks."""
+"""Pictures are drawn in the terminal's own graphics where it has them, and else in half blocks."""
 
 import os
 import re
@@ -13,16 +13,23 @@ from prime.core.pictures import opened
 from prime.tui.blocks import Block
 
 _GRAPHICS = re.compile("kitty|ghostty|wezterm|iterm|foot|konsole|contour|mlterm", re.I)
-_COLUMNS, _ROWS = 64, 16
+_COLUMNS = 64
+_ROWS = 16
 
 
 def probe_terminal() -> None:
-    """Before the app takes the terminal. That takes time, so it is done only where it may pay."""
+    """Find out which graphics the terminal has. Call this before the app takes the terminal.
+
+    Importing `textual_image` does the probing. That takes time, so it is done only in terminals
+    that are likely to have graphics.
+    """
     if _GRAPHICS.search(f"{os.environ.get('TERM')} {os.environ.get('TERM_PROGRAM')}"):
         import textual_image.widget  # noqa: F401
 
 
 class Picture(Block, VerticalGroup):
+    """This block shows a picture that the user attached or that a cell displayed."""
+
     def __init__(self, picture: str) -> None:
         super().__init__()
         self._picture = picture
@@ -32,7 +39,8 @@ class Picture(Block, VerticalGroup):
         self.source = f"A picture of {image.width} by {image.height}"
         if widgets := sys.modules.get("textual_image.widget"):
             drawn = widgets.Image(image)
-            drawn.styles.width, drawn.styles.height = "auto", min(_ROWS, image.height // 16 + 1)
+            drawn.styles.width = "auto"
+            drawn.styles.height = min(_ROWS, image.height // 16 + 1)
             yield drawn
             return
         image.thumbnail((max(min(_COLUMNS, self.app.size.width - 8), 1), 2 * _ROWS))

@@ -1,4 +1,4 @@
-"""Redraw when there is news, but not too often; and now and then without, for other processes."""
+"""The screen is redrawn on events, and polled now and then for the work of other processes."""
 
 import asyncio
 import contextlib
@@ -7,29 +7,36 @@ from collections.abc import Awaitable, Callable
 
 from prime.core.errors import PrimeError
 
-BUSY_SECONDS, IDLE_SECONDS = 0.4, 2  # between polls
-_SHARE = 0.3  # of the time, at most, that drawing takes: the rest is for keys and for the agent
+# These are the times between polls.
+BUSY_SECONDS = 0.4
+IDLE_SECONDS = 2
+_MAX_DRAWING_SHARE = 0.3  # of the time. The rest is left for keys and for the agent.
 
 
 class Refresher:
-    def __init__(self, rest: float) -> None:
+    """A refresher redraws on request or after a timeout, but never too often."""
+
+    def __init__(self, min_interval: float) -> None:
         self.busy = False  # whether an agent works
-        self._rest = rest
-        self._news = asyncio.Event()
+        self._min_interval = min_interval
+        self._requested = asyncio.Event()
 
-    def poke(self) -> None:
-        self._news.set()
+    def request_refresh(self) -> None:
+        self._requested.set()
 
-    async def beat(self, draw: Callable[[], Awaitable[None]], fail: Callable[[str], None]) -> None:
+    async def run(self, draw: Callable[[], Awaitable[None]], fail: Callable[[str], None]) -> None:
+        """Keep calling `draw` until cancelled, and pass the text of each `PrimeError` to `fail`."""
         while True:
-            self._news.clear()
+            self._requested.clear()
             started = time.thread_time()
             try:
                 await draw()
             except PrimeError as error:
                 fail(str(error))
             took = time.thread_time() - started
-            await asyncio.sleep(min(max(self._rest, took / _SHARE - took), BUSY_SECONDS))
+            await asyncio.sleep(
+                min(max(self._min_interval, took / _MAX_DRAWING_SHARE - took), BUSY_SECONDS)
+            )
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(BUSY_SECONDS if self.busy else IDLE_SECONDS):
-                    await self._news.wait()
+                    await self._requested.wait()

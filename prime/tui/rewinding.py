@@ -1,22 +1,20 @@
 """Carry out a rewind from the TUI, after asking whatever only the user can decide."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prime.app.rewind_and_fork import rewind_session
 from prime.core.text import clip, counted
 from prime.sessions.rewind import RewindPlan
 from prime.sessions.snapshots import EXPIRED
+from prime.tui.command_types import ChatContext
 from prime.tui.screens.picker import Choice, ListScreen
 
-if TYPE_CHECKING:
-    from prime.tui.chat import Chat
 
-
-async def go_back(chat: "Chat", step: int | None, options: dict[str, Any]) -> bool:
-    """Rewind with these options of `Client.rewind`. Returns False if the user backs out."""
+async def confirm_and_rewind(chat: ChatContext, step: int | None, options: dict[str, Any]) -> bool:
+    """Rewind with these options of `rewind_session`. Return False if the user backs out."""
     runtime = chat.controls.local.runtime
-    session = chat.link.started()
+    session = chat.link.ensure_session()
     plan = await asyncio.to_thread(rewind_session, runtime, session, step, dry_run=True, **options)
     for option, (title, choices) in _questions(plan).items():
         if (answer := await chat.app.push_screen_wait(ListScreen(title, choices))) is None:
@@ -28,18 +26,18 @@ async def go_back(chat: "Chat", step: int | None, options: dict[str, Any]) -> bo
     chat.app.prompt.focus()
     files = counted(len(plan.restored) + len(plan.removed), "file")
     lines = [f"Went back to step {plan.step}, and changed {files}. /redo takes it back."]
-    lines += (
-        [f"git: restored {clip(', '.join(plan.git_restored), 300)}."] if plan.git_restored else []
-    )
+    if plan.git_restored:
+        lines.append(f"git: restored {clip(', '.join(plan.git_restored), 300)}.")
     lines += [f"git: {place}." for place in plan.git_ahead]
     lines += [f"{path} was left as it is: {why}." for path, why in plan.left.items()]
     if plan.variables_expired:
         lines.append(EXPIRED)
-    chat.app.tell("\n".join(lines))
+    chat.app.show_remark("\n".join(lines))
     return True
 
 
 def _questions(plan: RewindPlan) -> dict[str, tuple[str, list[Choice[Any]]]]:
+    """Return a title and choices for each option of the rewind that the user must decide."""
     questions: dict[str, tuple[str, list[Choice[Any]]]] = {}
     if names := clip(", ".join(plan.conflicts), 200):
         questions["conflicts"] = (

@@ -1,1 +1,1 @@
-"""Screens that open over the conversation. Most are a `Picker`."""
+"""These screens open over the conversation. Most are a `Picker`."""

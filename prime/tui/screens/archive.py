@@ -1,4 +1,4 @@
-"""The variants of the harness: their tree, their scores, and all that can be done with one."""
+"""`/archive` shows the tree of the harness's variants with their scores, and acts on them."""
 
 import asyncio
 import contextlib
@@ -19,8 +19,7 @@ from prime.tui.editor import edit
 from prime.tui.formats import folded, safe
 from prime.tui.plot import plot
 from prime.tui.screens.picker import Choice, Picker, Question
-from prime.variants import evidence, variant_files
-from prime.variants import wording as wording
+from prime.variants import evidence, variant_files, wording
 from prime_archive.tasks import Outcome, Suite
 from prime_archive.variant import ROLES, Variant
 
@@ -30,18 +29,19 @@ _UNPROVEN = "unproven"
 
 
 class ArchiveScreen(Picker[str]):
-    """It closes with the id of a variant to chat with."""
+    """This screen lists the variants. It closes with the id of a variant to chat with."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(f"ctrl+{key}", f"act('{name}')", priority=True) for key, name in _KEYS.items()
     ]
     keys = "enter compares"
     legend = " · ".join(f"^{key} {name}" for key, name in _KEYS.items())
-    previews = True
+    has_preview = True
 
     def __init__(self, runtime: Runtime, words: str) -> None:
         super().__init__("Archive", words)
-        self._runtime, self._archive = runtime, runtime.archive
+        self._runtime = runtime
+        self._archive = runtime.archive
         self._rows: dict[str, evidence.VariantRow] = {}
         self._measuring = False
 
@@ -53,7 +53,8 @@ class ArchiveScreen(Picker[str]):
         self.offer(choices, start or self.highlighted() or next(r.id for r in rows if r.active))
 
     def preview(self, value: str) -> Content:
-        row, variant = self._rows[value], self._archive.find(value)
+        row = self._rows[value]
+        variant = self._archive.find(value)
         parent = self._archive.find(variant.parent or variant.id)
         heading, *story = wording.story(row, parent.name)
         parts = [safe(heading, "bold"), *map(safe, story), safe("")]
@@ -63,9 +64,10 @@ class ArchiveScreen(Picker[str]):
         return Content("\n").join([*parts, diff_lines(changes)])
 
     async def pick(self, value: str | None) -> None:
-        """With the active variant, or that with its parent."""
+        """Compare the variant with the active one, or the active one with its parent."""
         if value:
-            new, old = self._archive.find(value), self._archive.find(None)
+            new = self._archive.find(value)
+            old = self._archive.find(None)
             if new == old and not new.parent:
                 raise UsageError("This is the active variant. Pick another to compare it with.")
             old = self._archive.find(new.parent) if new == old else old
@@ -74,21 +76,21 @@ class ArchiveScreen(Picker[str]):
             await self.app.push_screen(ComparisonScreen(self._runtime, (old, new), pairs, tally))
 
     def action_act(self, name: str) -> None:
+        """Call the method that `_KEYS` names, on the highlighted variant."""
         act: Callable[[Variant], Awaitable[None]] = getattr(self, f"_{name}")
         if key := self.highlighted():
             self.attempt(lambda: act(self._archive.find(key)))
 
     async def _fork(self, variant: Variant) -> None:
-        if name := await self.app.push_screen_wait(
-            Question(f"Name the fork of {variant.name}", [])
-        ):
+        question = Question(f"Name the fork of {variant.name}", [])
+        if name := await self.app.push_screen_wait(question):
             made = self._archive.fork(variant, name)
             await self._changed(f"Made {made.name}. Ctrl+E edits it.", made.id)
 
     async def _edit(self, variant: Variant) -> None:
         self._archive.check_editable(variant)
         files = variant_files.whole(variant)
-        choices = [Choice(name, name, "changed" * (name in variant.files)) for name in files]
+        choices = [Choice(name, name, "changed" if name in variant.files else "") for name in files]
         screen = Question(f"Edit a file of {variant.name}", choices)
         screen.placeholder = f"Type to search, or a new {ROLES}NAME.md"
         if file := await self.app.push_screen_wait(screen):
@@ -106,7 +108,7 @@ class ArchiveScreen(Picker[str]):
         self.dismiss(variant.id)
 
     async def _promote(self, variant: Variant) -> None:
-        warning = "its code then runs with your sandbox and grants" * bool(variant.code)
+        warning = "its code then runs with your sandbox and grants" if variant.code else ""
         first = [Choice(_UNPROVEN, "With no test, as unproven", warning)]
         name = await self._ask_for_suite(
             f"Promote {variant.name}, after up to 400 rollouts on", first
@@ -131,9 +133,12 @@ class ArchiveScreen(Picker[str]):
         return await self.app.push_screen_wait(screen)
 
     async def _measure(
-        self, name: str, variant: Variant, how: Callable[[Suite, Variant], Awaitable[str]]
+        self, name: str, variant: Variant, run: Callable[[Suite, Variant], Awaitable[str]]
     ) -> None:
-        """It stops when the screen closes, and its scores are kept."""
+        """Load the named suite, call `run` on it and the variant, and show the result.
+
+        The run stops when the screen closes, and its scores are kept.
+        """
         from prime.evaluation.suites import find_suite
 
         if self._measuring:
@@ -142,7 +147,7 @@ class ArchiveScreen(Picker[str]):
         try:
             with self._runtime.with_model_flags() as runtime:
                 suite = await find_suite(runtime, name, self.remark)
-            await self._changed(await how(suite, variant))
+            await self._changed(await run(suite, variant))
         finally:
             self._measuring = False
 
@@ -160,7 +165,7 @@ class ArchiveScreen(Picker[str]):
             with contextlib.suppress(UsageError):  # All of its tasks are sealed.
                 suite = narrowed(runtime.store, suite, OPEN)
             plan = EvaluationPlan(jobs=_JOBS, resumes=True)
-            await evaluate(RolloutRunner(runtime, suite, self._tell), plan, progress)
+            await evaluate(RolloutRunner(runtime, suite, self._show_notice), plan, progress)
         unscored = [each for each in outcomes.values() if each.score is None]
         passed = sum(each.score == 1 for each in outcomes.values())
         problem = f" {len(unscored)} could not be tried: {unscored[0].feedback}" if unscored else ""
@@ -173,12 +178,12 @@ class ArchiveScreen(Picker[str]):
 
         plan = EvolutionPlan(jobs=_JOBS, challenger=variant.id)
         with self._runtime.with_model_flags() as runtime:
-            report = await evolve(RolloutRunner(runtime, suite, self._tell), plan)
+            report = await evolve(RolloutRunner(runtime, suite, self._show_notice), plan)
         return f"{report.verdict} It is {'' if report.promoted else 'not '}promoted."
 
-    def _tell(self, news: e.Notice | e.Live) -> None:
-        if isinstance(news, e.Notice):
-            self.remark(news.text)
+    def _show_notice(self, item: e.Notice | e.Live) -> None:
+        if isinstance(item, e.Notice):
+            self.remark(item.text)
 
     async def _changed(self, remark: str, start: str | None = None) -> None:
         if start:
@@ -189,19 +194,22 @@ class ArchiveScreen(Picker[str]):
 
     def _plot(self, shown: evidence.VariantRow) -> Content:
         rows = sorted(self._rows.values(), key=lambda row: (row == shown, row.active))
-        return plot(
-            [
-                (each.figures, "◆" if row == shown else "●" if row.active else "·")
-                for row in rows
-                for each in [x for x in row.evidence if x.suite == shown.evidence[0].suite][:1]
-            ]
-        )
+        points = []
+        for row in rows:
+            if same_suite := [
+                each for each in row.evidence if each.suite == shown.evidence[0].suite
+            ]:
+                mark = "●" if row.active else "·"
+                points.append((same_suite[0].figures, "◆" if row == shown else mark))
+        return plot(points)
 
 
 class ComparisonScreen(Picker[int]):
+    """This screen compares two variants task by task, and previews both transcripts."""
+
     keys = ""
     placeholder = "Search tasks"
-    previews = True
+    has_preview = True
 
     def __init__(
         self,
@@ -211,7 +219,9 @@ class ComparisonScreen(Picker[int]):
         tally: str,
     ) -> None:
         super().__init__(f"From {variants[0].name} to {variants[1].name}")
-        self._store, self._variants, self._pairs = runtime.archive.store, variants, pairs
+        self._store = runtime.archive.store
+        self._variants = variants
+        self._pairs = pairs
         self.legend = tally
 
     async def load(self) -> None:
@@ -231,10 +241,12 @@ class ComparisonScreen(Picker[int]):
         return Content("\n").join(parts)
 
     async def pick(self, value: int | None) -> None:
-        """The preview shows all there is."""
+        """Do nothing, as the preview shows all there is."""
 
 
 def _choice(row: evidence.VariantRow, lead: str) -> Choice[str]:
-    known = [(wording.score(each), wording.price(each.figures)) for each in row.evidence[:1]]
-    detail = " · ".join(filter(None, [wording.status(row), *(known[0] if known else ())]))
+    parts = [wording.status(row)]
+    if row.evidence:
+        parts += [wording.score(row.evidence[0]), wording.price(row.evidence[0].figures)]
+    detail = " · ".join(filter(None, parts))
     return Choice(row.id, row.name, detail, lead, f"{row.id} {row.reason}".casefold())

@@ -1,4 +1,4 @@
-"""The files that cells have changed, each with its diff."""
+"""`/diff` shows the files that cells have changed."""
 
 from textual.content import Content
 
@@ -10,13 +10,16 @@ from prime.tui.screens.picker import Choice, Picker
 
 
 class DiffScreen(Picker[str]):
+    """This screen lists changed files, previews the diff of each, and copies it on Enter."""
+
     keys = "enter copies"
     placeholder = "Search files"
-    previews = True
+    has_preview = True
 
     def __init__(self, controls: SessionControls, title: str, edits: dict[str, Edit]) -> None:
         super().__init__(title)
-        self._controls, self._edits = controls, edits
+        self._controls = controls
+        self._edits = edits
 
     async def load(self) -> None:
         self.offer(

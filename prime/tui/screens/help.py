@@ -1,6 +1,6 @@
-"""The keys and the commands: as a page to read, and as a palette to search."""
+"""`/help` and `/palette` show the keys and the commands."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -9,10 +9,8 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
+from prime.tui.command_types import Command
 from prime.tui.screens.picker import Choice, ListScreen
-
-if TYPE_CHECKING:
-    from prime.tui.commands import Command
 
 KEYS = {
     "In the prompt": {
@@ -36,32 +34,38 @@ KEYS = {
 
 
 class HelpScreen(ModalScreen[None]):
+    """This screen lists the keys, and the commands that it is given."""
+
     AUTO_FOCUS = "#dialog"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,f1,q,question_mark,ctrl+c", "dismiss")]
 
-    def __init__(self, commands: list["Command"]) -> None:
+    def __init__(self, commands: list[Command]) -> None:
         super().__init__()
         self._commands = commands
 
     def compose(self) -> ComposeResult:
-        commands = {
-            f"/{each.name} {each.argument}": f"{each.about} ({each.key})"
-            if each.key
-            else each.about
-            for each in self._commands
-        }
+        commands = {}
+        for command in self._commands:
+            key = f" ({command.key})" if command.key else ""
+            commands[f"/{command.name} {command.argument}"] = command.about + key
         lines = []
         for heading, rows in (KEYS | {"Commands": commands}).items():
             lines += [Content(), Content.styled(heading, "bold")]
-            lines += [Content.assemble((f"{k:<20}", "$text-accent"), v) for k, v in rows.items()]
+            for usage, about in rows.items():
+                lines.append(Content.assemble((f"{usage:<20}", "$text-accent"), about))
         with VerticalScroll(id="dialog") as dialog:
-            dialog.border_title, dialog.border_subtitle = "Help", "up/down scroll · esc closes"
+            dialog.border_title = "Help"
+            dialog.border_subtitle = "up/down scroll · esc closes"
             yield Static(Content("\n").join(lines[1:]))
 
 
 class Palette(ListScreen[str]):
+    """The palette searches the commands, and closes with the name of the one to run."""
+
     keys = "enter runs"
 
-    def __init__(self, commands: list["Command"]) -> None:
-        choices = [Choice(c.name, c.about, c.key or "", f"/{c.name:<11}") for c in commands]
+    def __init__(self, commands: list[Command]) -> None:
+        choices = [
+            Choice(each.name, each.about, each.key or "", f"/{each.name:<11}") for each in commands
+        ]
         super().__init__("Commands", [each for each in choices if each.value != "palette"])

@@ -1,4 +1,4 @@
-"""What Prime knows, and each change to that."""
+"""These screens show the library, and each change that was made to it."""
 
 import asyncio
 from collections.abc import Callable
@@ -23,29 +23,38 @@ _TEMPLATE = "---\nname: {name}\ndescription:\n---\n\n"
 
 
 class LibraryScreen(Picker[StoredEntry]):
+    """This screen lists the library's entries of one kind, to edit, create or delete them."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+n", "create", priority=True),
         Binding("ctrl+x", "delete", priority=True),
     ]
     keys = "enter edits · ^n new · ^x deletes"
-    nothing = "None. Ctrl+N makes one, named as you have typed."
-    previews = True
+    empty_message = "None. Ctrl+N makes one, named as you have typed."
+    has_preview = True
 
     def __init__(self, editor: LibraryEditor, kind: Kind, title: str, words: str) -> None:
         super().__init__(title, words)
-        self._editor, self._kind = editor, kind
+        self._editor = editor
+        self._kind = kind
 
     async def load(self) -> None:
         found = await asyncio.to_thread(self._editor.library.all, self._kind)
         self.offer(
             [
-                Choice(s, s.entry.name, s.entry.status, hidden=s.entry.searchable.casefold())
-                for s in found
+                Choice(
+                    stored,
+                    stored.entry.name,
+                    stored.entry.status,
+                    hidden=stored.entry.searchable.casefold(),
+                )
+                for stored in found
             ]
         )
 
     def preview(self, value: StoredEntry) -> Content:
-        entry, record = value.entry, self._editor.library.record(value.place)
+        entry = value.entry
+        record = self._editor.library.record(value.place)
         facts = f"{value.shelf.scope} scope · from {entry.origin} · {record}"
         about = [
             safe(entry.description, "bold"),
@@ -90,20 +99,24 @@ class LibraryScreen(Picker[StoredEntry]):
 
 
 class ChangeScreen(Picker[str]):
+    """This screen lists the changes that were made or proposed, to approve or undo them."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+x", "undo", priority=True)]
     keys = "enter approves · ^x undoes"
-    nothing = "No change matches. Correct the agent, and its lessons appear here."
-    previews = True
+    empty_message = "No change matches. Correct the agent, and its lessons appear here."
+    has_preview = True
 
     def __init__(self, editor: LibraryEditor, words: str) -> None:
         super().__init__("Changes", words)
-        self._editor, self._changes = editor, editor.library.store.changes
+        self._editor = editor
+        self._changes = editor.library.store.changes
 
     async def load(self) -> None:
         self.offer([_choice(change) for change in await asyncio.to_thread(self._changes.latest)])
 
     def preview(self, value: str) -> Content:
-        library, change = self._editor.library, self._changes.find(value)
+        library = self._editor.library
+        change = self._changes.find(value)
         heading, *story, _ = change_details.story(library, change)
         lines = diff_lines(folded("\n".join(change_details.diff(library, change)), None))
         return Content("\n").join([safe(heading, "bold"), *map(safe, story), safe(""), lines])

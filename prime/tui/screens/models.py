@@ -1,4 +1,4 @@
-"""The models that were found on this machine, or any that the user types."""
+"""`/model` picks the model of a session."""
 
 from prime.app.local_controls import LocalControls
 from prime.engine.process import INSTALL_HINT
@@ -12,14 +12,17 @@ _NONE_FOUND = (
 
 
 class ModelScreen(Picker[ModelAddress]):
+    """This screen offers the models found on this machine, and takes any that the user types."""
+
     keys = "enter picks and remembers it"
     placeholder = "Search, or type provider/name, name@URL or a server's URL"
-    nothing = "None that was found matches. Enter uses what you typed."
+    empty_message = "None that was found matches. Enter uses what you typed."
 
     def __init__(self, controls: LocalControls, session: str | None) -> None:
         current = controls.settings_in_use(session).model
         super().__init__(f"Pick a model in place of {current}" if current else "Pick a model")
-        self._controls, self._session = controls, session
+        self._controls = controls
+        self._session = session
 
     async def load(self) -> None:
         found = await offers(self._controls.settings(self._session))

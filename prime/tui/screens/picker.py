@@ -1,4 +1,4 @@
-"""A list to search and pick from, with a preview. A screen says only what is in it."""
+"""A picker is a list to search and pick from, with an optional preview."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,13 +18,16 @@ from prime_skills.entry import SkillError
 
 T = TypeVar("T")
 
-_LISTED = 300
+_MAX_LISTED = 300
 _LABEL_WIDTH = 48  # up to which details are lined up
-_PREVIEW_SECONDS = 0.08  # that a row must be rested on
+_PREVIEW_SECONDS = 0.08  # that a row must stay highlighted before it is previewed
+_NO_MATCH = 3  # the rank of a choice that lacks one of the words
 
 
 @dataclass(frozen=True)
 class Choice(Generic[T]):
+    """A choice is one row of a picker."""
+
     value: T
     label: str
     detail: str = ""
@@ -33,6 +36,8 @@ class Choice(Generic[T]):
 
 
 class Picker(ModalScreen[T | None]):
+    """A picker closes with the picked value. Subclasses supply `load`, and perhaps `preview`."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,ctrl+c", "dismiss"),
         Binding("up", "move(-1)"),
@@ -42,12 +47,12 @@ class Picker(ModalScreen[T | None]):
     ]
     keys = "enter picks"
     placeholder = "Type to search"
-    nothing = "Nothing matches."
+    empty_message = "Nothing matches."
     legend = ""  # keys that the border has no room for
-    previews = False
+    has_preview = False
 
     def __init__(self, title: str, words: str = "") -> None:
-        super().__init__(classes="previews" if self.previews else "")
+        super().__init__(classes="previews" if self.has_preview else "")
         self.title = title
         self.search = Input(words, self.placeholder, compact=True, select_on_focus=False)
         self._list = OptionList(compact=True)
@@ -55,33 +60,33 @@ class Picker(ModalScreen[T | None]):
         self._preview = Static()
         self._choices: Sequence[Choice[T]] = []
         self._matches: list[Choice[T]] = []
-        self._filtered: str | None = None  # the words of the matches
-        self._previewing = asyncio.Lock()
+        self._filtered: str | None = None  # the search text that the matches are for
+        self._preview_lock = asyncio.Lock()
         self._list.can_focus = False
 
     async def load(self) -> None:
-        """Call `offer`, once or more."""
+        """Find the choices, and pass them to `offer`, once or more."""
         raise NotImplementedError
 
     def preview(self, value: T) -> Content:
-        """Runs in a thread."""
+        """Return what to show beside the highlighted choice. This runs in a thread."""
         raise NotImplementedError
 
     async def pick(self, value: T | None) -> None:
-        """With None, nothing matched."""
+        """Act on Enter, by default by closing with the value. It is None if nothing matched."""
         if value is not None and self.is_active:
             self.dismiss(value)
 
     def compose(self) -> ComposeResult:
         with Vertical(id="dialog") as dialog:
             dialog.border_title = safe(self.title or "")
-            scroll = " · pgup/pgdn scroll" if self.previews else ""
+            scroll = " · pgup/pgdn scroll" if self.has_preview else ""
             dialog.border_subtitle = Content(f"{self.keys}{scroll} · esc closes".lstrip(" ·"))
             yield self.search
             yield self._note
             with Container(id="columns"):
                 yield self._list
-                if self.previews:
+                if self.has_preview:
                     yield VerticalScroll(self._preview, id="preview", can_focus=False)
             if self.legend:
                 yield Static(safe(self.legend, "dim"))
@@ -90,15 +95,17 @@ class Picker(ModalScreen[T | None]):
         self.attempt(self.load)
 
     def offer(self, choices: Sequence[Choice[T]], start: T | None = None) -> None:
+        """Replace the choices, and highlight `start`, or else the value highlighted before."""
         start = self.highlighted() if start is None else start
         self._choices = choices
         self._filter(start)
 
     def attempt(self, work: Callable[[], Awaitable[None]]) -> None:
-        """In the background, with any failure shown."""
-        self.run_worker(self._explained(work))
+        """Run the work in the background, and show any failure."""
+        self.run_worker(self._run_showing_errors(work))
 
     def remark(self, text: str, style: str = "dim") -> None:
+        """Show a line under the search box, or hide that line if the text is empty."""
         self._note.update(safe(text, style))
         self._note.display = bool(text)
 
@@ -111,11 +118,11 @@ class Picker(ModalScreen[T | None]):
         self.attempt(self._pick)
 
     def on_option_list_option_selected(self) -> None:
-        if not self.previews:  # there a click only previews
+        if not self.has_preview:  # there a click only previews
             self.on_input_submitted()
 
     def on_option_list_option_highlighted(self) -> None:
-        if self.previews:
+        if self.has_preview:
             self.run_worker(self._show_preview(self.highlighted()))
 
     def action_move(self, rows: int) -> None:
@@ -124,7 +131,7 @@ class Picker(ModalScreen[T | None]):
             self._list.highlighted = min(max(at, 0), len(self._matches) - 1)
 
     def action_page(self, direction: int) -> None:
-        if self.previews:
+        if self.has_preview:
             pane = self.query_one("#preview")
             pane.scroll_relative(y=direction * (pane.size.height - 1), animate=False)
         else:
@@ -142,23 +149,27 @@ class Picker(ModalScreen[T | None]):
         self._filtered = self.search.value
         words = self._filtered.casefold().split()
         ranked = [(_rank(choice, words), choice) for choice in self._choices]
-        matches = [choice for rank, choice in sorted(ranked, key=lambda x: x[0]) if rank < 3]
+        ranked.sort(key=lambda pair: pair[0])
+        matches = [choice for rank, choice in ranked if rank < _NO_MATCH]
         at = next((at for at, choice in enumerate(matches) if choice.value == start), 0)
-        first = max(at - _LISTED // 2, 0)
-        self._matches = matches[first : first + _LISTED]
+        first = max(at - _MAX_LISTED // 2, 0)
+        self._matches = matches[first : first + _MAX_LISTED]
         width = max(
             (len(each.lead + each.label) for each in self._matches if each.detail), default=0
         )
         self._list.set_options(_row(each, min(width, _LABEL_WIDTH)) for each in self._matches)
         self._list.highlighted = at - first if matches else None
-        more = f"{_LISTED} of {len(matches):,} are listed. Type to find the others."
-        self.remark(self.nothing if not matches else more if len(matches) > _LISTED else "")
         if not matches:
+            self.remark(self.empty_message)
             self._preview.update("")
+        elif len(matches) > _MAX_LISTED:
+            self.remark(f"{_MAX_LISTED} of {len(matches):,} are listed. Type to find the others.")
+        else:
+            self.remark("")
 
     async def _show_preview(self, value: T | None) -> None:
         await asyncio.sleep(_PREVIEW_SECONDS)
-        async with self._previewing:  # one at a time, as a thread cannot be cancelled
+        async with self._preview_lock:  # one at a time, as a thread cannot be cancelled
             if value is None or value != self.highlighted():
                 return
             self._preview.update(safe("…", "dim"))
@@ -170,7 +181,7 @@ class Picker(ModalScreen[T | None]):
                 self._preview.update(shown)
                 self.query_one("#preview").scroll_home(animate=False)
 
-    async def _explained(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _run_showing_errors(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
             await work()
         except (PrimeError, SkillError, OSError) as error:
@@ -178,7 +189,7 @@ class Picker(ModalScreen[T | None]):
 
 
 class ListScreen(Picker[T]):
-    """For choices that are known beforehand."""
+    """This picker offers choices that are known beforehand."""
 
     def __init__(self, title: str, choices: Sequence[Choice[T]], words: str = "") -> None:
         super().__init__(title, words)
@@ -189,10 +200,10 @@ class ListScreen(Picker[T]):
 
 
 class Question(ListScreen[str]):
-    """For an answer that is picked, or else typed."""
+    """A question takes an answer that is picked, or else typed."""
 
     placeholder = "Type it"
-    nothing = ""
+    empty_message = ""
 
     async def load(self) -> None:
         self.set_class(not self._given, "typed")
@@ -203,17 +214,21 @@ class Question(ListScreen[str]):
 
 
 def _rank(choice: Choice[T], words: list[str]) -> int:
-    """By where the words are found: 0 in what leads the row, up to 3 for nowhere."""
+    """Rank a choice by where the words are found, with 0 as the best.
+
+    The order is: the start of the row, the rest of the row, the hidden text, nowhere.
+    """
     text = ""
     for rank, more in enumerate((choice.lead or choice.label, f"{choice.label} {choice.detail}")):
         text += f" {more.casefold()}"
         if all(word in text for word in words):
             return rank
-    return 2 if all(word in text or word in choice.hidden for word in words) else 3
+    return 2 if all(word in text or word in choice.hidden for word in words) else _NO_MATCH
 
 
 def _row(choice: Choice[T], width: int) -> Content:
-    lead, detail = safe(choice.lead, "dim"), f"  {one_line(choice.detail, 200)}"
+    lead = safe(choice.lead, "dim")
+    detail = f"  {one_line(choice.detail, 200)}"
     return Content.assemble(
         lead, one_line(choice.label, 200).ljust(width - len(choice.lead)), (detail, "dim")
     )

@@ -13,28 +13,34 @@ from prime.core.text import counted
 from prime.tui.formats import one_line, safe
 from prime.tui.screens.picker import Choice, Picker
 
-_FILES = 500
+_MAX_FILES = 500
 
 
 class StepScreen(Picker[int]):
+    """This screen lists a session's steps, and closes with the number of one."""
+
     placeholder = "Search steps by number, code or message"
-    previews = True
+    has_preview = True
 
     def __init__(
         self, controls: LocalControls, session: str, step: int | None, scope: dict[str, Any] | None
     ) -> None:
-        """`scope` has a rewind's options, and is None for a fork."""
+        """Offer a rewind with the options in `scope`, or a fork if that is None."""
         forking = scope is None
         self._scope = scope or {}
         super().__init__(f"{'Fork from' if forking else 'Rewind to'} the end of a step")
         self.tasks: dict[int, UserMessage] = {}  # by the step that each followed
         self.keys = "enter forks" if forking else "enter rewinds"
-        self._controls, self._session, self._step, self._forking = controls, session, step, forking
+        self._controls = controls
+        self._session = session
+        self._step = step
+        self._forking = forking
 
     async def load(self) -> None:
         choices = await asyncio.to_thread(self._steps)
-        usual = None if self._forking else max(self.tasks, default=0)  # before the latest turn
-        self.offer(choices[::-1], usual if self._step is None else self._step)
+        # By default, a rewind goes back to just before the latest turn.
+        default_step = None if self._forking else max(self.tasks, default=0)
+        self.offer(choices[::-1], default_step if self._step is None else self._step)
         if (self._step or 0) >= len(choices):
             raise UsageError(f"There is no step {self._step}. Pick one of these.")
 
@@ -58,7 +64,8 @@ class StepScreen(Picker[int]):
         lines += [safe(f"git     restore {each}", "$text-warning") for each in plan.git_restored]
         lines += [safe(f"git     {place}", "dim") for place in plan.git_ahead]
         lines += [safe(f"leave   {path}: {why}", "dim") for path, why in plan.left.items()]
-        lines[_FILES:] = [safe(f"… {len(lines) - _FILES:,} more")] * (len(lines) > _FILES)
+        if len(lines) > _MAX_FILES:
+            lines[_MAX_FILES:] = [safe(f"… {len(lines) - _MAX_FILES:,} more")]
         if plan.variables_expired:
             lines.insert(0, safe("This step's variables are no longer kept.", "$text-warning"))
         elif not (plan.exact or plan.left):
@@ -79,4 +86,7 @@ class StepScreen(Picker[int]):
                     rows[-1] = [one_line(rows[-1][0], 28), f"before “{one_line(text, 100)}”"]
             ended = isinstance(record.event, TurnEnded)
         width = len(str(len(rows)))
-        return [Choice(n, label, note, f"{n:>{width}}  ") for n, (label, note) in enumerate(rows)]
+        return [
+            Choice(step, label, note, f"{step:>{width}}  ")
+            for step, (label, note) in enumerate(rows)
+        ]

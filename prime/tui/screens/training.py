@@ -1,4 +1,4 @@
-"""Training: whether the model can be trained, the window, the buffer, and each run's curves."""
+"""`/train` shows whether the model can be trained, the window, the buffer and each run's curves."""
 
 import asyncio
 from typing import ClassVar
@@ -18,15 +18,17 @@ _REFRESH_SECONDS = 5
 
 
 class TrainingScreen(Picker[str]):
+    """This screen shows the state of training and its runs, and can pause or resume it."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+p", "pause", priority=True)]
     keys = "^p pauses or resumes"
     placeholder = "Search runs"
-    previews = True
+    has_preview = True
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__("Training")
         self._runtime = runtime
-        self._switches = TrainingState(runtime.home)
+        self._training_state = TrainingState(runtime.home)
         self._sections: dict[str, wording.Sections] = {}
 
     async def load(self) -> None:
@@ -44,15 +46,19 @@ class TrainingScreen(Picker[str]):
         return Content("\n").join(parts)
 
     async def pick(self, value: str | None) -> None:
-        """The preview shows all there is."""
+        """Do nothing, as the preview shows all there is."""
 
     def action_pause(self) -> None:
-        switches = self._switches
-        switches.resume() if switches.paused else switches.pause()
-        self.remark(f"Training is {'paused' if switches.paused else 'allowed again'}.")
+        state = self._training_state
+        if state.paused:
+            state.resume()
+        else:
+            state.pause()
+        self.remark(f"Training is {'paused' if state.paused else 'allowed again'}.")
 
     def _show(self, status: TrainingStatus) -> None:
-        sections, choices = {_NOW: wording.overview(status)}, [Choice(_NOW, "Now")]
+        sections = {_NOW: wording.overview(status)}
+        choices = [Choice(_NOW, "Now")]
         for at, run in enumerate(status.runs):
             standing = wording.standing(run, status.training and not at)
             sections[run.id] = {run.model: wording.story(run)}
