@@ -1,1 +1,1 @@
-"""The `prime` command."""
+"""This package is the `prime` command."""

@@ -1,4 +1,4 @@
-"""`prime approvals`."""
+"""`prime approvals` answers waiting requests, revokes grants and trusts a project's files."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ import msgspec
 from prime.app import request_wording
 from prime.cli import options
 from prime.cli.context import open_runtime
-from prime.cli.terminal import print_json, print_lines, remark
+from prime.cli.terminal import print_json, print_lines, print_remark
 from prime.core.errors import UsageError
 from prime.core.events import Requested
 
@@ -26,7 +26,8 @@ def approvals() -> None:
 def list_(as_json: bool) -> None:
     """List the requests that wait, and then the standing grants."""
     with open_runtime() as runtime:
-        waiting, grants = _waiting(runtime), runtime.store.grants.all()
+        waiting = _waiting(runtime)
+        grants = runtime.store.grants.all()
     if as_json:
         print_json({**msgspec.to_builtins(each), "session": session} for session, each in waiting)
         print_json({"kind": "grant", **msgspec.to_builtins(grant)} for grant in grants)
@@ -36,13 +37,13 @@ def list_(as_json: bool) -> None:
         lines.append(f"{request.id}  waiting in {session}: {request_wording.heading(request)}")
         lines += [f"    {line}" for line in request_wording.body(request).split("\n") if line]
     for grant in grants:
-        command = f": {grant.subject}" * (grant.need == "command")
+        command = f": {grant.subject}" if grant.need == "command" else ""
         wish = request_wording.wish(grant.need, grant.subject)
         lines.append(f"{grant.id}  allowed in {grant.workspace}: {wish}{command}")
     if lines:
         print_lines(*lines)
     else:
-        remark("None.")
+        print_remark("None.")
 
 
 @approvals.command()
@@ -53,7 +54,8 @@ def allow(request: str, scope: Any) -> None:
     from prime.app.local_controls import LocalControls
 
     with open_runtime() as runtime:
-        LocalControls(runtime).decide(*_find(runtime, request), True, scope)
+        session, request_id = _find(runtime, request)
+        LocalControls(runtime).decide(session, request_id, granted=True, scope=scope)
 
 
 @approvals.command()
@@ -64,7 +66,8 @@ def deny(request: str, comment: str) -> None:
     from prime.app.local_controls import LocalControls
 
     with open_runtime() as runtime:
-        LocalControls(runtime).decide(*_find(runtime, request), False, comment=comment)
+        session, request_id = _find(runtime, request)
+        LocalControls(runtime).decide(session, request_id, granted=False, comment=comment)
 
 
 @approvals.command()
@@ -83,10 +86,11 @@ def trust(file: str | None, cwd: str | None) -> None:
     from prime.app.trust import trust as trust_file
 
     with open_runtime(cwd) as runtime:
-        remark(f"Trusted {trust_file(runtime, file)}.")
+        print_remark(f"Trusted {trust_file(runtime, file)}.")
 
 
 def _waiting(runtime: "Runtime") -> list[tuple[str, Requested]]:
+    """Return each waiting request, with the id of its session."""
     from prime.app.local_controls import LocalControls
 
     controls = LocalControls(runtime)
@@ -94,7 +98,12 @@ def _waiting(runtime: "Runtime") -> list[tuple[str, Requested]]:
 
 
 def _find(runtime: "Runtime", prefix: str) -> tuple[str, str]:
-    found = [(s, each.id) for s, each in _waiting(runtime) if prefix and each.id.startswith(prefix)]
+    """Return the session and the id of the one waiting request whose id has this prefix."""
+    found = [
+        (session, each.id)
+        for session, each in _waiting(runtime)
+        if prefix and each.id.startswith(prefix)
+    ]
     if len(found) != 1:
         raise UsageError(f"No one request starts with {prefix!r}. See `prime approvals list`.")
     return found[0]

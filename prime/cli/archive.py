@@ -1,4 +1,4 @@
-"""`prime archive`."""
+"""`prime archive` browses, edits, compares and promotes variants of the harness."""
 
 import sys
 from pathlib import Path
@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prime.cli import evolve, options
+from prime.cli import evolve, exit_codes, options
 from prime.cli.context import open_runtime
-from prime.cli.library import announce
-from prime.cli.terminal import print_json, print_lines, print_table, remark, write
+from prime.cli.library import announce_change
+from prime.cli.terminal import print_json, print_lines, print_remark, print_table, write
 from prime.core.errors import UsageError
 from prime.core.text import shortened, spelled_out
 
@@ -39,16 +39,17 @@ def list_(as_json: bool) -> None:
         print_json(rows)
         return
     table = []
-    for row, lead in zip(rows, wording.branches(rows), strict=True):
-        known = ["", "", ""]
-        for each in row.evidence[:1]:
-            known = [
-                wording.suite_name(each.suite),
-                wording.score(each),
-                wording.price(each.figures),
+    for row, branch in zip(rows, wording.branches(rows), strict=True):
+        scores = ["", "", ""]
+        if row.evidence:
+            first = row.evidence[0]
+            scores = [
+                wording.suite_name(first.suite),
+                wording.score(first),
+                wording.price(first.figures),
             ]
         table.append(
-            [row.id, lead + row.name, wording.status(row), *known, shortened(row.reason, 60)]
+            [row.id, branch + row.name, wording.status(row), *scores, shortened(row.reason, 60)]
         )
     print_table(["ID", "NAME", "STATUS", "SUITE", "SCORE", "A TASK", "REASON"], table)
 
@@ -64,10 +65,8 @@ def show(name: str, file: str | None, as_json: bool) -> None:
 
     with open_runtime() as runtime:
         variant = runtime.archive.find(name)
-        [row], parent = (
-            archive_actions.survey(runtime, variant),
-            runtime.archive.find(variant.parent or "root"),
-        )
+        [row] = archive_actions.survey(runtime, variant)
+        parent = runtime.archive.find(variant.parent or "root")
     if file:
         variant_files.check_name(file)
         text = variant_files.whole(variant).get(file, "")
@@ -88,13 +87,13 @@ def diff(name: str, other: str | None) -> None:
     from prime.variants import variant_files
 
     with open_runtime() as runtime:
-        lines = variant_files.diff(
-            *_pair(runtime, name, other, runtime.archive.find(name).parent or "root")
-        )
+        parent = runtime.archive.find(name).parent or "root"
+        old, new = _pair(runtime, name, other, baseline=parent)
+        lines = variant_files.diff(old, new)
     if lines:
         print_lines(*lines)
     else:
-        remark("They have the same files.")
+        print_remark("They have the same files.")
 
 
 @archive.command()
@@ -107,21 +106,24 @@ def compare(name: str, other: str | None, task: str | None, as_json: bool) -> No
     from prime.variants import evidence, wording
 
     with open_runtime() as runtime:
-        old, new = variants = _pair(runtime, name, other, None)
+        old, new = _pair(runtime, name, other, baseline=None)
         suite, pairs = evidence.compare(runtime.store, old, new)
         if task is not None:
             if not (pairs := [pair for pair in pairs if pair[0].id == task]):
                 raise UsageError(
                     f"They have no task {task!r} in common. Leave out --task to list them."
                 )
-            for variant, outcome in zip(variants, pairs[0], strict=True):
+            for variant, outcome in zip((old, new), pairs[0], strict=True):
                 heading, *steps = wording.attempt(runtime.store, variant, outcome)
                 if not as_json:
                     print_lines(heading, *steps, "")
     if as_json:
-        print_json({"id": a.id, "before": a, "after": b} for a, b in pairs)
+        print_json({"id": before.id, "before": before, "after": after} for before, after in pairs)
     elif task is None:
-        rows = [(a.id, f"{a.score:.2g}", f"{b.score:.2g}", a.session, b.session) for a, b in pairs]
+        rows = [
+            (before.id, f"{before.score:.2g}", f"{after.score:.2g}", before.session, after.session)
+            for before, after in pairs
+        ]
         print_table(["TASK", old.name, new.name, "SESSIONS", ""], rows)
         print_lines(f"{new.name} over {old.name}: {wording.tally(suite, pairs)}")
 
@@ -162,7 +164,8 @@ def edit(name: str, file: str, source: Path | None, why: str) -> None:
 
     variant_files.check_name(file)
     with open_runtime() as runtime:
-        runtime.archive.check_editable(variant := runtime.archive.find(name))
+        variant = runtime.archive.find(name)
+        runtime.archive.check_editable(variant)
         if source:
             text = variant_files.read_text(source)
         else:
@@ -188,10 +191,10 @@ def promote(name: str, suite: str | None, jobs: int, **settings: Any) -> None:
 
     if suite is not None:
         report = evolve.run(suite, EvolutionPlan(jobs=jobs, challenger=name), **settings)
-        sys.exit(0 if report.promoted else 1)
+        sys.exit(0 if report.promoted else exit_codes.FAILED)
     with open_runtime() as runtime:
         change = archive_actions.promote(runtime, runtime.archive.find(name))
-    announce(change)
+    announce_change(change)
     if settings["as_json"]:
         print_json([change])
 
@@ -202,7 +205,7 @@ def rollback() -> None:
     from prime.app import archive_actions
 
     with open_runtime() as runtime:
-        announce(archive_actions.roll_back(runtime))
+        announce_change(archive_actions.roll_back(runtime))
 
 
 @archive.command()
@@ -232,11 +235,15 @@ def import_(file: Path, name: str | None, trust: bool) -> None:
         ):
             raise UsageError("It has code, and was not imported. Read it, and then add --trust.")
         runtime.archive.add(variant)
-    remark(f"Imported {variant.name} ({variant.id}).")
+    print_remark(f"Imported {variant.name} ({variant.id}).")
 
 
 def _pair(
-    runtime: "Runtime", name: str, other: str | None, usual: str | None
+    runtime: "Runtime", name: str, other: str | None, *, baseline: str | None
 ) -> tuple["Variant", "Variant"]:
+    """Return the old and the new variant: `name` and `other`, or else `baseline` and `name`.
+
+    A `baseline` of None is the active variant.
+    """
     find = runtime.archive.find
-    return (find(usual), find(name)) if other is None else (find(name), find(other))
+    return (find(baseline), find(name)) if other is None else (find(name), find(other))

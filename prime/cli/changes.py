@@ -1,4 +1,4 @@
-"""`prime changes`."""
+"""`prime changes` lists, approves and undoes what Prime has learned."""
 
 import asyncio
 import sys
@@ -6,10 +6,10 @@ import time
 
 import click
 
-from prime.cli import options
+from prime.cli import exit_codes, options
 from prime.cli.context import open_runtime, users_editor
-from prime.cli.library import announce
-from prime.cli.terminal import complain, moment, print_lines, print_listing, remark
+from prime.cli.library import announce_change
+from prime.cli.terminal import format_time, print_error, print_lines, print_listing, print_remark
 
 _change = click.argument("change", metavar="ID")
 
@@ -30,7 +30,9 @@ def list_(limit: int | None, as_json: bool) -> None:
 
     with users_editor(None) as editor:
         found = editor.library.store.changes.latest(limit)
-    rows = [(c.id, moment(c.time), c.status, c.by, headline(c)) for c in found]
+    rows = [
+        (each.id, format_time(each.time), each.status, each.by, headline(each)) for each in found
+    ]
     print_listing(found, ["ID", "TIME", "STATUS", "BY", "CHANGE"], rows, as_json)
 
 
@@ -51,7 +53,7 @@ def approve(change: str) -> None:
     """Apply one that is proposed."""
     with users_editor(None) as editor:
         editor.approve(editor.library.store.changes.find(change))
-        announce(editor.library.store.changes.find(change))
+        announce_change(editor.library.store.changes.find(change))
 
 
 @changes.command()
@@ -59,31 +61,35 @@ def approve(change: str) -> None:
 def undo(change: str) -> None:
     """Take one back, or decline one that is proposed."""
     with users_editor(None) as editor:
-        announce(editor.undo(editor.library.store.changes.find(change)))
+        announce_change(editor.undo(editor.library.store.changes.find(change)))
 
 
 @changes.command()
 def learn() -> None:
     """Finish now what earlier runs left to learn."""
-    sys.exit(0 if study() else 4)
+    sys.exit(0 if learn_from_backlog() else exit_codes.ERROR)
 
 
-def study(session: str | None = None) -> bool:
-    """Returns whether nothing is left waiting."""
+def learn_from_backlog(session: str | None = None) -> bool:
+    """Learn from the backlog, of one session or of all, and print the changes.
+
+    Return False if there was a problem, so that some of it is still waiting.
+    """
     from prime.learning.worker import study_backlog
 
     async def problems() -> list[str]:
         with open_runtime() as runtime:
             return [problem async for problem in study_backlog(runtime, session) if problem]
 
-    started, failed = time.time(), asyncio.run(problems())
+    started = time.time()
+    failed = asyncio.run(problems())
     with users_editor(None) as editor:
         made = editor.library.store.changes.latest(since=started)
     for change in reversed(made):
-        announce(change)
+        announce_change(change)
     if not (made or failed):
         causes = "there was no new lesson, or the session has learning off"
-        remark(f"Nothing was learned: {causes}.")
+        print_remark(f"Nothing was learned: {causes}.")
     for problem in failed:
-        complain(problem)
+        print_error(problem)
     return not failed

@@ -1,4 +1,4 @@
-"""`prime [TASK]`: open the TUI."""
+"""`prime [TASK]` opens the TUI."""
 
 import sys
 from pathlib import Path

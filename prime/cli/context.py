@@ -1,11 +1,11 @@
-"""What a command works on: this home, its store or its library, or a server."""
+"""These functions open what a command works on: this home, its store or library, or a server."""
 
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from prime.cli.terminal import complain
+from prime.cli.terminal import print_error
 from prime.core.errors import UsageError
 from prime.core.home import Home
 
@@ -30,7 +30,7 @@ def users_editor(cwd: str | None) -> Iterator["LibraryEditor"]:
 
     with open_runtime(cwd) as runtime:
         try:
-            yield runtime.users_editor(None, complain)
+            yield runtime.users_editor(None, print_error)
         except SkillError as error:
             raise UsageError(str(error)) from error
 
@@ -43,6 +43,7 @@ def opened_store() -> Iterator["Store"]:
 
 
 def server_url(flags: dict[str, Any]) -> str | None:
+    """Return the URL of the server that the flags or the settings name, if any."""
     from prime.core.settings import load_settings
 
     url = load_settings(Home.find(), Path.cwd(), flags).server or None
@@ -70,6 +71,7 @@ def open_controls(
 
 
 def session_to_resume(controls: "SessionControls", resume: str | None, latest: bool) -> str | None:
+    """Return the session that `--resume` or `--continue` names, or None for a new one."""
     if not latest:
         return resume
     if resume is not None:

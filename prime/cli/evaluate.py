@@ -1,4 +1,4 @@
-"""`prime eval`."""
+"""`prime eval` scores the agent on a suite of tasks."""
 
 import statistics
 import sys
@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prime.cli import options
+from prime.cli import exit_codes, options
 from prime.cli.context import open_runtime
-from prime.cli.terminal import complain, dollars, print_json, print_lines, print_table
+from prime.cli.terminal import dollars, print_error, print_json, print_lines, print_table
 from prime.core.events import Json
 
 if TYPE_CHECKING:
@@ -61,8 +61,9 @@ def evaluate(
         if as_json:
             print_json([outcome])
         if outcome.score is None:
-            bar.say(f"{outcome.id} is unscored: {outcome.feedback}")
-        bar.set_postfix(passed=sum(o.score == 1 for o in progress.outcomes.values()), refresh=False)
+            bar.print_notice(f"{outcome.id} is unscored: {outcome.feedback}")
+        passed = sum(each.score == 1 for each in progress.outcomes.values())
+        bar.set_postfix(passed=passed, refresh=False)
         bar.update()
 
     progress = EvaluationProgress(show)
@@ -70,27 +71,29 @@ def evaluate(
     with open_runtime(None, options.given(settings)) as runtime:
         suite = narrowed(runtime.store, load_suite(runtime, name), split, limit)
         with ProgressBar(len(suite.tasks), "task") as bar:
-            runner = RolloutRunner(runtime, suite, bar.tell, ray)
-            _, ending = until_signal(run_suite(runner, plan, progress))
+            runner = RolloutRunner(runtime, suite, bar.on_event, ray)
+            _, stop_signal = until_signal(run_suite(runner, plan, progress))
     summary = _summary(suite, progress)
     if as_json:
         print_json([summary])
     else:
-        _print(summary)
-    if ending or progress.stopped:
-        complain(f"{progress.stopped or 'Interrupted.'} Go on with --resume.")
-    if ending:
-        sys.exit(128 + ending)
+        _print_summary(summary)
+    if stop_signal or progress.stopped:
+        print_error(f"{progress.stopped or 'Interrupted.'} Go on with --resume.")
+    if stop_signal:
+        sys.exit(exit_codes.for_signal(stop_signal))
     if progress.stopped and progress.outages < OUTAGES:
-        sys.exit(3)
-    sys.exit(4 if progress.stopped or summary["score"] is None else 0)
+        sys.exit(exit_codes.LIMIT_REACHED)
+    sys.exit(exit_codes.ERROR if progress.stopped or summary["score"] is None else 0)
 
 
 def _summary(suite: "Suite", progress: "EvaluationProgress") -> Json:
     from prime_archive.statistics import interval
 
     def tally(family: str | None) -> Json:
-        outcomes = [progress.outcomes.get(t.id) for t in suite.tasks if family in (None, t.family)]
+        outcomes = [
+            progress.outcomes.get(task.id) for task in suite.tasks if family in (None, task.family)
+        ]
         scores = [each.score for each in outcomes if each and each.score is not None]
         return {
             "passed": scores.count(1),
@@ -100,7 +103,9 @@ def _summary(suite: "Suite", progress: "EvaluationProgress") -> Json:
             "interval": interval(scores) if scores else None,
         }
 
-    families = {name: tally(name) for name in dict.fromkeys(t.family for t in suite.tasks) if name}
+    families = {
+        name: tally(name) for name in dict.fromkeys(task.family for task in suite.tasks) if name
+    }
     spent = {
         "tokens": sum(each.tokens for each in progress.outcomes.values()),
         "cost": progress.cost,
@@ -108,7 +113,7 @@ def _summary(suite: "Suite", progress: "EvaluationProgress") -> Json:
     return {"kind": "result", **tally(None), **spent, "families": families}
 
 
-def _print(summary: Json) -> None:
+def _print_summary(summary: Json) -> None:
     def row(name: str, tally: Json) -> list[str]:
         counts = [str(tally[key]) for key in ("passed", "failed", "unscored")]
         if tally["score"] is None:
@@ -120,6 +125,7 @@ def _print(summary: Json) -> None:
             "{:.0%} to {:.0%}".format(*tally["interval"]),
         ]
 
-    rows = [row(*each) for each in (*summary["families"].items(), ("all", summary))]
+    rows = [row(name, tally) for name, tally in summary["families"].items()]
+    rows.append(row("all", summary))
     print_table(["FAMILY", "PASSED", "FAILED", "UNSCORED", "SCORE", "95% INTERVAL"], rows)
     print_lines(f"{summary['tokens']:,} tokens, cost {dollars(summary['cost'])}.")

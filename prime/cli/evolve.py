@@ -1,13 +1,13 @@
-"""`prime evolve`."""
+"""`prime evolve` searches for a better variant of the harness, and prints a report."""
 
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from prime.cli import options
+from prime.cli import exit_codes, options
 from prime.cli.context import open_runtime
-from prime.cli.terminal import complain, dollars, print_json, print_lines, print_table
+from prime.cli.terminal import dollars, print_error, print_json, print_lines, print_table
 from prime.core.text import counted
 
 if TYPE_CHECKING:
@@ -61,17 +61,22 @@ def evolve(
     """
     from prime.evolution.plan import EvolutionPlan
 
-    chosen = operators or _OPERATORS
-    run(
-        name,
-        EvolutionPlan(rollouts, jobs, teacher, chosen, models, None, restart, seed),
-        **settings,
+    plan = EvolutionPlan(
+        rollouts=rollouts,
+        jobs=jobs,
+        teacher=teacher,
+        operators=operators or _OPERATORS,
+        models=models,
+        restart=restart,
+        seed=seed,
     )
+    run(name, plan, **settings)
 
 
 def run(
     name: str, plan: "EvolutionPlan", ray: str | None, as_json: bool, **settings: Any
 ) -> "EvolutionReport":
+    """Search or gate on the named suite, and print the report. Exit if a signal stops it."""
     from prime.cli.progress import ProgressBar, load_suite, until_signal
     from prime.evaluation.runner import RolloutRunner
     from prime.evolution.evolve import evolve as run_search
@@ -83,23 +88,30 @@ def run(
     with open_runtime(None, options.given(settings)) as runtime:
         suite = load_suite(runtime, name)
         with ProgressBar(plan.rollouts, "rollout") as bar:
-            runner = RolloutRunner(runtime, suite, bar.tell, ray)
-            report, ending = until_signal(run_search(runner, plan, show))
+            runner = RolloutRunner(runtime, suite, bar.on_event, ray)
+            report, stop_signal = until_signal(run_search(runner, plan, show))
     if not report:
-        complain("Interrupted. Run the same command to go on.")
-        sys.exit(128 + ending)
+        print_error("Interrupted. Run the same command to go on.")
+        sys.exit(exit_codes.for_signal(stop_signal))
     if as_json:
         print_json([report])
     else:
-        _print(report)
+        _print_report(report)
     return report
 
 
-def _print(report: "EvolutionReport") -> None:
+def _print_report(report: "EvolutionReport") -> None:
     if report.operators:
         rows = [
-            (name, *map(str, (c.tries, c.proposed, c.improved, c.rollouts)), f"{100 * c.gain:+.0f}")
-            for name, c in report.operators.items()
+            (
+                name,
+                str(counts.tries),
+                str(counts.proposed),
+                str(counts.improved),
+                str(counts.rollouts),
+                f"{100 * counts.gain:+.0f}",
+            )
+            for name, counts in report.operators.items()
         ]
         print_table(["OPERATOR", "TRIES", "PROPOSED", "IMPROVED", "ROLLOUTS", "POINTS"], rows)
         print_lines("")
@@ -107,15 +119,15 @@ def _print(report: "EvolutionReport") -> None:
         rows = [
             (
                 name,
-                f.model,
-                str(f.tasks),
-                f"{f.score:.0%}",
-                f"{f.seconds:.1f} s",
-                f"{f.tokens:,.0f}",
-                dollars(f.cost),
-                "unmeasured" if f.joules is None else f"{f.joules:,.0f} J",
+                figures.model,
+                str(figures.tasks),
+                f"{figures.score:.0%}",
+                f"{figures.seconds:.1f} s",
+                f"{figures.tokens:,.0f}",
+                dollars(figures.cost),
+                "unmeasured" if figures.joules is None else f"{figures.joules:,.0f} J",
             )
-            for name, f in report.figures.items()
+            for name, figures in report.figures.items()
         ]
         headings = ["MODEL", "TASKS", "SCORE", "TIME", "TOKENS", "COST", "ENERGY"]
         print_table([report.split.upper(), *headings], rows)
@@ -131,11 +143,14 @@ def _conclusion(report: "EvolutionReport") -> list[str]:
         why = "No variant beat the active one on the validation tasks."
         if not tried:
             complaints = (
-                f" {n}: {c.complaint}" for n, c in report.operators.items() if c.complaint
+                f" {name}: {counts.complaint}"
+                for name, counts in report.operators.items()
+                if counts.complaint
             )
             why = f"No proposal came to be measured.{''.join(complaints) or ' Raise the budget.'}"
         return [f"Nothing was gained. {why}"]
-    name, change = report.variant, report.change
+    name = report.variant
+    change = report.change
     if not change:
         ending = f"Nothing was promoted. To use it all the same: prime archive promote {name}"
     elif report.promoted:

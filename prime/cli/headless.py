@@ -1,4 +1,4 @@
-"""A run with no screen: what goes to stdout and stderr, signals, and the exit status."""
+"""This module runs a task without the TUI, and handles its output, signals and exit status."""
 
 import asyncio
 import os
@@ -13,23 +13,26 @@ import msgspec
 
 from prime.app.controls import OpenSession, SessionControls
 from prime.app.export import json_line
-from prime.cli.terminal import complain, dollars, print_json, write
+from prime.cli import exit_codes
+from prime.cli.terminal import dollars, print_error, print_json, write
 from prime.cli.transcript import OUTPUT_LINES, TerminalTranscript
 from prime.core.events import Decided, Live, Notice, Progress, Record, Requested, Result
 from prime.core.text import counted
 from prime.tools.user_messages import TypedMessage
 from prime_kernels.output import plain
 
-EXIT_CODES = {"done": 0, "failed": 1, "limit": 3, "error": 4}
 _NOTIFY_SECONDS = 60
 
 
 class HeadlessRun:
-    def __init__(self, as_json: bool, notify: str | None) -> None:
-        self._as_json, self._notify = as_json, notify
+    """A headless run prints progress to stderr, and the answer or JSON lines to stdout."""
+
+    def __init__(self, *, as_json: bool, notify: str | None) -> None:
+        self._as_json = as_json
+        self._notify_command = notify
         self._transcript = TerminalTranscript(sys.stderr, OUTPUT_LINES)
         self._session: OpenSession | None = None
-        self._id = ""
+        self._session_id = ""
         self._decided: set[str] = set()
         self._signal: signal.Signals | None = None
 
@@ -40,16 +43,26 @@ class HeadlessRun:
         task: TypedMessage | None,
         inputs: Mapping[str, BinaryIO],
     ) -> int:
-        """Returns the exit status."""
+        """Run the session until it ends, and return the exit status."""
         try:
             result = asyncio.run(self._run(controls, resume, task, inputs))
         except Exception as error:
             if self._session:
-                self._tell(Result(self._session.id, "error", None, 0, 0, None, str(error)))
+                failure = Result(
+                    self._session.id,
+                    "error",
+                    answer=None,
+                    steps=0,
+                    tokens=0,
+                    cost=None,
+                    reason=str(error),
+                )
+                self._notify_user(failure)
             raise
         self._show_result(result)
-        self._tell(result)
-        return EXIT_CODES.get(result.status, 128 + (self._signal or signal.SIGINT))
+        self._notify_user(result)
+        interrupted = exit_codes.for_signal(self._signal or signal.SIGINT)
+        return exit_codes.BY_STATUS.get(result.status, interrupted)
 
     async def _run(
         self,
@@ -64,59 +77,59 @@ class HeadlessRun:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
                 session.post(task.text, inputs, pictures=task.pictures, typed=task.typed)
             if self._signal:  # nobody read the first notice
-                sys.exit(128 + self._signal)
-            self._session, self._id = session, session.id
+                sys.exit(exit_codes.for_signal(self._signal))
+            self._session = session
+            self._session_id = session.id
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                # Under nohup, SIGHUP is ignored, and must stay so.
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                     asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
             return await session.run()
 
-    def _tell(self, result: Result | Requested) -> None:
-        """The result reaches the command as data, never as part of its text."""
-        if not self._notify:
+    def _notify_user(self, result: Result | Requested) -> None:
+        """Run the `--notify` command, which gets the result on stdin, never in its own text."""
+        if not self._notify_command:
             return
         status = result.status if isinstance(result, Result) else "waiting"
         try:
             subprocess.run(
-                self._notify,
+                self._notify_command,
                 shell=True,
                 check=True,
                 input=msgspec.json.encode(result) + b"\n",
                 stdout=sys.stderr,
-                env={**os.environ, "PRIME_SESSION": self._id, "PRIME_STATUS": status},
+                env={**os.environ, "PRIME_SESSION": self._session_id, "PRIME_STATUS": status},
                 timeout=_NOTIFY_SECONDS,
             )
         except subprocess.SubprocessError as error:
-            complain(f"--notify failed: {error}")
+            print_error(f"--notify failed: {error}")
 
     def _interrupt(self, number: signal.Signals) -> None:
         if self._signal == number == signal.SIGINT:  # a second Ctrl+C does not wait for the cell
-            os._exit(128 + number)
+            os._exit(exit_codes.for_signal(number))
         self._signal = self._signal or number
         if self._session:
             self._session.stop(f"Stopped by {number.name}.")
 
-    def _tell_if_waiting(self, request: Requested) -> None:
+    def _notify_if_waiting(self, request: Requested) -> None:
         if request.id not in self._decided:
-            threading.Thread(target=self._tell, args=[request]).start()
+            threading.Thread(target=self._notify_user, args=[request]).start()
 
-    def _show(self, news: Record | Live) -> None:
-        match news:
+    def _show(self, item: Record | Live) -> None:
+        match item:
             case Record(event=Requested() as request):
-                self._id = news.session
-                asyncio.get_running_loop().call_soon(self._tell_if_waiting, request)
+                self._session_id = item.session
+                asyncio.get_running_loop().call_soon(self._notify_if_waiting, request)
             case Record(event=Decided(request=key)):
                 self._decided.add(key)
         if not self._as_json:
-            self._transcript.show(news)
+            self._transcript.show(item)
             return
-        if isinstance(news, Record) and not write(sys.stdout, json_line(news) + "\n"):
+        if isinstance(item, Record) and not write(sys.stdout, json_line(item) + "\n"):
             self._interrupt(signal.SIGPIPE)
-        if isinstance(
-            news.event if isinstance(news, Record) else news,
-            Notice | Progress | Requested | Decided,
-        ):
-            self._transcript.show(news)
+        event = item.event if isinstance(item, Record) else item
+        if isinstance(event, Notice | Progress | Requested | Decided):
+            self._transcript.show(item)
 
     def _show_result(self, result: Result) -> None:
         if result.reason:

@@ -1,4 +1,4 @@
-"""`prime skills`, `memory`, `prompts` and `roles`."""
+"""`prime skills`, `memory`, `prompts` and `roles` each manage one kind of library entry."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,7 @@ import click
 
 from prime.cli import options
 from prime.cli.context import users_editor
-from prime.cli.terminal import print_json, print_lines, print_listing, remark
+from prime.cli.terminal import print_json, print_lines, print_listing, print_remark
 from prime.core.errors import UsageError
 from prime.core.text import shortened
 
@@ -21,13 +21,15 @@ if TYPE_CHECKING:
 _name = click.argument("name")
 
 
-def announce(change: "Change") -> None:
+def announce_change(change: "Change") -> None:
+    """Print the headline and the id of a change to stderr."""
     from prime.library.wording import headline
 
-    remark(f"{headline(change)} (change {change.id})")
+    print_remark(f"{headline(change)} (change {change.id})")
 
 
 def group(command: str, kind: "Kind", about: str) -> click.Group:
+    """Make the group of commands that manages one kind of library entry."""
     commands = click.Group(command, help=about)
 
     @commands.command("list", help="List those of this folder's project, and your own.")
@@ -35,7 +37,7 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
     @options.as_json
     def list_(cwd: str | None, as_json: bool) -> None:
         with users_editor(cwd) as editor:
-            _print(editor, editor.library.all(kind), as_json)
+            _print_entries(editor, editor.library.all(kind), as_json=as_json)
 
     @commands.command(help="Find them by meaning and by words.")
     @click.argument("query", nargs=-1, required=True)
@@ -46,9 +48,8 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
         from prime.core.text import well_formed
 
         with users_editor(cwd) as editor:
-            _print(
-                editor, editor.library.search(kind, well_formed(" ".join(query)), limit), as_json
-            )
+            found = editor.library.search(kind, well_formed(" ".join(query)), limit)
+            _print_entries(editor, found, as_json=as_json)
 
     @commands.command(help="Print one.")
     @_name
@@ -57,9 +58,10 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
     def show(name: str, cwd: str | None, as_json: bool) -> None:
         with users_editor(cwd) as editor:
             stored = editor.library.get(kind, name)
-            entry, record = stored.entry, editor.library.record(stored.place)
+            entry = stored.entry
+            record = editor.library.record(stored.place)
             if as_json:
-                return print_json([_fields(editor, stored) | {"text": entry.body}])
+                return print_json([_json_fields(editor, stored) | {"text": entry.body}])
         facts = f"{stored.shelf.scope} scope, {entry.status}, {record}\n{stored.file}"
         if entry.is_manual:
             facts += f"\nThe model gets it only when you type /{stored.key}."
@@ -77,8 +79,8 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
     @options.cwd
     def add(path: Path, name: str | None, scope: Any, cwd: str | None) -> None:
         with users_editor(cwd) as editor:
-            content, files, fallback = _source(path, kind)
-            announce(editor.create(kind, name, content, scope, files, fallback))
+            content, files, fallback = _read_source(path, kind)
+            announce_change(editor.create(kind, name, content, scope, files, fallback))
 
     @commands.command(help="Change one in $EDITOR. That pins it.")
     @_name
@@ -91,20 +93,20 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
             after = click.edit(before, extension=".md", require_save=False) or b""
             if after != before:
                 with editor.keeping(after):
-                    announce(editor.update(stored, after))
+                    announce_change(editor.update(stored, after))
 
     @commands.command(help="Delete one. `prime changes undo` brings it back.")
     @_name
     @options.cwd
     def rm(name: str, cwd: str | None) -> None:
         with users_editor(cwd) as editor:
-            announce(editor.delete(editor.library.get_even_broken(kind, name)))
+            announce_change(editor.delete(editor.library.get_even_broken(kind, name)))
 
     return commands
 
 
-def _source(path: Path, kind: "Kind") -> tuple[bytes, dict[str, bytes], str]:
-    """The text, the files beside it, and the name that it has if it gives none."""
+def _read_source(path: Path, kind: "Kind") -> tuple[bytes, dict[str, bytes], str]:
+    """Return an entry's text, the files beside it, and the name to use if it gives none."""
     from prime_skills.entry import MAX_BYTES
     from prime_skills.folder import EntryFolder, files_in
 
@@ -127,17 +129,17 @@ def _source(path: Path, kind: "Kind") -> tuple[bytes, dict[str, bytes], str]:
     files = {
         part + name: each for part in parts for name, each in files_in(file.parent / part).items()
     }
-    return (
-        content,
-        {name: each for name, each in files.items() if name != file.name},
-        file.parent.name,
-    )
+    files.pop(file.name, None)
+    return content, files, file.parent.name
 
 
-def _fields(editor: "LibraryEditor", stored: "StoredEntry") -> dict[str, Any]:
-    entry, record = stored.entry, editor.library.record(stored.place)
-    known = {"name": entry.name, "description": entry.description, "scope": stored.shelf.scope}
-    return known | {
+def _json_fields(editor: "LibraryEditor", stored: "StoredEntry") -> dict[str, Any]:
+    entry = stored.entry
+    record = editor.library.record(stored.place)
+    return {
+        "name": entry.name,
+        "description": entry.description,
+        "scope": stored.shelf.scope,
         "origin": entry.origin,
         "status": entry.status,
         "path": str(stored.file),
@@ -145,12 +147,17 @@ def _fields(editor: "LibraryEditor", stored: "StoredEntry") -> dict[str, Any]:
     }
 
 
-def _print(editor: "LibraryEditor", found: list["StoredEntry"], as_json: bool) -> None:
+def _print_entries(editor: "LibraryEditor", found: list["StoredEntry"], *, as_json: bool) -> None:
     rows = [
-        (s.entry.name, s.shelf.scope, s.entry.status, shortened(s.entry.description, 100))
-        for s in found
+        (
+            stored.entry.name,
+            stored.shelf.scope,
+            stored.entry.status,
+            shortened(stored.entry.description, 100),
+        )
+        for stored in found
     ]
-    fields = (_fields(editor, stored) for stored in found)
+    fields = (_json_fields(editor, stored) for stored in found)
     print_listing(fields, ["NAME", "SCOPE", "STATUS", "DESCRIPTION"], rows, as_json)
 
 

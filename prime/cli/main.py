@@ -1,4 +1,4 @@
-"""The `prime` command. Commands import what they need when they run, so that help is quick."""
+"""This is the entry point. Commands import what they need when they run, so that help is quick."""
 
 import gc
 import os
@@ -16,6 +16,7 @@ from prime.cli import (
     chat,
     evaluate,
     evolve,
+    exit_codes,
     library,
     mcp,
     reports,
@@ -28,13 +29,15 @@ from prime.cli import (
     team,
     train,
 )
-from prime.cli.terminal import complain, remark
+from prime.cli.terminal import print_error, print_remark
 from prime.core.errors import PrimeError, UsageError
 
-_OF_A_SERVER = "chat", "run", "schedule", "sessions", "completion"
+_SERVER_COMMANDS = "chat", "run", "schedule", "sessions", "completion"
 
 
 class _ChatByDefault(click.Group):
+    """This group treats arguments that name no command as those of `prime chat`."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         first = args[0] if args else ""
         if first in ("help", "version"):
@@ -80,8 +83,8 @@ def cli() -> None:
     whose options `prime chat --help` lists.
     """
     command = click.get_current_context().invoked_subcommand
-    if os.environ.get("PRIME_SERVER") and command not in _OF_A_SERVER:
-        remark("This command is about this machine's home, and not PRIME_SERVER.")
+    if os.environ.get("PRIME_SERVER") and command not in _SERVER_COMMANDS:
+        print_remark("This command is about this machine's home, and not PRIME_SERVER.")
 
 
 @cli.command()
@@ -97,6 +100,7 @@ def completion(shell: str) -> None:
 
 
 def main() -> None:
+    """Run the command line, and turn expected errors into a message and an exit status."""
     gc.set_threshold(50_000)  # at the default, collecting takes a tenth of the time to start
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the caller; a socket must not take its place
@@ -107,7 +111,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:  # click would exit with 1, which means that the task failed
-        sys.exit(128 + signal.SIGINT)
+        sys.exit(exit_codes.for_signal(signal.SIGINT))
     except (PrimeError, OSError) as error:
-        complain(str(error))
-        sys.exit(2 if isinstance(error, UsageError) else 4)
+        print_error(str(error))
+        sys.exit(exit_codes.WRONG_USAGE if isinstance(error, UsageError) else exit_codes.ERROR)

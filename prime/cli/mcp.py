@@ -1,13 +1,13 @@
-"""`prime mcp`."""
+"""`prime mcp` lists MCP servers, and logs in to them."""
 
 import sys
 from typing import Any
 
 import click
 
-from prime.cli import options
+from prime.cli import exit_codes, options
 from prime.cli.context import open_runtime
-from prime.cli.terminal import complain, print_lines, print_listing, remark
+from prime.cli.terminal import print_error, print_lines, print_listing, print_remark
 from prime.core.errors import UsageError
 from prime.core.text import counted
 
@@ -22,7 +22,6 @@ def mcp() -> None:
 @options.as_json
 def list_(cwd: str | None, as_json: bool) -> None:
     """List the servers and the files that name them. None is started."""
-
     from prime.app.trust import is_trusted
     from prime.tools.mcp_servers import find_servers
 
@@ -31,17 +30,20 @@ def list_(cwd: str | None, as_json: bool) -> None:
         rows: list[dict[str, Any]] = [
             {
                 "name": name,
-                "type": x.definition.type,
-                "file": str(x.file),
-                "trusted": is_trusted(runtime, x.project),
+                "type": server.definition.type,
+                "file": str(server.file),
+                "trusted": is_trusted(runtime, server.project),
             }
-            for name, x in found.servers.items()
+            for name, server in found.servers.items()
         ]
     for problem in found.problems:
-        complain(problem)
-    table = [(x["name"], x["type"], x["file"], "" if x["trusted"] else "not trusted") for x in rows]
+        print_error(problem)
+    table = [
+        (row["name"], row["type"], row["file"], "" if row["trusted"] else "not trusted")
+        for row in rows
+    ]
     print_listing(rows, ["NAME", "TYPE", "FILE", ""], table, as_json)
-    sys.exit(2 if found.problems else 0)
+    sys.exit(exit_codes.WRONG_USAGE if found.problems else 0)
 
 
 @mcp.command()
@@ -59,7 +61,7 @@ def login(name: str, cwd: str | None) -> None:
     from prime.tools.mcp_servers import find_servers
 
     async def open_browser(url: str) -> None:
-        remark(f"If no browser opens, go to {url}")
+        print_remark(f"If no browser opens, go to {url}")
         await asyncio.to_thread(webbrowser.open, url)
 
     async def tools(connection: McpConnection) -> list[str]:

@@ -1,6 +1,5 @@
-"""Options that several commands share."""
+"""Several commands share these options."""
 
-import functools
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,10 +13,13 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def complete_session(_context: object, _parameter: object, start: str) -> list[CompletionItem]:
+    """Return the shell's completions for the start of a session's id."""
     with prime.Client() as client:
         found = [info for info in client.sessions(limit=200) if info.id.startswith(start)]
     # A title is the user's text, and the shell shows it as it is.
-    return [CompletionItem(s.id, help=re.sub(r"[^\w .,/-]", "", s.title)[:60]) for s in found]
+    return [
+        CompletionItem(info.id, help=re.sub(r"[^\w .,/-]", "", info.title)[:60]) for info in found
+    ]
 
 
 model = click.option(
@@ -152,13 +154,21 @@ _FOR_ROLLOUTS = [
 
 
 def _together(options: list[Callable[[Any], Any]]) -> Callable[[Command], Command]:
-    return lambda command: functools.reduce(lambda c, option: option(c), options[::-1], command)
+    """Return one decorator that adds all of the options, in this order."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
 
 
 for_sessions = _together(_FOR_SESSIONS)  # what both `prime` and `prime run` take
-for_rollouts = _together(_FOR_ROLLOUTS)  # and all that run a suite
+for_rollouts = _together(_FOR_ROLLOUTS)  # what all commands that run a suite take
 for_servers = _together([model, base_url, variant, sandbox, no_learn, no_skills])
 
 
 def given(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return only the options that the user gave, so that the rest fall back on the settings."""
     return {name: value for name, value in settings.items() if value not in ((), None)}

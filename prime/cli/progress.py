@@ -1,4 +1,4 @@
-"""What the commands that run suites share: a bar with notices above it, and a clean stop."""
+"""Commands that run suites share this progress bar, and this way to stop on a signal."""
 
 import asyncio
 import contextlib
@@ -21,43 +21,51 @@ _Bar = tqdm[NoReturn] if TYPE_CHECKING else tqdm
 
 
 class ProgressBar(_Bar):  # type: ignore[misc,valid-type,unused-ignore]
+    """This progress bar is drawn on stderr, and prints notices above itself."""
+
     def __init__(self, total: int, unit: str) -> None:
         self._stream = sys.stderr  # as it is now: DSPy's own prints are later sent elsewhere
         super().__init__(total=total, unit=unit, disable=None, leave=False, file=self._stream)
         self._transcript = TerminalTranscript(self._stream)
 
-    def say(self, text: str) -> None:
+    def print_notice(self, text: str) -> None:
+        """Print a line above the bar."""
         self.write(plain(text), self._stream)
 
-    def tell(self, news: Notice | Live) -> None:
-        if isinstance(news, Notice):
-            self.say(news.text)
+    def on_event(self, item: Notice | Live) -> None:
+        if isinstance(item, Notice):
+            self.print_notice(item.text)
         else:
-            self._transcript.show(news)
+            self._transcript.show(item)
 
 
-def say(text: str) -> None:
+def print_notice(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
 
 
 def load_suite(runtime: Runtime, name: str) -> Suite:
-    return asyncio.run(find_suite(runtime, name, say))
+    return asyncio.run(find_suite(runtime, name, print_notice))
 
 
 def until_signal(work: Awaitable[T]) -> tuple[T | None, int]:
-    """Its result and 0, or else the number of the signal that stopped it."""
+    """Run the work, and cancel it on SIGINT or SIGTERM.
+
+    Return its result and 0, or else None and the number of the signal.
+    """
 
     async def run() -> tuple[T | None, int]:
-        task, caught = asyncio.ensure_future(work), [0]
+        task = asyncio.ensure_future(work)
+        caught = 0
 
         def stop(number: int) -> None:
-            caught.append(number)
+            nonlocal caught
+            caught = number
             task.cancel()
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop, number)
         with contextlib.suppress(asyncio.CancelledError):
             return await task, 0
-        return None, caught[-1]
+        return None, caught
 
     return asyncio.run(run())

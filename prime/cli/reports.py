@@ -1,4 +1,4 @@
-"""`prime usage` and `prime doctor`."""
+"""`prime usage` reports what was spent, and `prime doctor` checks the installation."""
 
 import sys
 from collections.abc import AsyncIterator
@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 import prime
-from prime.cli import options
+from prime.cli import exit_codes, options
 from prime.cli.terminal import dollars, print_json, print_table, styled, write
 
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "red"}
@@ -25,14 +25,16 @@ def usage(days: int, as_json: bool) -> None:
     if as_json:
         print_json(spent)
         return
-    counts = [(u.requests, u.input_tokens, u.cached_tokens, u.output_tokens) for u in spent]
+    counts = [
+        (each.requests, each.input_tokens, each.cached_tokens, each.output_tokens) for each in spent
+    ]
     rows = [
-        [u.day, u.model, u.purpose, *(f"{count:,}" for count in row), dollars(u.cost)]
-        for u, row in zip(spent, counts, strict=True)
+        [each.day, each.model, each.purpose, *(f"{count:,}" for count in row), dollars(each.cost)]
+        for each, row in zip(spent, counts, strict=True)
     ]
     totals = [f"{sum(row[column] for row in counts):,}" for column in range(4)]
-    known = dollars(sum(u.cost or 0 for u in spent))
-    cost = f"{known} + unknown" if any(u.cost is None for u in spent) else known
+    known = dollars(sum(each.cost or 0 for each in spent))
+    cost = f"{known} + unknown" if any(each.cost is None for each in spent) else known
     headings = ["DAY", "MODEL", "PURPOSE", "REQUESTS", "IN", "CACHED", "OUT", "COST"]
     print_table(headings, [*rows, ["total", "", "", *totals, cost]])
 
@@ -52,7 +54,8 @@ def doctor(
     from prime.app.doctor import Diagnosis, examine, settings_of
     from prime.core.home import Home
 
-    workspace, flags = Path(cwd or ".").resolve(), {"model": model, "base_url": base_url}
+    workspace = Path(cwd or ".").resolve()
+    flags = {"model": model, "base_url": base_url}
 
     async def findings() -> AsyncIterator[Diagnosis]:
         async for finding in examine(workspace, flags):
@@ -75,4 +78,5 @@ def doctor(
             write(sys.stdout, f"{status}{finding.name:14}{detail}\n")
         return "problem" in statuses
 
-    sys.exit(int(asyncio.run(report())))
+    has_problem = asyncio.run(report())
+    sys.exit(exit_codes.FAILED if has_problem else 0)

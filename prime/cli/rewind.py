@@ -1,4 +1,4 @@
-"""`prime sessions rewind` and `prime sessions fork`."""
+"""`prime sessions rewind` and `prime sessions fork` go back to an earlier step."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,7 +7,7 @@ import click
 
 from prime.cli import options
 from prime.cli.context import open_controls
-from prime.cli.terminal import moment, print_json, print_lines, print_listing, remark
+from prime.cli.terminal import format_time, print_json, print_lines, print_listing, print_remark
 from prime.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def rewind(
         raise UsageError("Give either a step, --undo, --before N or --list.")
     with open_controls() as controls:
         if lists:
-            _list(list_rewinds(controls.local.runtime, session), as_json)
+            _list(list_rewinds(controls.local.runtime, session), as_json=as_json)
             return
         here = Path.cwd().is_relative_to(controls.info(session).workspace)
         places = [Path(path).absolute() if here else path for path in paths]
@@ -73,12 +73,15 @@ def rewind(
         *(f"remove {path}" for path in plan.removed),
         *(f"git: restore {each}" for each in plan.git_restored),
     )
-    remark(*(f"git: {place}." for place in plan.git_ahead))
+    print_remark(*(f"git: {place}." for place in plan.git_ahead))
     if plan.git_ahead and not choices["move_head"]:
         again = f"prime sessions rewind {plan.session} {plan.step} --move-head"
-        remark(f"The commits stay. To move back past them: {again}")
-    part = " of the files" if paths or choices["only"] == "files" else ""
-    part = " of the conversation" if choices["only"] == "conversation" else part
+        print_remark(f"The commits stay. To move back past them: {again}")
+    part = ""
+    if choices["only"] == "conversation":
+        part = " of the conversation"
+    elif paths or choices["only"] == "files":
+        part = " of the files"
     outcome = f"back to step {plan.step}{part}{'' if plan.exact else ', but not exactly'}."
     undoing = f"To undo: prime sessions rewind {plan.session} --undo"
     if step is None:
@@ -108,13 +111,19 @@ def fork(session: str, step: int | None, into: str | None, as_json: bool) -> Non
     print_lines(plan.session)
 
 
-def _list(rewinds: list["PastRewind"], as_json: bool) -> None:
+def _list(rewinds: list["PastRewind"], *, as_json: bool) -> None:
     def note(each: "PastRewind") -> str:
         notes = [each.undoes and f"undid {each.undoes}", each.undone and "undone"]
         return ", ".join(str(note) for note in notes if note)
 
     rows = [
-        (str(each.number), moment(each.time), str(each.from_step), str(each.to_step), note(each))
+        (
+            str(each.number),
+            format_time(each.time),
+            str(each.from_step),
+            str(each.to_step),
+            note(each),
+        )
         for each in rewinds
     ]
     headings = ["N", "TIME", "FROM STEP", "TO STEP", "NOTE"]
@@ -129,4 +138,4 @@ def _report(plan: "RewindPlan", outcome: str) -> None:
         lines.append(EXPIRED)
     elif not (plan.exact or plan.left):
         lines.append("That step was not saved exactly, so its variables may be those of another.")
-    remark(*lines, outcome)
+    print_remark(*lines, outcome)

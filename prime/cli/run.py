@@ -1,4 +1,4 @@
-"""`prime run`: its options, and where the task comes from."""
+"""`prime run` reads a task and its inputs, and runs it headless or detached."""
 
 import os
 import sys
@@ -69,9 +69,10 @@ def run(
             from prime.cli.detach import start_detached
 
             flags = given | ({"notify": notify} if notify else {})
-            start_detached(controls, resume, message, inputs, flags, as_json)
+            start_detached(controls, resume, message, inputs, flags, as_json=as_json)
         else:
-            sys.exit(HeadlessRun(as_json, notify).run(controls, resume, message, inputs))
+            headless = HeadlessRun(as_json=as_json, notify=notify)
+            sys.exit(headless.run(controls, resume, message, inputs))
 
 
 def _open_inputs(sources: tuple[str, ...], task: str | None) -> dict[str, BinaryIO]:
@@ -81,7 +82,8 @@ def _open_inputs(sources: tuple[str, ...], task: str | None) -> dict[str, Binary
     for source in sources:
         name, equals, path = source.partition("=")
         if not (equals and name.isidentifier()) or os.path.lexists(source):
-            name, path = "data", source
+            name = "data"
+            path = source
         if name in inputs:
             raise UsageError(f"Two inputs are called {name}. Write each as --input NAME=FILE.")
         if path == "-" and (task == "-" or sys.stdin.buffer in inputs.values()):
@@ -94,9 +96,9 @@ def _open_inputs(sources: tuple[str, ...], task: str | None) -> dict[str, Binary
     return inputs
 
 
-def _read_stdin(most: int) -> str:
+def _read_stdin(max_characters: int) -> str:
     try:
         with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stdin:
-            return stdin.read(most)
+            return stdin.read(max_characters)
     except UnicodeError as error:
         raise UsageError(f"Stdin cannot be read: {error}. Send it as UTF-8.") from error

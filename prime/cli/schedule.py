@@ -1,4 +1,4 @@
-"""`prime schedule`."""
+"""`prime schedule` adds, lists and removes sessions that start at set times."""
 
 import datetime
 import getpass
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def _server(url: str | None) -> Iterator["ServerApi | None"]:
+    """Yield the API of the server that the flag or the settings name, or None if there is none."""
     from prime.app.remote.api import ServerApi
 
     if not (url := server_url({"server": url})):
@@ -55,14 +56,14 @@ def add(
     cwd: str | None,
     server: str | None,
     as_json: bool,
-    **more: Any,
+    **settings: Any,
 ) -> None:
     """Do TASK whenever CRON says, as in "0 9 * * MON-FRI"."""
     from prime.core.settings import checked
     from prime.store.database import is_postgres
     from prime.store.schedules import Schedule, zone_named
 
-    given = checked(more, "the options")
+    given = checked(settings, "the options")
     with _server(server) as api:
         if api:
             body = {"cron": cron, "task": task, "zone": zone_named(zone), "cwd": cwd} | given
@@ -78,7 +79,7 @@ def add(
     if as_json:
         print_json([made])
     else:
-        print_lines(f"{made.id} first runs at {_next(made)}")
+        print_lines(f"{made.id} first runs at {_next_run(made)}")
 
 
 @schedule.command("list")
@@ -94,7 +95,9 @@ def list_(server: str | None, as_json: bool) -> None:
         else:
             with opened_store() as store:
                 found = store.schedules.all(None)
-    rows = [(x.id, x.cron, _next(x), x.last or "", x.task[:100]) for x in found]
+    rows = [
+        (each.id, each.cron, _next_run(each), each.last or "", each.task[:100]) for each in found
+    ]
     print_listing(found, ["ID", "CRON", "NEXT", "LAST", "TASK"], rows, as_json)
 
 
@@ -111,6 +114,6 @@ def rm(key: str, server: str | None) -> None:
                 store.schedules.remove(key, None)
 
 
-def _next(schedule: "Schedule") -> str:
+def _next_run(schedule: "Schedule") -> str:
     due = datetime.datetime.fromtimestamp(schedule.due, zoneinfo.ZoneInfo(schedule.zone))
     return f"{due:%Y-%m-%d %H:%M} {schedule.zone}"

@@ -1,4 +1,4 @@
-"""`prime serve` and `prime worker`."""
+"""`prime serve` starts the HTTP server, and `prime worker` runs a team's sessions."""
 
 import contextlib
 import logging
@@ -15,10 +15,12 @@ from prime.core.home import Home
 from prime_kernels.output import plain
 
 PORT = 7746
-_SLACK = "SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"
+_SLACK_TOKENS = "SLACK_BOT_TOKEN", "SLACK_APP_TOKEN"
 
 
-class _Plain(logging.Formatter):
+class _RedactingFormatter(logging.Formatter):
+    """This formatter removes secrets and terminal escapes from each log line."""
+
     def format(self, record: logging.LogRecord) -> str:
         from prime.library.redaction import redact
 
@@ -26,7 +28,8 @@ class _Plain(logging.Formatter):
 
 
 def log_to_stderr() -> None:
-    (handler := logging.StreamHandler()).setFormatter(_Plain("%(asctime)s %(message)s", "%F %T"))
+    handler = logging.StreamHandler()
+    handler.setFormatter(_RedactingFormatter("%(asctime)s %(message)s", "%F %T"))
     logging.basicConfig(handlers=[handler])
     logging.getLogger("procrastinate").setLevel(logging.ERROR)
     logging.getLogger("prime").setLevel(logging.INFO)
@@ -57,7 +60,8 @@ def serve(port: int, host: str, cwd: str | None, **settings: Any) -> None:
     from prime.store.database import is_postgres
 
     log_to_stderr()
-    token, flags = lifecycle.find_token(Home.find()), options.given(settings)
+    token = lifecycle.find_token(Home.find())
+    flags = options.given(settings)
     if not is_postgres(load_settings(Home.find(), Path(cwd or ".").resolve(), flags).database_url):
         with server_runtime(cwd, flags) as runtime:
             asyncio.run(
@@ -69,16 +73,19 @@ def serve(port: int, host: str, cwd: str | None, **settings: Any) -> None:
         from prime.team.service import TeamService
         from prime.team.slack import SlackBot
 
-    if (missing := [name for name in _SLACK if not os.environ.get(name)]) and not missing[1:]:
+    missing = [name for name in _SLACK_TOKENS if not os.environ.get(name)]
+    if len(missing) == 1:
         raise UsageError(f"Slack needs {missing[0]} too. Set it, or unset the other.")
     with server_runtime(None, flags) as runtime:
         team = TeamService(runtime, token)
         logging.getLogger(__name__).info(
             "This is a team's server. `prime worker` runs its sessions."
         )
-        chores = [] if missing else [SlackBot(team).run]
+        background_jobs = [] if missing else [SlackBot(team).run]
         asyncio.run(
-            lifecycle.serve(team, lifecycle.listen(host, port), host, routes.routes(team), chores)
+            lifecycle.serve(
+                team, lifecycle.listen(host, port), host, routes.routes(team), background_jobs
+            )
         )
 
 
@@ -107,6 +114,7 @@ def worker(jobs: int, **settings: Any) -> None:
 
 @contextlib.contextmanager
 def team_extra() -> Iterator[None]:
+    """Turn a failed import into an error that says to install the `team` extra."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""`prime sessions`."""
+"""`prime sessions` lists, follows, steers, exports and deletes sessions."""
 
 import sys
 from pathlib import Path
@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from prime.cli import options
-from prime.cli.changes import study
+from prime.cli.changes import learn_from_backlog
 from prime.cli.context import open_controls, server_url, users_editor
 from prime.cli.rewind import fork, rewind
-from prime.cli.terminal import moment, print_listing, remark, write
+from prime.cli.terminal import format_time, print_listing, print_remark, write
 from prime.cli.transcript import TerminalTranscript
 from prime.core.errors import UsageError
 from prime.core.text import well_formed
@@ -34,11 +34,14 @@ def sessions() -> None:
 def list_(here: bool, limit: int | None, proxied: bool, as_json: bool) -> None:
     """List sessions, the most recent first."""
     with open_controls() as controls:
-        _list(controls.sessions(here=here, limit=limit, proxied=proxied), as_json)
+        _list(controls.sessions(here=here, limit=limit, proxied=proxied), as_json=as_json)
 
 
-def _list(found: list["SessionInfo"], as_json: bool) -> None:
-    rows = [(s.id, moment(s.updated), s.status, Path(s.workspace).name, s.title) for s in found]
+def _list(found: list["SessionInfo"], *, as_json: bool) -> None:
+    rows = [
+        (info.id, format_time(info.updated), info.status, Path(info.workspace).name, info.title)
+        for info in found
+    ]
     empty = 'No sessions were found. Start one with: prime run "your task"'
     print_listing(found, ["ID", "UPDATED", "STATUS", "FOLDER", "TASK"], rows, as_json, empty)
 
@@ -57,7 +60,7 @@ def show(session: str, follow: bool, as_json: bool) -> None:
     with open_controls() as controls:
         info = controls.info(session)
         if follow:
-            sys.exit(detach.follow(controls, info.id, as_json))
+            sys.exit(detach.follow(controls, info.id, as_json=as_json))
         records = controls.events(info.id)
     if as_json:
         write(sys.stdout, to_jsonl(records))
@@ -91,7 +94,7 @@ def send(session: str, message: str, queue: bool) -> None:
         info = controls.info(session)
         controls.send(info.id, message, queue=queue)
     if info.status != "running":
-        remark("It is idle, and reads this once its session is open or resumed.")
+        print_remark("It is idle, and reads this once its session is open or resumed.")
 
 
 @sessions.command()
@@ -103,8 +106,8 @@ def feedback(session: str, verdict: str, comment: str) -> None:
     with open_controls() as controls:
         controls.feedback(session, verdict == "good", comment)
         session = controls.info(session).id
-    if not server_url({}):  # which learns by itself
-        study(session)
+    if not server_url({}):  # a server learns by itself
+        learn_from_backlog(session)
 
 
 @sessions.command()
@@ -116,9 +119,10 @@ def search(query: tuple[str, ...], limit: int, as_json: bool) -> None:
     from prime.library.session_search import search_sessions
 
     if url := server_url({}):
-        remark(f"This searches the sessions of this machine, and not those of {url}.")
+        print_remark(f"This searches the sessions of this machine, and not those of {url}.")
     with users_editor(None) as editor:
-        _list(search_sessions(editor.library, well_formed(" ".join(query)), limit, None), as_json)
+        found = search_sessions(editor.library, well_formed(" ".join(query)), limit, None)
+        _list(found, as_json=as_json)
 
 
 sessions.add_command(rewind)
@@ -148,7 +152,8 @@ def export(session: str, output: Path | None, form: str | None) -> None:
     from prime_kernels.environment import repository_of
 
     writers = {"markdown": to_markdown, "jsonl": to_jsonl, "notebook": to_notebook}
-    ending = f".{form}" if form else output.suffix.lower() if output else ".md"
+    file_ending = output.suffix.lower() if output else ".md"
+    ending = f".{form}" if form else file_ending
     if not (name := _FORMATS.get(ending, form)):
         raise UsageError(f"{output} ends in none of {', '.join(_FORMATS)}. Give --format.")
     with open_controls() as controls:
@@ -182,5 +187,5 @@ def rm(ids: tuple[str, ...]) -> None:
     with open_controls() as controls:
         for session in dict.fromkeys(controls.info(prefix).id for prefix in ids):
             for worktree in controls.remove(session):
-                remark(f"Kept {worktree}; see `git worktree remove`.")
-            remark(f"Removed {session}.")
+                print_remark(f"Kept {worktree}; see `git worktree remove`.")
+            print_remark(f"Removed {session}.")

@@ -1,4 +1,4 @@
-"""`prime space`."""
+"""`prime space` shows what uses disk space in Prime's home, and frees what can go."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import click
 
 from prime.cli import options
 from prime.cli.context import opened_store
-from prime.cli.terminal import print_json, print_table, remark
+from prime.cli.terminal import print_json, print_remark, print_table
 from prime.core.home import Home
 from prime.core.text import shortened
 
@@ -40,16 +40,21 @@ def space(frees: bool, as_json: bool) -> None:
         largest = largest_sessions(home, store, _LISTED_SESSIONS)
     total = sum(part.size for part in parts)
     freeable = sum(part.freeable for part in parts)
-    rows = [(p.name, spelled_size(p.size), spelled_size(p.freeable), p.kept) for p in parts]
+    rows = [
+        (part.name, spelled_size(part.size), spelled_size(part.freeable), part.kept)
+        for part in parts
+    ]
     rows.append(("total", spelled_size(total), spelled_size(freeable), ""))
     print_table(["WHAT", "SIZE", "CAN GO", "KEPT"], rows)
     for info, size in largest:
         if size >= _LARGE_BYTES:
-            remark(f"Session {info.id} takes {spelled_size(size)}: {shortened(info.title, 60)}")
+            print_remark(
+                f"Session {info.id} takes {spelled_size(size)}: {shortened(info.title, 60)}"
+            )
     if frees:
-        remark(f"Freed {spelled_size(sum(part.freed for part in parts))}.")
+        print_remark(f"Freed {spelled_size(sum(part.freed for part in parts))}.")
     elif freeable:
-        remark(
+        print_remark(
             f"To free {spelled_size(freeable)}: prime space --free",
             "A rewind or a fork to an earlier step then has its files, but not its variables.",
         )

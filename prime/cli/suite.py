@@ -1,4 +1,4 @@
-"""`prime suite`."""
+"""`prime suite` makes evaluation tasks from past sessions and from commits."""
 
 import asyncio
 import sys
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from prime.cli import options
+from prime.cli import exit_codes, options
 from prime.cli.context import open_runtime
 from prime.cli.terminal import print_lines
 from prime.core.text import counted
@@ -40,11 +40,14 @@ def suite() -> None:
 @options.base_url
 def sessions(out: Path | None, setup: str | None, **settings: Any) -> None:
     """From sessions that had a check, or whose result you rated good."""
-    from prime.cli.progress import say
+    from prime.cli.progress import print_notice
     from prime.evaluation.suites import add_sessions
 
     with open_runtime(None, options.given(settings)) as runtime:
-        _sum_up(*asyncio.run(add_sessions(runtime, say, file=out, setup=setup, again=True)), out)
+        builder, added = asyncio.run(
+            add_sessions(runtime, print_notice, file=out, setup=setup, again=True)
+        )
+        _report_and_exit(builder, added, out)
 
 
 @suite.command()
@@ -73,19 +76,20 @@ def history(
     **settings: Any,
 ) -> None:
     """From commits whose tests fail before them, and pass with them."""
-    from prime.cli.progress import say
+    from prime.cli.progress import print_notice
     from prime.evaluation.commit_tasks import TEST, CommitTasks
     from prime.evaluation.suites import add_commits
     from prime_kernels.environment import repository_of
 
     source = CommitTasks(repository_of(Path(repository).resolve()), test or TEST, setup)
     with open_runtime(None, options.given(settings)) as runtime:
-        _sum_up(
-            *asyncio.run(add_commits(runtime, source, say, file=out, limit=limit, depth=depth)), out
+        builder, added = asyncio.run(
+            add_commits(runtime, source, print_notice, file=out, limit=limit, depth=depth)
         )
+        _report_and_exit(builder, added, out)
 
 
-def _sum_up(collection: "SuiteBuilder", added: int, out: Path | None) -> None:
-    has = f"{out or 'The suite mine'} has {counted(len(collection.tasks), 'task')}"
+def _report_and_exit(builder: "SuiteBuilder", added: int, out: Path | None) -> None:
+    has = f"{out or 'The suite mine'} has {counted(len(builder.tasks), 'task')}"
     print_lines(f"{has}, of which {added:,} are new.")
-    sys.exit(0 if collection.tasks else 1)
+    sys.exit(0 if builder.tasks else exit_codes.FAILED)

@@ -1,4 +1,4 @@
-"""`prime team`: what the operator does, directly on the shared store."""
+"""`prime team` lets the operator manage people, groups and tokens, directly in the shared store."""
 
 import contextlib
 import getpass
@@ -12,12 +12,12 @@ from prime.cli import options
 from prime.cli.context import opened_store
 from prime.cli.terminal import (
     dollars,
-    moment,
+    format_time,
     print_json,
     print_lines,
     print_listing,
+    print_remark,
     print_table,
-    remark,
 )
 from prime.core.audiences import EVERYONE, group_name, person_name
 from prime.core.errors import UsageError
@@ -33,6 +33,7 @@ _NONE = "none"
 
 @contextlib.contextmanager
 def _teams_store(action: str = "", subject: str = "", detail: str = "") -> Iterator["Store"]:
+    """Yield the shared store in one transaction, and add any `action` to the audit log."""
     from prime.store.database import require_postgres
 
     with opened_store() as store, store.together():
@@ -88,17 +89,13 @@ def people(as_json: bool) -> None:
     with _teams_store() as store:
         if as_json:
             return print_json(store.people.all())
-        rows = [
-            (
-                each.name,
-                " ".join(store.people.visible_audiences(each.name)[1:-1]),
-                "yes" if each.opted_in else "no",
-                f"{count:,}",
-                dollars(cost),
-            )
-            for each in store.people.all()
-            for count, cost in [store.spending.person_today(each.name)]
-        ]
+        rows = []
+        for person in store.people.all():
+            token_count, cost = store.spending.person_today(person.name)
+            # The first audience is the person, and the last is @everyone.
+            group_names = " ".join(store.people.visible_audiences(person.name)[1:-1])
+            opted_in = "yes" if person.opted_in else "no"
+            rows.append((person.name, group_names, opted_in, f"{token_count:,}", dollars(cost)))
     return print_table(["NAME", "GROUPS", "OPTED IN", "TOKENS", "COST"], rows)
 
 
@@ -114,7 +111,9 @@ def group(name: str, joining: tuple[str, ...], leaving: tuple[str, ...], slack: 
     if name == EVERYONE and (joining or leaving):
         raise UsageError("All are in @everyone. Name another group.")
     channel = {} if slack is None else {"slack": None if slack.lower() == _NONE else slack.strip()}
-    changes = " ".join([*(f"+{x}" for x in joining), *(f"-{x}" for x in leaving), slack or ""])
+    changes = " ".join(
+        [*(f"+{each}" for each in joining), *(f"-{each}" for each in leaving), slack or ""]
+    )
     with _teams_store("change group", name, changes.strip()) as store:
         store.people.save_group(name, **channel)
         for person in joining:
@@ -149,7 +148,7 @@ def tokens(as_json: bool) -> None:
     """List the tokens, by their ids."""
     with _teams_store() as store:
         found = store.people.tokens()
-    rows = [(each.id, each.person, moment(each.created), each.label) for each in found]
+    rows = [(each.id, each.person, format_time(each.created), each.label) for each in found]
     print_listing(found, ["ID", "PERSON", "MADE", "LABEL"], rows, as_json)
 
 
@@ -171,7 +170,10 @@ def audit(person: str | None, limit: int, as_json: bool) -> None:
     """Show who did what, the latest first."""
     with _teams_store() as store:
         found = store.audit.latest(limit, **({"person": person} if person else {}))
-    rows = [(moment(x.time), x.person, x.action, x.subject, x.detail) for x in found]
+    rows = [
+        (format_time(each.time), each.person, each.action, each.subject, each.detail)
+        for each in found
+    ]
     print_listing(found, ["TIME", "WHO", "DID", "TO", "DETAIL"], rows, as_json)
 
 
@@ -188,4 +190,4 @@ def move(url: str) -> None:
         with contextlib.closing(Database(Home.find().data, url)) as target:
             counts = copying.move(store.database, target)
     copied = f"Copied {counts['sessions']:,} sessions and {counts['events']:,} events."
-    remark(f"{copied} Keep this home, and set PRIME_DATABASE_URL to that URL.")
+    print_remark(f"{copied} Keep this home, and set PRIME_DATABASE_URL to that URL.")

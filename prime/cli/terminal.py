@@ -14,16 +14,16 @@ from prime.core.text import spelled_out
 from prime_kernels.output import plain
 
 STYLES = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
-_deserted: set[TextIO] = set()
+_failed_streams: set[TextIO] = set()
 
 
 def write(stream: TextIO, text: str) -> bool:
-    """Return False if nobody reads the stream any more, as after `| head -1`."""
+    """Write the text, and return False if nobody reads the stream any more, as after `| head`."""
     try:
         stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))
         stream.flush()
     except OSError as error:
-        _deserted.add(stream)
+        _failed_streams.add(stream)
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # for the flush at exit
         if stream is sys.stdout and not isinstance(error, BrokenPipeError):
             raise
@@ -31,16 +31,19 @@ def write(stream: TextIO, text: str) -> bool:
     return True
 
 
-def is_deserted(stream: TextIO) -> bool:
-    return stream in _deserted
+def reader_is_gone(stream: TextIO) -> bool:
+    """Return whether a write to the stream has failed, as when its reader has gone."""
+    return stream in _failed_streams
 
 
 def styled(stream: TextIO, text: str, style: str | None) -> str:
+    """Strip terminal escapes from the text, and apply the style if the stream takes colours."""
     coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
     return f"\x1b[{STYLES[style]}m{plain(text)}\x1b[0m" if style and coloured else plain(text)
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
+    """Print an error to stderr."""
     write(sys.stderr, styled(sys.stderr, f"prime: {message}", "red") + "\n")
 
 
@@ -48,8 +51,8 @@ def print_lines(*lines: str) -> None:
     write(sys.stdout, spelled_out("".join(f"{line}\n" for line in lines)))
 
 
-def remark(*lines: str) -> None:
-    """For the person, and not for a program that reads the output."""
+def print_remark(*lines: str) -> None:
+    """Print lines to stderr, for the user and not for a program that reads the output."""
     write(sys.stderr, spelled_out("".join(f"{line}\n" for line in lines)))
 
 
@@ -60,12 +63,13 @@ def print_listing(
     as_json: bool,
     empty: str = "None.",
 ) -> None:
+    """Print the items as JSON lines, or else the rows as a table, or `empty` if there are none."""
     if as_json:
         print_json(items)
     elif rows:
         print_table(headings, rows)
     else:
-        remark(empty)
+        print_remark(empty)
 
 
 def print_json(items: Iterable[Any]) -> None:
@@ -73,7 +77,7 @@ def print_json(items: Iterable[Any]) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Plain columns, one line a row, so that grep and awk can read it too."""
+    """Print plain columns, one line a row, so that grep and awk can read them too."""
     table = [
         headings,
         *([re.sub(r"\s", " ", plain(cell)).rstrip() for cell in row] for row in rows),
@@ -87,5 +91,5 @@ def dollars(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:.4f}"
 
 
-def moment(time: float) -> str:
+def format_time(time: float) -> str:
     return f"{datetime.datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"

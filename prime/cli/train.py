@@ -1,4 +1,4 @@
-"""`prime train`."""
+"""`prime train` trains a local model's adapter, and controls training in the background."""
 
 import asyncio
 import sys
@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from prime.cli import options
+from prime.cli import exit_codes, options
 from prime.cli.context import open_runtime
-from prime.cli.terminal import complain, print_json, print_lines, styled, write
+from prime.cli.terminal import print_error, print_json, print_lines, styled, write
 from prime.core.errors import UsageError
 from prime.core.home import Home
 from prime.core.text import spelled_out
@@ -22,6 +22,8 @@ _RUNS_SHOWN = 5
 
 
 class _NowByDefault(click.Group):
+    """This group treats arguments that name no command as those of `prime train now`."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = args and args[0] in (*self.commands, "-h", "--help")
         return super().parse_args(ctx, args if own or ctx.resilient_parsing else ["now", *args])
@@ -76,7 +78,7 @@ def now(
 
     With a SUITE, as for `prime eval`, it also practises on that. A run that was cut short goes on.
     """
-    from prime.cli.progress import ProgressBar, load_suite, say, until_signal
+    from prime.cli.progress import ProgressBar, load_suite, print_notice, until_signal
     from prime.evaluation.runner import RolloutRunner
     from prime.evaluation.suites import adapter_gate_suite
     from prime.training import wording
@@ -85,26 +87,37 @@ def now(
     from prime.training.watch import while_allowed
 
     def show(run: "TrainingRun") -> None:
-        steps = [f"step {p.step} of {p.steps}, loss {p.loss:.2f}" for p in run.points[-1:]]
-        bar.set_postfix_str(steps[0] if steps and run.stage == "training" else run.stage, False)
+        label: str = run.stage
+        if run.points and run.stage == "training":
+            latest = run.points[-1]
+            label = f"step {latest.step} of {latest.steps}, loss {latest.loss:.2f}"
+        bar.set_postfix_str(label, refresh=False)
         bar.n = run.search.rollouts
         bar.refresh()
 
-    plan = TrainingPlan(name is not None, rollouts, jobs, teacher, not no_gate, restart, seed)
+    plan = TrainingPlan(
+        practises=name is not None,
+        rollouts=rollouts,
+        jobs=jobs,
+        teacher=teacher,
+        gated=not no_gate,
+        restart=restart,
+        seed=seed,
+    )
     with open_runtime(None, options.given(settings)) as runtime:
         if name is None:
-            suite = asyncio.run(adapter_gate_suite(runtime, say))
+            suite = asyncio.run(adapter_gate_suite(runtime, print_notice))
         else:
             suite = load_suite(runtime, name)
-        state = _switches()
+        state = _training_state()
         if state.paused:
             raise UsageError("Training is paused. Run `prime train resume` first.")
         with ProgressBar(rollouts, "rollout") as bar:
-            work = run_training(RolloutRunner(runtime, suite, bar.tell, ray), plan, show)
-            run, signal = until_signal(while_allowed(work, lambda: not state.paused))
+            work = run_training(RolloutRunner(runtime, suite, bar.on_event, ray), plan, show)
+            run, stop_signal = until_signal(while_allowed(work, lambda: not state.paused))
     if not run:
-        complain(f"{'Interrupted' if signal else 'Paused'}. Run the same command to go on.")
-        sys.exit(128 + signal if signal else 3)
+        print_error(f"{'Interrupted' if stop_signal else 'Paused'}. Run the same command to go on.")
+        sys.exit(exit_codes.for_signal(stop_signal) if stop_signal else exit_codes.LIMIT_REACHED)
     if as_json:
         print_json([run.result()])
     else:
@@ -138,17 +151,19 @@ def status(as_json: bool, **settings: Any) -> None:
 @train.command()
 def pause() -> None:
     """Stop training within a step, and start none until `resume`."""
-    (switches := _switches()).pause()
-    if switches.left_asleep:
-        asyncio.run(switches.wake())
+    state = _training_state()
+    state.pause()
+    if state.left_asleep:
+        asyncio.run(state.wake())
     click.echo("Training is paused.")
 
 
 @train.command()
 def resume() -> None:
     """Allow training again."""
-    (switches := _switches()).resume()
-    watched = switches.watcher.is_held()
+    state = _training_state()
+    state.resume()
+    watched = state.watcher.is_held()
     click.echo("Training goes on in the next window." if watched else "`prime train` can go on.")
 
 
@@ -157,11 +172,11 @@ def resume() -> None:
 @options.base_url
 def watch(**settings: Any) -> None:
     """Keep running, and train whenever you are away."""
-    from prime.cli.progress import say, until_signal
+    from prime.cli.progress import print_notice, until_signal
     from prime.training.watch import watch
 
     with open_runtime(None, options.given(settings)) as runtime:
-        until_signal(watch(runtime, say))
+        until_signal(watch(runtime, print_notice))
 
 
 @train.command()
@@ -169,7 +184,8 @@ def install() -> None:
     """Run `prime train watch` as a user service, with the settings in config.toml."""
     from prime.training import user_service
 
-    (home := Home.find()).create()
+    home = Home.find()
+    home.create()
     click.echo(f"The service is running, from {user_service.install(home)}.")
 
 
@@ -181,8 +197,9 @@ def uninstall() -> None:
     click.echo("The service is removed." if user_service.uninstall() else "It was not installed.")
 
 
-def _switches() -> "TrainingState":
+def _training_state() -> "TrainingState":
     from prime.training.process_state import TrainingState
 
-    (home := Home.find()).create()
+    home = Home.find()
+    home.create()
     return TrainingState(home)

@@ -1,4 +1,4 @@
-"""A session as lines in a terminal, whether it is live or read back from the log."""
+"""This module prints a session as lines, whether it is live or read back from the log."""
 
 from typing import TextIO, assert_never
 
@@ -10,14 +10,18 @@ from prime.library import wording
 
 OUTPUT_LINES = 16
 _BAR_WIDTH = 30
+_LINE_WIDTH = 500  # at which lines are cut, if the number of lines is limited too
 
 
 class TerminalTranscript:
+    """A transcript prints a session's events to a stream, and those of subagents in brief."""
+
     def __init__(
         self, stream: TextIO, output_lines: int | None = None, *, endings: bool = False
     ) -> None:
-        """With `output_lines`, only so many lines of each output are shown."""
-        self._stream, self._output_lines = stream, output_lines
+        """Cut each output to `output_lines` if given. With `endings`, print how turns end."""
+        self._stream = stream
+        self._output_lines = output_lines
         self._endings = endings
         self._root = ""  # the session whose record came first
         self._names: dict[str, str] = {}  # of subagents, by their sessions
@@ -25,17 +29,17 @@ class TerminalTranscript:
         self._part = ""  # of the reply that is streaming
         self._line_open = False
         self._streamed = False
-        self._tenths = -1
+        self._tenths = -1  # of a download, as last printed
         self._previous: e.Event | e.Live | None = None
         self.last_text = ""  # the text of the latest reply, which the reader has seen
 
-    def show(self, news: e.Record | e.Live) -> None:
-        self._root = self._root or news.session
-        if news.session != self._root:
-            if isinstance(news, e.Record):  # many streams at once would be noise
-                self._show_subagent(news)
+    def show(self, item: e.Record | e.Live) -> None:
+        self._root = self._root or item.session
+        if item.session != self._root:
+            if isinstance(item, e.Record):  # many streams at once would be noise
+                self._show_subagent(item)
             return
-        match event := news.event if isinstance(news, e.Record) else news:
+        match event := item.event if isinstance(item, e.Record) else item:
             case e.Delta():
                 self._show_delta(event)
             case e.Progress():
@@ -60,9 +64,8 @@ class TerminalTranscript:
                 self.line(f"Check {verdict}: {event.command}", style)
                 self._block("" if event.passed else event.output, "dim", "  ")
             case e.Nudged():
-                if not isinstance(
-                    self._previous, e.Checked | e.UserCellFinished
-                ):  # else it repeats the output
+                # After these events, the text would repeat their output.
+                if not isinstance(self._previous, e.Checked | e.UserCellFinished):
                     self.line(event.text, "dim")
             case e.Notice():
                 self.line(event.text, "yellow")
@@ -77,7 +80,8 @@ class TerminalTranscript:
             case e.Saved():
                 for path, entry in event.files.items():
                     if entry and entry.startswith("untracked "):
-                        self.line(f"A rewind will leave {path} as it is:{entry[9:]}.", "dim")
+                        why = entry.removeprefix("untracked ")
+                        self.line(f"A rewind will leave {path} as it is: {why}.", "dim")
             case e.Requested():
                 self.line(
                     spelled_out(f"{request_wording.heading(event)} (request {event.id})."), "yellow"
@@ -101,8 +105,9 @@ class TerminalTranscript:
             case e.Shown():
                 pass  # the cell's output has a line for it
             case e.Rewound():
-                part = "conversation " if event.to < (event.files_to or 0) else "files "
-                part = "" if event.files_to is None else part
+                part = ""
+                if event.files_to is not None:
+                    part = "conversation " if event.to < event.files_to else "files "
                 self.line(f"Rewound {part}to step {event.step}.", "yellow")
             case e.TurnEnded() if self._endings:
                 self.line(f"{event.status}: {event.reason or event.answer}", "bold")
@@ -121,8 +126,10 @@ class TerminalTranscript:
         self._previous = event
 
     def line(self, text: str, style: str | None = None) -> None:
+        """Print the text on a line of its own, after ending any line that is still streaming."""
         start = "\n" if self._line_open else ""
-        self._line_open, self._part = False, ""
+        self._line_open = False
+        self._part = ""
         write(self._stream, start + styled(self._stream, text, style) + "\n")
 
     def _show_subagent(self, record: e.Record) -> None:
@@ -139,11 +146,14 @@ class TerminalTranscript:
                 self.line(f"  [{name}] {event.status}: {outcome[:200]}", "dim")
 
     def _block(self, text: str, style: str, margin: str) -> None:
-        lines, most = text.rstrip().splitlines(), self._output_lines
-        if most and len(lines) > most + 1:
-            lines[most // 2 : -most // 2] = [f"… {len(lines) - most:,} more lines"]
-        if most:
-            lines = [line if len(line) <= 500 else f"{line[:500]}…" for line in lines]
+        lines = text.rstrip().splitlines()
+        max_lines = self._output_lines
+        if max_lines and len(lines) > max_lines + 1:
+            lines[max_lines // 2 : -max_lines // 2] = [f"… {len(lines) - max_lines:,} more lines"]
+        if max_lines:
+            lines = [
+                line if len(line) <= _LINE_WIDTH else f"{line[:_LINE_WIDTH]}…" for line in lines
+            ]
         if lines:
             self.line("\n".join(margin + line for line in lines), style)
 
@@ -154,14 +164,16 @@ class TerminalTranscript:
             write(self._stream, "\n")
         style = "dim" if delta.part == "reasoning" else None
         write(self._stream, styled(self._stream, delta.text, style))
-        self._part, self._line_open = delta.part, not delta.text.endswith("\n")
+        self._part = delta.part
+        self._line_open = not delta.text.endswith("\n")
         self._streamed = True
 
     def _show_reply(self, reply: e.Replied) -> None:
         if reply.text.strip() and not self._streamed:
             self.line(reply.text.strip())
         self._step = reply.step
-        self._streamed, self.last_text = False, reply.text.strip()
+        self._streamed = False
+        self.last_text = reply.text.strip()
         for cell in [] if reply.fenced else reply.cells:
             self.line("\n".join(f"│ {line}" for line in cell.code.split("\n")), "cyan")
 
