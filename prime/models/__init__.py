@@ -1,1 +1,1 @@
-"""Hosted, served and embedded models behind one streaming interface."""
+"""This package puts hosted, served and embedded models behind one streaming interface."""

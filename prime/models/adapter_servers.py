@@ -1,4 +1,4 @@
-"""Servers that can serve an adapter: how each takes one, and how it gives up its memory."""
+"""Each kind of model server has its own way to load an adapter, and to free its GPU memory."""
 
 import re
 from pathlib import Path
@@ -9,48 +9,57 @@ from prime.core.events import Json
 from prime.models.base import ModelError, Outage
 from prime.models.http import Endpoint
 
-_LOADED = re.compile(r"already (been )?loaded", re.I)
+_ALREADY_LOADED = re.compile(r"already (been )?loaded", re.I)
 
 
 class AdapterServer:
+    """An adapter server runs a model that Prime can give a LoRA adapter."""
+
     title: ClassVar[str]
     ids_request: ClassVar[Json] = {}  # makes it return the tokens that it read and sampled
     tempered: ClassVar[bool] = False  # whether its log-probabilities are at the temperature
     merges: ClassVar[bool] = False  # whether it needs an adapter merged into its GGUF file
     is_here = True  # on this machine
-    checkpoint: str | None = None  # its weights in transformers' format, if it says
+    checkpoint: str | None = None  # its weights in transformers' format, if it names them
     gguf: Path | None = None
 
     async def adopt(self, adapter: Adapter, folder: Path) -> None:
-        """Use the adapter for this object's requests. Those of others are not touched."""
+        """Use the adapter for this object's requests, and leave other clients' as they are."""
         raise NotImplementedError
 
     async def forget(self, adapter: Adapter) -> None:
-        pass
+        """Unload the adapter, if this kind of server keeps it."""
 
     async def obstacle(self) -> str | None:
-        """Why it would not take an adapter."""
+        """Return the reason why the server would not take an adapter, if there is one."""
         return None
 
     async def can_rest(self) -> bool:
+        """Return whether the server can free its GPU memory while the trainer runs."""
         return True
 
     async def rest(self) -> None:
-        """Give the GPU to the trainer."""
+        """Free the server's GPU memory for the trainer."""
 
     async def wake(self) -> None:
-        pass
+        """Make the server ready to answer again after `rest`."""
 
 
 class HttpAdapterServer(AdapterServer):
+    """This is the base of the adapter servers that Prime reaches over HTTP."""
+
     def __init__(self, endpoint: Endpoint, name: str) -> None:
-        self._endpoint, self._base = endpoint, name
+        self._endpoint = endpoint
+        self._base_name = name
         self.is_here = endpoint.is_here
         self.name = name  # for requests
 
 
 class Sglang(HttpAdapterServer):
-    title, tempered = "SGLang", True
+    """SGLang loads adapters while it runs, and keeps its GPU memory during training."""
+
+    title = "SGLang"
+    tempered = True
     ids_request: ClassVar[Json] = dict.fromkeys(
         ["logprobs", "return_input_ids_in_sglext", "return_output_ids_in_sglext"], True
     )
@@ -58,7 +67,7 @@ class Sglang(HttpAdapterServer):
 
     async def adopt(self, adapter: Adapter, folder: Path) -> None:
         await _load(self._endpoint, "/load_lora_adapter", adapter, folder, self._REMEDY)
-        self.name = f"{self._base}:{adapter.served_name}"
+        self.name = f"{self._base_name}:{adapter.served_name}"
 
     async def forget(self, adapter: Adapter) -> None:
         await self._endpoint.describe("/unload_lora_adapter", {"lora_name": adapter.served_name})
@@ -68,9 +77,11 @@ class Sglang(HttpAdapterServer):
 
 
 class Vllm(HttpAdapterServer):
+    """vLLM loads adapters while it runs, and can free the GPU if it has sleep mode."""
+
     title = "vLLM"
     ids_request: ClassVar[Json] = {"logprobs": True, "return_token_ids": True}
-    _sleeps = True  # until it turns out to have no sleep mode
+    _has_sleep_mode = True  # until it turns out to have no sleep mode
     _REMEDY = "Start it with --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=True"
 
     async def adopt(self, adapter: Adapter, folder: Path) -> None:
@@ -82,14 +93,14 @@ class Vllm(HttpAdapterServer):
 
     async def obstacle(self) -> str | None:
         routes = (await self._endpoint.describe("/openapi.json")).get("paths")
-        lacks = routes and "/v1/load_lora_adapter" not in routes
-        return f"This vLLM takes no adapters. {self._REMEDY}." if lacks else None
+        lacks_route = routes and "/v1/load_lora_adapter" not in routes
+        return f"This vLLM takes no adapters. {self._REMEDY}." if lacks_route else None
 
     async def is_asleep(self) -> bool | None:
-        """None unless it has sleep mode."""
-        said = await self._endpoint.describe("/is_sleeping") if self._sleeps else {}
-        self._sleeps = bool(said)
-        return said.get("is_sleeping")
+        """Return whether the server is asleep, or None if it has no sleep mode."""
+        answer = await self._endpoint.describe("/is_sleeping") if self._has_sleep_mode else {}
+        self._has_sleep_mode = bool(answer)
+        return answer.get("is_sleeping")
 
     async def can_rest(self) -> bool:
         return await self.is_asleep() is not None
@@ -104,7 +115,10 @@ class Vllm(HttpAdapterServer):
 
 
 class LlamaCpp(HttpAdapterServer):
-    title, merges = "llama.cpp", True
+    """llama.cpp serves an adapter only if it was started with the merged GGUF file."""
+
+    title = "llama.cpp"
+    merges = True
 
     async def adopt(self, adapter: Adapter, folder: Path) -> None:
         if self.gguf != folder / GGUF:
@@ -120,6 +134,6 @@ async def _load(endpoint: Endpoint, path: str, adapter: Adapter, folder: Path, r
     except Outage:
         raise
     except ModelError as error:
-        if not _LOADED.search(str(error)):  # by another session
+        if not _ALREADY_LOADED.search(str(error)):  # by another session
             cause = str(error).partition(". Check --model")[0]
             raise ModelError(f"{cause}. {remedy}, where it can read {folder}.") from error

@@ -1,4 +1,4 @@
-"""A backend speaks to one kind of model: hosted, behind a server, or embedded."""
+"""A backend connects to one kind of model: hosted, behind a server, or embedded."""
 
 from collections.abc import AsyncGenerator
 from typing import Protocol
@@ -10,17 +10,19 @@ from prime.models.http import Relay
 
 
 class ModelBackend(Protocol):
+    """A backend streams a model's replies. Retries and costs are left to `Model`."""
+
     @property
     def host(self) -> AdapterServer | None:
-        """Once it is connected, and if it can serve adapters."""
+        """Return the model's server, once it is connected and if it can serve adapters."""
 
     async def connect(self, report: Report) -> ModelProfile:
-        """Get ready, and say what the model can do. Asks the model itself nothing."""
+        """Get ready for requests, and return what the model can do."""
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
         """Yield chunks in the shape of OpenAI's chat completions."""
 
     async def relay(self) -> Relay | None:
-        """The way to it for requests that are in its own protocol already."""
+        """Return where to forward requests that are in the model's own protocol, if anywhere."""
 
     async def close(self) -> None: ...

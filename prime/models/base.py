@@ -1,4 +1,4 @@
-"""What every model offers, and how one can fail."""
+"""All backends share these types for profiles, requests and failures."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ SMALL_PARAMETERS = 3e9
 
 @dataclass(frozen=True)
 class Price:
-    """USD per token."""
+    """A price gives the USD that each kind of token costs."""
 
     input: float
     output: float
@@ -22,8 +22,10 @@ class Price:
 
 @dataclass(frozen=True)
 class ModelProfile:
+    """A profile holds what is known of a model's limits, abilities and price."""
+
     window: int | None = None
-    tools: bool | None = None  # whether it makes native tool calls; None if nobody says
+    tools: bool | None = None  # whether it makes native tool calls; None if that is unknown
     parameters: float | None = None
     price: Price | None = None
     revision: str = ""  # of its weights
@@ -37,13 +39,15 @@ class ModelProfile:
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """A request holds all that is sent to a model for one reply."""
+
     messages: list[Json]
     tools: list[Json]
     sampling: Json
     session: str
     turn_type: Literal["main", "side"] = "main"
     wants_ids: bool = False
-    # A proxied client's own, which mean something to the provider alone.
+    # A proxied client's own fields and headers, which only the provider understands.
     more_fields: Json = field(default_factory=dict)
     more_headers: Mapping[str, str] = field(default_factory=dict)
     patience: float | None = None  # seconds for which the server may send nothing, not even a ping
@@ -56,19 +60,20 @@ class ModelRequest:
 
     @property
     def body(self) -> Json:
-        """As OpenAI's chat completions take it, less the model's name."""
+        """Return the body in the form of OpenAI's chat completions, without the model's name."""
         tools = {"tools": self.tools} if self.tools else {}
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
         return self.adapted({"messages": self.messages, **tools, **self.sampling, **streaming})
 
     def adapted(self, body: Json) -> Json:
+        """Return the body with the fields that the server has refused renamed or left out."""
         names = {name: self.renamed.get(name, name) for name in body}
         return {new: body[name] for name, new in names.items() if new}
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """An HTTP error as it came, less any key in it."""
+    """A refusal keeps an HTTP error as it came, but for any API key in it."""
 
     status: int
     body: str
@@ -76,13 +81,13 @@ class Refusal:
 
 
 class ModelError(PrimeError):
-    """The model cannot be had, and trying again would not help."""
+    """A request to the model failed. Unless it is an `Outage`, repeating it would not help."""
 
     refusal: Refusal | None = None
 
 
 class Outage(ModelError):
-    """A failure that may pass."""
+    """The request failed for a reason that may pass, so it is worth a retry."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -109,7 +114,7 @@ class Overflow(ModelError):
 
 
 class PicturesUnsupported(ModelError):
-    """The model has turned out not to see. Its profile now says so."""
+    """The model has turned out not to take pictures. Its profile now records that."""
 
 
 class ToolsUnsupported(ModelError):

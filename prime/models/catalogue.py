@@ -1,4 +1,4 @@
-"""Windows and prices from litellm's own table, read without the seconds that its import takes."""
+"""Windows and prices come from litellm's table, read without the seconds that its import takes."""
 
 import functools
 import importlib.util
@@ -11,7 +11,7 @@ from prime.models.base import ModelProfile, Price
 
 
 def profile(name: str) -> ModelProfile:
-    """What is known of a hosted model that a gateway serves under its usual name."""
+    """Return what is known of a hosted model that a gateway serves under its usual name."""
     entry = _table().get(name)
     return from_entry(msgspec.json.decode(entry)) if entry else ModelProfile()
 
@@ -22,15 +22,23 @@ def provider_of(name: str) -> str | None:
 
 
 def from_entry(entry: Json) -> ModelProfile:
-    read, written = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
-    cached = entry.get("cache_read_input_token_cost")
-    # litellm fills in 0 for prices that it does not know.
-    more = (entry.get("cache_creation_input_token_cost") or read or 0) - (read or 0)
-    price = (
-        Price(read, written, read if cached is None else cached, more) if read and written else None
-    )
-    window, tools = entry.get("max_input_tokens"), entry.get("supports_function_calling")
-    vision, longest = entry.get("supports_vision"), entry.get("max_output_tokens")
+    """Convert an entry of litellm's table to a profile."""
+    input_price = entry.get("input_cost_per_token")
+    output_price = entry.get("output_cost_per_token")
+    cached_price = entry.get("cache_read_input_token_cost")
+    price = None
+    if input_price and output_price:  # litellm fills in 0 for prices that it does not know
+        surcharge = (entry.get("cache_creation_input_token_cost") or input_price) - input_price
+        price = Price(
+            input_price,
+            output_price,
+            input_price if cached_price is None else cached_price,
+            surcharge,
+        )
+    window = entry.get("max_input_tokens")
+    tools = entry.get("supports_function_calling")
+    vision = entry.get("supports_vision")
+    longest = entry.get("max_output_tokens")
     return ModelProfile(window, tools, None, price, vision=vision, longest_reply=longest)
 
 

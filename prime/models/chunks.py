@@ -1,4 +1,4 @@
-"""The one parser of streamed replies, whichever backend they come from."""
+"""This module parses streamed replies, whichever backend they come from."""
 
 import secrets
 from collections import defaultdict
@@ -18,6 +18,8 @@ _CALL_FIELDS = {"index", "id", "type", "function"}
 
 @dataclass
 class ToolCall:
+    """A tool call collects the pieces of one native call as they are streamed."""
+
     index: int | None
     id: str = ""
     name: str = ""
@@ -30,7 +32,7 @@ class ToolCall:
 
 
 class Completion:
-    """A reply, built up chunk by chunk."""
+    """A completion is a model's reply, built up chunk by chunk."""
 
     def __init__(self) -> None:
         self.calls: list[ToolCall] = []
@@ -40,7 +42,7 @@ class Completion:
         self.prompt_ids: list[int] = []
         self.ids: list[int] = []
         self.logprobs: list[float] = []
-        self.temperature: float | None = None  # if the server says which it used
+        self.temperature: float | None = None  # if the server reports which it used
         self._texts: dict[str, list[str]] = defaultdict(list)
         self._blocks: dict[str, list[Json]] = defaultdict(list)
 
@@ -54,22 +56,27 @@ class Completion:
 
     @property
     def refusal(self) -> str | None:
+        """Return why the model or its content filter refused to answer, if it did."""
         filtered = self.finish in ("content_filter", "refusal")
         return self._joined("refusal") or ("its content filter stopped it" if filtered else None)
 
     @property
     def extra(self) -> Json:
-        """The reasoning, under the names that it came by."""
+        """Return the reasoning, under the field names that the provider sent it in."""
         texts = {name: self._joined(name) for name in ("reasoning_content", "reasoning")}
         return {name: value for name, value in {**texts, **self._blocks}.items() if value}
 
     @property
     def has_tokens(self) -> bool:
-        """All of them: a server's parser of tool calls can swallow some."""
+        """Return whether the id and log-probability of every sampled token arrived.
+
+        A server's parser of tool calls can swallow some.
+        """
         counts = {len(self.ids), len(self.logprobs), self.usage.get("completion_tokens", 0)}
         return bool(self.prompt_ids and self.ids) and len(counts) == 1
 
     def feed(self, chunk: Json) -> Iterator[Delta]:
+        """Add a chunk to the reply, and yield the new text, reasoning and code in it."""
         self.usage = chunk.get("usage") or self.usage
         self.temperature = chunk.get("temperature", self.temperature)
         sglang = chunk.get("sglext") or {}
@@ -119,7 +126,10 @@ class Completion:
                 yield Delta("code", call.pieces[-1])
 
     def _call_for(self, index: int | None, call_id: str | None, function: Json) -> ToolCall:
-        """The call that a piece belongs to. Servers omit, repeat and reuse indexes and ids."""
+        """Return the call that a piece belongs to, or start a new one.
+
+        Servers omit, repeat and reuse indexes and ids.
+        """
         for call in reversed(self.calls):
             if index is not None and call.index is not None and index != call.index:
                 continue
@@ -140,13 +150,14 @@ def new_call_id() -> str:
 
 
 def _restarts(call: ToolCall, function: Json) -> bool:
-    """Whether a piece names the tool again after a call whose arguments were complete."""
+    """Return whether a piece names the tool again after a call whose arguments were complete."""
     named = bool(function.get("name") and call.pieces)
     opens = str(function.get("arguments") or "{").lstrip().startswith("{")
     return named and opens and call.arguments.rstrip().endswith(('"}', "'}", "\n}"))
 
 
 def _merge_block(blocks: list[Json], piece: Json) -> None:
+    """Append a piece of reasoning to the last block if it continues that, or else start a block."""
     last = blocks[-1] if blocks else {}
     texts = [name for name in _BLOCK_TEXTS if isinstance(piece.get(name), str)]
     same = all(last.get(name) == piece.get(name) for name in ("type", "index"))

@@ -1,4 +1,4 @@
-"""The embedded model, as a backend. prime.engine.server describes the protocol."""
+"""This backend is a client of the embedded engine. prime.engine.server describes the protocol."""
 
 import asyncio
 import contextlib
@@ -25,84 +25,95 @@ from prime.models.base import (
 
 
 class EmbeddedBackend(AdapterServer):
-    title, tempered = "the embedded engine", True
+    """The embedded backend runs a `local/` model in the engine's process, with any adapter."""
+
+    title = "the embedded engine"
+    tempered = True
 
     def __init__(self, name: str, cache: Path) -> None:
-        self.host, self.checkpoint = self, name
+        self.host = self
+        self.checkpoint = name
         self._adapter: Json = {}
         self._engine = EngineProcess(name, cache)
-        self._hold: asyncio.StreamWriter | None = None  # the engine lives while one is open
+        self._keep_alive: asyncio.StreamWriter | None = None  # the engine lives while one is open
         self._report: Report = lambda _: None
 
     async def connect(self, report: Report) -> ModelProfile:
         require_extra()
         await self.close()
         self._report = report
-        reader, self._hold = await self._engine.connect()
-        async for line in self._exchange(reader, self._hold, {}):
+        reader, self._keep_alive = await self._engine.connect()
+        async for line in self._exchange(reader, self._keep_alive, {}):
             if "notice" in line:
                 report(Notice(line["notice"]))
             elif "progress" in line:
                 report(Progress(*line["progress"]))
             else:
-                facts = line["parameters"], Price(0, 0, 0), line["revision"]
-                return ModelProfile(line["window"], False, *facts, vision=False)
-        raise Outage(self._engine.obituary())
+                return ModelProfile(
+                    window=line["window"],
+                    tools=False,
+                    parameters=line["parameters"],
+                    price=Price(0, 0, 0),
+                    revision=line["revision"],
+                    vision=False,
+                )
+        raise Outage(self._engine.exit_message())
 
     async def adopt(self, adapter: Adapter, folder: Path) -> None:
         reader, writer = await self._engine.connect()
         with contextlib.closing(writer):
-            async for line in self._exchange(
-                reader, writer, named := {"adapter": str(folder.resolve())}
-            ):
+            adapter_field = {"adapter": str(folder.resolve())}
+            async for line in self._exchange(reader, writer, adapter_field):
                 if "window" in line:
-                    self._adapter = named
+                    self._adapter = adapter_field
                     return
-        raise Outage(self._engine.obituary())
+        raise Outage(self._engine.exit_message())
 
     async def rest(self) -> None:
         if gpu_memory():  # the engine ends, unless a session has it too
             await self.close()
 
     async def wake(self) -> None:
-        if not self._hold:
+        if not self._keep_alive:
             await self.connect(self._report)
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
-        if self._hold is None:
+        if self._keep_alive is None:
             await self.connect(self._report)
         reader, writer = await self._engine.connect()
         with contextlib.closing(writer):
-            question = {"session": request.session, "niceness": os.nice(0), **request.body}
-            question |= {"return_token_ids": request.wants_ids, **self._adapter}
-            async for chunk in self._exchange(reader, writer, question, request.patience):
+            payload = {"session": request.session, "niceness": os.nice(0), **request.body}
+            payload |= {"return_token_ids": request.wants_ids, **self._adapter}
+            async for chunk in self._exchange(reader, writer, payload, request.patience):
                 yield chunk
                 if "usage" in chunk:
                     return
         await self.close()
-        raise Outage(self._engine.obituary())
+        raise Outage(self._engine.exit_message())
 
     async def relay(self) -> None:
         return None
 
     async def close(self) -> None:
-        if self._hold:
-            self._hold.close()
-            self._hold = None
+        if self._keep_alive:
+            self._keep_alive.close()
+            self._keep_alive = None
 
     async def _exchange(
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
-        question: Json,
+        payload: Json,
         patience: float | None = None,
     ) -> AsyncGenerator[Json]:
-        writer.write(msgspec.json.encode(question) + b"\n")
+        """Send one message to the engine, and yield the lines of its answer."""
+        writer.write(msgspec.json.encode(payload) + b"\n")
         with contextlib.suppress(ConnectionError):  # the caller finds the answer unfinished
             while raw := await _read_line(reader, patience):
                 line = msgspec.json.decode(raw)
                 if "error" in line:
-                    raise (Overflow if line.get("overflow") else ModelError)(line["error"])
+                    error_type = Overflow if line.get("overflow") else ModelError
+                    raise error_type(line["error"])
                 yield line
 
 

@@ -1,4 +1,4 @@
-"""Hosted providers, through litellm."""
+"""Prime reaches hosted providers through litellm."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ _OFFLINE = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
-_ORIGINALS: dict[Protocol, str] = {
+_DEFAULT_URLS: dict[Protocol, str] = {
     "openai": "https://api.openai.com",
     "anthropic": "https://api.anthropic.com",
 }
@@ -35,15 +35,18 @@ _CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 class HostedBackend:
+    """The hosted backend calls a provider through litellm, and keeps its key from other URLs."""
+
     host = None
-    _open: ClassVar[weakref.WeakSet["HostedBackend"]] = (
-        weakref.WeakSet()
-    )  # they share litellm's clients
+    # All backends share litellm's clients, so only the last to close may close those.
+    _open_backends: ClassVar[weakref.WeakSet["HostedBackend"]] = weakref.WeakSet()
 
     def __init__(self, address: ModelAddress) -> None:
-        self._name, self._url, self._key = address.name, address.url, address.key
+        self._name = address.name
+        self._url = address.url
+        self._key = address.key
         self._is_foreign = False  # whether it is at a URL that must not get the provider's key
-        self._stand_in: str | None = None  # a key for litellm, which would else seek another
+        self._dummy_key: str | None = None  # keeps litellm from finding another key
         self._provider = ""
         self._priced = False
         self._endpoint: Endpoint | None = None
@@ -51,7 +54,9 @@ class HostedBackend:
     async def connect(self, report: Report) -> ModelProfile:
         litellm = await asyncio.to_thread(_litellm)
         try:
-            _, self._provider, found, _ = litellm.get_llm_provider(self._name, api_base=self._url)
+            _, self._provider, found_key, _ = litellm.get_llm_provider(
+                self._name, api_base=self._url
+            )
         except litellm.BadRequestError:
             raise UsageError(
                 f"No provider is known for the model {self._name!r}. Write it as provider/name, "
@@ -63,53 +68,54 @@ class HostedBackend:
                 f"{self._url} would get your {self._provider} login. If it is the provider's, name "
                 f"it in {SIGNING[self._provider]} too. If not, put openai/ before the model."
             )
-        has_own = found or os.environ.get(f"{self._provider.upper()}_API_KEY")
-        borrows = not has_own and (
+        has_own_key = found_key or os.environ.get(f"{self._provider.upper()}_API_KEY")
+        # For these, litellm would fall back on OPENAI_API_KEY.
+        borrows_key = not has_own_key and (
             self._provider in litellm.openai_compatible_providers
             or (self._provider.startswith("text-completion-") and "openai" not in self._provider)
-        )  # OPENAI_API_KEY
-        self._stand_in = _NO_KEY if self._is_foreign or self._key or borrows else None
+        )
+        self._dummy_key = _NO_KEY if self._is_foreign or self._key or borrows_key else None
         try:
             profile = catalogue.from_entry(litellm.get_model_info(self._name))
-        except Exception:  # noqa: BLE001 - litellm's way to say that it is not in the table
+        except Exception:  # noqa: BLE001 - litellm raises this for a model not in its table
             return ModelProfile()
         self._priced = profile.price is not None
         return profile
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
         litellm = _litellm()
-        self._open.add(self)
+        self._open_backends.add(self)
         body = request.body
         if "claude" in self._name:  # other providers cache a repeated prefix unasked
             body["messages"] = _with_cache_marks(request.messages)
-        if request.more_fields:  # never as arguments, of which some say where the key goes
+        if request.more_fields:  # not as arguments, since some of those could redirect the key
             body["extra_body"] = request.more_fields
         try:
             chunks = await litellm.acompletion(
                 **body,
                 model=self._name,
                 api_base=self._url,
-                api_key=os.environ.get(self._key or "") or self._stand_in,
+                api_key=os.environ.get(self._key or "") or self._dummy_key,
                 extra_headers=request.headers,
-                timeout=request.patience,  # between bytes, as it passes no ping on
+                timeout=request.patience,  # between bytes, as litellm hides pings from us
                 max_retries=0,
                 drop_params=True,
             )
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
-                    yield self._plain(chunk)
+                    yield self._chunk_as_json(chunk)
         except ModelError:
             raise
         except Exception as error:
             raise self._failure(error, request) from error
 
     async def relay(self) -> Relay | None:
-        if not (protocol := next((each for each in _ORIGINALS if each == self._provider), None)):
+        if not (protocol := next((each for each in _DEFAULT_URLS if each == self._provider), None)):
             return None
         if not self._endpoint:
             prefix = protocol.upper()
             moved = os.environ.get(f"{prefix}_API_BASE") or os.environ.get(f"{prefix}_BASE_URL")
-            url = (self._url or moved or _ORIGINALS[protocol]).rstrip("/")
+            url = (self._url or moved or _DEFAULT_URLS[protocol]).rstrip("/")
             if protocol == "anthropic":
                 url = url.removesuffix("/messages").removesuffix("/v1") + "/v1"
             self._endpoint = Endpoint(url, self._key_variable, protocol)
@@ -120,9 +126,9 @@ class HostedBackend:
     async def close(self) -> None:
         if self._endpoint:
             await self._endpoint.aclose()
-        if self in self._open:
-            self._open.remove(self)
-            if not self._open:
+        if self in self._open_backends:
+            self._open_backends.remove(self)
+            if not self._open_backends:
                 await _litellm().close_litellm_async_clients()
                 _litellm().in_memory_llm_clients_cache.flush_cache()  # or it uses them again
 
@@ -130,7 +136,8 @@ class HostedBackend:
     def _key_variable(self) -> str | None:
         return self._key or (None if self._is_foreign else f"{self._provider.upper()}_API_KEY")
 
-    def _plain(self, chunk: Any) -> Json:
+    def _chunk_as_json(self, chunk: Any) -> Json:
+        """Convert litellm's chunk to JSON, and add the cost to its usage if the price is known."""
         plain: Json = chunk.model_dump(exclude_none=True)
         if usage := plain.get("usage"):
             usage["cost"] = usage.get("cost") or None
@@ -169,6 +176,7 @@ def _with_cache_marks(messages: list[Json]) -> list[Json]:
 
 @functools.cache
 def _litellm() -> Any:
+    """Import litellm on first use, set up to be offline and quiet."""
     for name, value in _OFFLINE.items():
         os.environ.setdefault(name, value)
     gc.disable()  # the import makes millions of objects that all stay, and collecting is futile
@@ -179,5 +187,5 @@ def _litellm() -> Any:
         gc.enable()
     warnings.filterwarnings("ignore", module="pydantic")  # about litellm's own types
     logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)  # it writes over the TUI
-    litellm.suppress_debug_info = True  # it prints to stdout, which is the answer's
+    litellm.suppress_debug_info = True  # it prints to stdout, which is kept for the answer
     return litellm

@@ -1,4 +1,4 @@
-"""Plain HTTP to a model server, with its failures put in the models' terms."""
+"""This module calls a model server over plain HTTP, and raises its failures as `ModelError`."""
 
 import contextlib
 import json
@@ -17,49 +17,58 @@ from prime.models.refusals import failure
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 Protocol = Literal["openai", "anthropic"]
-_CONNECT_SECONDS, _METADATA_SECONDS, _ORDER_SECONDS = 10, 10, 900
+_CONNECT_SECONDS = 10
+_METADATA_SECONDS = 10
+_COMMAND_SECONDS = 900
 
 
 class Endpoint:
+    """An endpoint is an HTTP client for one model server, with that server's API key."""
+
     def __init__(self, url: str, key: str | None = None, protocol: Protocol = "openai") -> None:
-        """`key` names the variable that holds the API key."""
-        given = httpx2.URL(url)
-        path = given.path.rstrip("/").removesuffix("/chat/completions")
-        self._base, self._key = given.copy_with(path=path or "/v1"), key
+        """Create the client. `key` names the environment variable that holds the API key."""
+        parsed_url = httpx2.URL(url)
+        path = parsed_url.path.rstrip("/").removesuffix("/chat/completions")
+        self._base = parsed_url.copy_with(path=path or "/v1")
+        self._key = key
         self.url = str(self._base.copy_with(userinfo=b"", query=None))  # safe to show
-        self.is_here = given.host in LOOPBACK
+        self.is_here = parsed_url.host in LOOPBACK
         try:
             secret = key_in(key) if key else ""
         except UsageError as error:  # it ends the turn, as a key that is refused does
             raise ModelError(str(error)) from None
         self.protocol = protocol
-        signs = {
+        auth_headers = {
             "openai": {"Authorization": f"Bearer {secret}"},
             "anthropic": {"x-api-key": secret},
         }
         self._client = httpx2.AsyncClient(
-            headers=signs[protocol] if secret else {},
+            headers=auth_headers[protocol] if secret else {},
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            verify=given.scheme == "https",  # loading certificates takes 50 ms
+            verify=parsed_url.scheme == "https",  # loading certificates takes 50 ms
             trust_env=not self.is_here,  # a proxy cannot reach this machine's loopback
         )
 
     async def describe(
         self, path: str, body: Json | None = None, *, strict: bool = False, model: str | None = None
     ) -> Json:
-        """What the server says of itself at a path, or nothing if it has no such page.
+        """Return the server's JSON object at a path, or an empty one if it has no such page.
 
-        A key may be good for chat alone, so only a `strict` look fails when it is refused.
-        Asked about one `model`, a server may load it first.
+        A key may be good for chat alone, so a refusal raises only if `strict` is set. Asked about
+        one `model`, a server may load it first.
         """
-        url = self._at(path).copy_merge_params({"model": model}) if model else self._at(path)
-        seconds = _ORDER_SECONDS if model else _METADATA_SECONDS
-        async with self._reaching():
+        url = (
+            self._url_for(path).copy_merge_params({"model": model})
+            if model
+            else self._url_for(path)
+        )
+        seconds = _COMMAND_SECONDS if model else _METADATA_SECONDS
+        async with self._translating_errors():
             response = await self._client.request(
                 "POST" if body else "GET", url, json=body, timeout=seconds
             )
-        # llama.cpp says 503 while it loads the model.
+        # llama.cpp answers 503 while it loads the model.
         if response.status_code == 503 or (strict and not response.is_success):
             raise self._failure(response)
         with contextlib.suppress(ValueError):
@@ -70,11 +79,11 @@ class Endpoint:
     async def send(
         self, path: str, body: Json | AsyncIterator[bytes], method: str = "POST"
     ) -> None:
-        """An order, which may take minutes."""
-        given: Json = {"json" if isinstance(body, dict) else "content": body}
-        async with self._reaching():
+        """Send a command, such as to load an adapter, and wait for it. That may take minutes."""
+        payload: Json = {"json" if isinstance(body, dict) else "content": body}
+        async with self._translating_errors():
             response = await self._client.request(
-                method, self._at(path), timeout=_ORDER_SECONDS, **given
+                method, self._url_for(path), timeout=_COMMAND_SECONDS, **payload
             )
         if not response.is_success:
             raise self._failure(response)
@@ -83,15 +92,16 @@ class Endpoint:
     async def post(
         self, path: str, body: Json, request: ModelRequest
     ) -> AsyncIterator[httpx2.Response]:
+        """Post a request for a reply, and yield the response while it streams."""
         headers = {"Content-Type": "application/json", **request.headers}
         sending = self._client.stream(
             "POST",
-            self._at(path),
+            self._url_for(path),
             content=msgspec.json.encode(body),
             headers=headers,
             timeout=httpx2.Timeout(request.patience, connect=_CONNECT_SECONDS),
         )
-        async with self._reaching():
+        async with self._translating_errors():
             try:
                 async with sending as reply:
                     if not reply.is_success:
@@ -102,7 +112,7 @@ class Endpoint:
                 raise Stalled(request.patience) from None
 
     def parse(self, line: str) -> Json:
-        """One chunk of a stream. Servers report a failure midway as a chunk too."""
+        """Parse one chunk of a stream. Raise if it holds an error, as a failure midway does."""
         try:
             chunk: Any = json.loads(line)
             error = chunk.get("error")
@@ -116,8 +126,8 @@ class Endpoint:
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    def _at(self, path: str) -> httpx2.URL:
-        """A path that starts with a slash is beside /v1, and any other is below it."""
+    def _url_for(self, path: str) -> httpx2.URL:
+        """Return a path's URL: beside /v1 if it starts with a slash, and else below it."""
         base = self._base.path
         return self._base.copy_with(
             path=base.removesuffix("/v1") + path if path[0] == "/" else f"{base}/{path}"
@@ -127,7 +137,7 @@ class Endpoint:
         return failure(response.status_code, response.text, response.headers, self._key)
 
     @contextlib.asynccontextmanager
-    async def _reaching(self) -> AsyncIterator[None]:
+    async def _translating_errors(self) -> AsyncIterator[None]:
         try:
             yield
         except httpx2.SSEError as error:
@@ -139,7 +149,9 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Relay:
+    """A relay names where the proxy can forward a request without translating it."""
+
     endpoint: Endpoint
-    name: str  # of the model, there
+    name: str  # of the model, on that server
     ids_request: Json = field(default_factory=dict)
     paths: tuple[str, ...] = ("chat/completions",)  # of the requests that it takes

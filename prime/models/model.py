@@ -1,4 +1,4 @@
-"""A model by name: the right backend, with retries, a watch for stalls, and its costs."""
+"""`Model` picks the backend for a name, and adds retries, detection of stalls, and costs."""
 
 import asyncio
 import contextlib
@@ -41,29 +41,35 @@ from prime_trainer.episodes import common_start
 T = TypeVar("T")
 
 LONGEST_WAIT = 600  # seconds that a Retry-After may ask for
-MOST_MENDED = 4  # refusals of one request
+MOST_MENDED = 4  # refusals of one request that are worked around
 ESTIMATE_MARGIN = 4 / 3  # on the estimate of a request's tokens
 _THINKING_SECONDS = 3600  # for which pings alone keep a stream alive
 _PICTURE_TOKENS = 1500
+_CHARACTERS_PER_TOKEN = 4
 _CONNECT_RETRIES = 3  # a server that never answered is more likely mistyped than busy
-_SMALL = (
+_SMALL_MODEL_NOTICE = (
     "is a small model, only good for a try-out: expect wrong answers. "
     "For real work, set a provider's key or start a local server."
 )
 
 
 class Model:
+    """A model gives replies through its backend, and adapts to what its server refuses."""
+
     def __init__(self, address: ModelAddress, settings: Settings, home: Home) -> None:
-        self.name, self._settings, self._home = address.name, settings, home
-        self.adapter: Adapter | None = None  # that it has taken on
+        self.name = address.name
+        self._settings = settings
+        self._home = home
+        self.adapter: Adapter | None = None  # the one in use
         self._backend = _backend(address, settings, home.cache)
         self._profile: ModelProfile | None = None
         self._connecting = asyncio.Lock()
         self._renamed: dict[str, str | None] = {}  # the fields that its server has refused
-        self._doubted = ""  # the error that was put down to a picture
+        self._picture_error = ""  # the error that was blamed on a picture
 
     @property
     def sampling(self) -> Json:
+        """Return the sampling parameters that the user has set."""
         chosen = {
             "temperature": self._settings.temperature,
             "max_tokens": self._settings.max_reply_tokens,
@@ -72,15 +78,16 @@ class Model:
         return {name: value for name, value in chosen.items() if value is not None}
 
     async def connect(self, report: Report) -> ModelProfile:
+        """Connect on the first call, load any adapter that is set, and return the profile."""
         async with self._connecting:
             if self._profile is None:
                 retries = min(self._settings.retries, _CONNECT_RETRIES)
                 found = await self._retry(lambda: self._backend.connect(report), retries, report)
                 if self._settings.adapter:
                     await self._adopt_or_warn(self._settings.adapter, found, report)
-                self._profile = self._overruled(found)
+                self._profile = self._with_settings(found)
                 if self._profile.small:
-                    report(Notice(f"{self.name} {_SMALL}"))
+                    report(Notice(f"{self.name} {_SMALL_MODEL_NOTICE}"))
         return self._profile
 
     @property
@@ -97,6 +104,7 @@ class Model:
         return self.profile.price or (Price(0, 0, 0) if self.host and self.host.is_here else None)
 
     async def adopt(self, key: str, revision: str = "") -> None:
+        """Use the adapter with this id. Raise if it is for other weights or another person."""
         adapter = read_adapter(folder := self._home.adapter_folder(key))
         if adapter.model != self.name or not self.host:
             raise ModelError(f"It is for {adapter.model}, as that was served when it was trained.")
@@ -108,9 +116,11 @@ class Model:
         self.adapter = adapter
 
     def narrow(self, window: int) -> None:
+        """Lower the context window in the profile to at most `window` tokens."""
         self._profile = replace(self.profile, window=min(window, self.profile.window or window))
 
     def forgo_tools(self) -> None:
+        """Record in the profile that the model takes no native tools."""
         self._profile = replace(self.profile, tools=False)
 
     async def complete(
@@ -120,7 +130,10 @@ class Model:
         retries: int,
         on_broken: Callable[[Completion], None] = lambda _: None,
     ) -> Completion:
-        """`on_broken` gets each reply that began and did not end, as that is paid for too."""
+        """Stream a whole reply, retrying after outages and after refusals that can be fixed.
+
+        `on_broken` gets each reply that began and did not end, as that is paid for too.
+        """
 
         async def attempt() -> Completion:
             completion = Completion()
@@ -131,17 +144,17 @@ class Model:
                     on_broken(completion)
                 raise
 
-        for mended in itertools.count():
+        for recoveries in itertools.count():
             try:
                 return await self._retry(attempt, retries, report)
             except ModelError as error:
-                if mended == MOST_MENDED or not await self.recovers(error, report):
-                    self._doubt_vision(request, error)
+                if recoveries == MOST_MENDED or not await self.recovers(error, report):
+                    self._blame_pictures(request, error)
                     raise
         raise AssertionError("unreachable")
 
     async def recovers(self, error: ModelError, report: Report) -> bool:
-        """Mend the cause of a refusal if that can be done, and say whether to try again."""
+        """Fix the cause of a refusal if that can be done, and return whether to try again."""
         if isinstance(error, FieldRefused):
             if error.field not in self._renamed and not error.instead:
                 report(Notice(f"{self.name} gets no {error.field}, after {error}."))
@@ -154,22 +167,24 @@ class Model:
         return True
 
     def chunks(self, request: ModelRequest) -> AsyncGenerator[Json]:
-        """As they come, for a client that does its own retrying."""
+        """Stream the raw chunks with no retries, for a client that does its own."""
         return self._backend.stream(self.adapted(request))
 
     def adapted(self, request: ModelRequest) -> ModelRequest:
+        """Return the request, set to avoid the fields that the server has refused."""
         return replace(request, renamed=self._renamed)
 
     def fitted(self, request: ModelRequest) -> ModelRequest:
-        """Lower a cap on the reply that the model cannot reach, as servers refuse such a one."""
-        profile, asked = self.profile, request.sampling.get("max_tokens")
+        """Lower a `max_tokens` that the model cannot reach, as servers refuse such a request."""
+        profile = self.profile
+        asked = request.sampling.get("max_tokens")
         if not isinstance(asked, int):
             return request
         cap = min(asked, profile.longest_reply or asked)
         if (window := profile.window) and (self.host or not profile.longest_reply):
-            room = window - math.ceil(estimate(request) * ESTIMATE_MARGIN)
-            # Well short of the room, which is only estimated.
-            cap = cap if cap <= room else min(cap, window // 4, max(room, window // 16))
+            free_tokens = window - math.ceil(estimate(request) * ESTIMATE_MARGIN)
+            if cap > free_tokens:  # Stay well short of what is free, as that is only an estimate.
+                cap = min(cap, window // 4, max(free_tokens, window // 16))
         return replace(request, sampling=request.sampling | {"max_tokens": cap})
 
     async def relay(self) -> Relay | None:
@@ -178,7 +193,10 @@ class Model:
     def sample(
         self, request: ModelRequest, completion: Completion, earlier: list[int]
     ) -> Sampled | None:
-        """`earlier` are the tokens of the session's last sample, with its prompt."""
+        """Return the event that keeps a reply's tokens for training, if the server gave them.
+
+        `earlier` are the tokens of the session's last sample, with its prompt.
+        """
         if not (completion.has_tokens and self.host):
             return None
         shared = common_start(earlier, completion.prompt_ids)
@@ -193,9 +211,10 @@ class Model:
         )
 
     def spent(self, request: ModelRequest, completion: Completion, purpose: str) -> Spent:
+        """Return a reply's tokens and cost, estimating the counts that the server left out."""
         usage = completion.usage
         read = usage.get("prompt_tokens") or estimate(request)
-        written = usage.get("completion_tokens") or completion.size // 4
+        written = usage.get("completion_tokens") or completion.size // _CHARACTERS_PER_TOKEN
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
         cost = None if self.name in self._settings.prices else usage.get("cost")
         if cost is None and (price := self.profile.price):
@@ -207,14 +226,18 @@ class Model:
     async def close(self) -> None:
         await self._backend.close()
 
-    def _doubt_vision(self, request: ModelRequest, error: ModelError) -> None:
-        """Servers word this in many ways. If the cause was another, it comes up again."""
+    def _blame_pictures(self, request: ModelRequest, error: ModelError) -> None:
+        """Blame an unexplained error on the request's pictures, if the model may take none.
+
+        Servers word this in many ways. If the cause was another, the same error comes up again
+        without the pictures, and the profile is restored.
+        """
         doubtful = type(error) is ModelError and not self.profile.vision
         if doubtful and any(map(pictures_in, request.messages)):
             self._profile = replace(self.profile, vision=False)
-            self._doubted = str(error)
+            self._picture_error = str(error)
             raise PicturesUnsupported(str(error)) from error
-        if str(error) == self._doubted:
+        if str(error) == self._picture_error:
             self._profile = replace(self.profile, vision=self._settings.vision)
 
     async def _adopt_or_warn(self, key: str, profile: ModelProfile, report: Report) -> None:
@@ -267,8 +290,8 @@ class Model:
             await asyncio.sleep(wait)
         raise AssertionError("unreachable")
 
-    def _overruled(self, profile: ModelProfile) -> ModelProfile:
-        """The profile, with what the user has set."""
+    def _with_settings(self, profile: ModelProfile) -> ModelProfile:
+        """Return the profile with the user's settings applied over it."""
         settings = self._settings
         if settings.context_window:
             profile = replace(profile, window=settings.context_window)
@@ -285,12 +308,14 @@ class Model:
 
 
 def estimate(request: ModelRequest) -> int:
+    """Estimate the number of tokens in a request from its size and its pictures."""
     pictures = [each for message in request.messages for each in pictures_in(message)]
     size = len(msgspec.json.encode(request.body)) - sum(map(len, pictures))
-    return size // 4 + _PICTURE_TOKENS * len(pictures)
+    return size // _CHARACTERS_PER_TOKEN + _PICTURE_TOKENS * len(pictures)
 
 
 def parsed(completion: Completion, chunk: Json) -> list[Delta]:
+    """Feed a chunk to the completion, and return its deltas. A malformed chunk is an outage."""
     try:
         return list(completion.feed(chunk))
     except (TypeError, AttributeError, LookupError):

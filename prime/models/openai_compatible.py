@@ -1,4 +1,4 @@
-"""An OpenAI-compatible server, over plain HTTP: vLLM, SGLang, llama.cpp, LM Studio, gateways."""
+"""Prime calls OpenAI-compatible servers itself: vLLM, SGLang, llama.cpp, LM Studio, gateways."""
 
 import re
 from collections.abc import AsyncGenerator
@@ -20,8 +20,12 @@ _HOSTS = {"vllm": Vllm, "sglang": Sglang}  # by the owner that they name
 
 
 class OpenAiCompatibleBackend:
+    """This backend finds out which kind of server is at a URL, and streams replies from it."""
+
     def __init__(self, endpoint: Endpoint, name: str, window: int | None) -> None:
-        self._endpoint, self._name, self._window = endpoint, name, window
+        self._endpoint = endpoint
+        self._name = name
+        self._window = window
         self.host: HttpAdapterServer | None = None
 
     async def connect(self, report: Report) -> ModelProfile:
@@ -33,23 +37,21 @@ class OpenAiCompatibleBackend:
         window = entry.get("max_model_len") or entry.get("context_length")  # vLLM, SGLang, gateways
         profile = replace(catalogue.profile(self._name), parameters=size_in_name(self._name))
         if owner == "llamacpp":
-            return await self._llama_cpp(entry)
+            return await self._connect_llama_cpp(entry)
         if owner in _HOSTS:
             self.host = _HOSTS[owner](self._endpoint, self._name)
             self.host.checkpoint = entry.get("root")
         if owner == "organization_owner":
-            return await self._lm_studio(profile)
+            return await self._lm_studio_profile(profile)
         if not window and await OllamaBackend.is_at(self._endpoint):
             self.host = OllamaBackend(self._endpoint, self._name, self._window)
             return await self.host.connect(report)
         return replace(profile, window=window or profile.window)
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
-        return (
-            self.host.stream(request)
-            if isinstance(self.host, OllamaBackend)
-            else self._stream(request)
-        )
+        if isinstance(self.host, OllamaBackend):
+            return self.host.stream(request)
+        return self._stream(request)
 
     async def close(self) -> None:
         await self._endpoint.aclose()
@@ -61,7 +63,9 @@ class OpenAiCompatibleBackend:
         host = self.host
         if isinstance(host, Vllm) and host.is_here and await host.is_asleep():
             raise Outage("vLLM sleeps while Prime trains. `prime train pause` wakes it")
-        return Relay(self._endpoint, *((host.name, host.ids_request) if host else (self._name, {})))
+        if host:
+            return Relay(self._endpoint, host.name, host.ids_request)
+        return Relay(self._endpoint, self._name)
 
     async def _stream(self, request: ModelRequest) -> AsyncGenerator[Json]:
         relay = await self._relay()
@@ -75,7 +79,7 @@ class OpenAiCompatibleBackend:
                 if event.data.strip() not in ("", "[DONE]"):
                     yield self._endpoint.parse(event.data)
 
-    async def _llama_cpp(self, entry: Json) -> ModelProfile:
+    async def _connect_llama_cpp(self, entry: Json) -> ModelProfile:
         properties = await self._endpoint.describe("/props")
         if properties.get("role") == "router":  # which runs a server for each model
             properties = await self._endpoint.describe("/props", model=self._name)
@@ -88,16 +92,16 @@ class OpenAiCompatibleBackend:
             vision=properties.get("modalities", {}).get("vision"),
         )
 
-    async def _lm_studio(self, profile: ModelProfile) -> ModelProfile:
-        async def look() -> Json:
+    async def _lm_studio_profile(self, profile: ModelProfile) -> ModelProfile:
+        async def fetch_entry() -> Json:
             listed = (await self._endpoint.describe("/api/v0/models")).get("data", [])
             return next((entry for entry in listed if entry["id"] == self._name), {})
 
-        if (entry := await look()).get("state") == "not-loaded":
+        if (entry := await fetch_entry()).get("state") == "not-loaded":
             # Its window is chosen as it loads, which the first request makes it do.
             greeting = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
             await self._endpoint.send("chat/completions", {"model": self._name, **greeting})
-            entry = await look()
+            entry = await fetch_entry()
         if not entry:
             return profile
         tools = "tool_use" in entry.get("capabilities", [])
@@ -110,7 +114,7 @@ async def list_models(endpoint: Endpoint, *, strict: bool = False) -> list[Json]
 
 
 def size_in_name(name: str) -> float | None:
-    """The number of parameters that a name such as Qwen3-0.6B states."""
+    """Return the number of parameters that a name such as Qwen3-0.6B states."""
     sizes = [(unit.lower(), float(count)) for count, unit in _SIZE_IN_NAME.findall(name)]
     # A lone "1M" is a context length.
     counts = [n * 1e9 if unit == "b" else n * 1e6 for unit, n in sizes if unit == "b" or n >= 50]

@@ -1,4 +1,4 @@
-"""Tell what a server's error means. Few give a code, so this goes by their words."""
+"""This module classifies a server's errors. Few have a code, so it goes by their wording."""
 
 import email.utils
 import os
@@ -64,7 +64,7 @@ _DECLINED = re.compile(
     r"|API usage limits|available credits",
     re.I,
 )
-_SPENT = re.compile(  # of a 429 that no wait of minutes mends
+_QUOTA_SPENT = re.compile(  # marks a 429 that a wait of minutes does not fix
     r"\blimit: 0\b(?!\.\d)|quotaId\W+\w*PerDay|insufficient.balance|usage_limit_reached"
     r"|spend(ing)? (cap|limit)",
     re.I,
@@ -75,6 +75,7 @@ _LONG_QUOTA = re.compile(  # which is spent too, unless the server names a wait
     re.I,
 )
 
+_SHORTEST_KEY = 8  # a shorter value is a placeholder, and could match ordinary words
 _GIVE_A_KEY = (
     "A provider's key goes only to that provider. Put this server's key in a variable, and name "
     "it in the api_key_env setting, as with PRIME_API_KEY_ENV=MY_KEY."
@@ -82,25 +83,25 @@ _GIVE_A_KEY = (
 
 
 def failure(status: int, detail: str, headers: Mapping[str, str], key: str | None) -> ModelError:
-    """What an HTTP error means. `key` names the variable whose value was sent."""
-    if len(secret := os.environ.get(key or "", "").strip()) >= 8:
+    """Return the exception for an HTTP error. `key` names the variable whose value was sent."""
+    if len(secret := os.environ.get(key or "", "").strip()) >= _SHORTEST_KEY:
         detail = detail.replace(secret, f"${key}")  # the message goes into the log
-    error = _meaning(status, detail, headers, key)
+    error = _classify(status, detail, headers, key)
     error.refusal = Refusal(status, detail, headers)
     return error
 
 
-def _meaning(status: int, detail: str, headers: Mapping[str, str], key: str | None) -> ModelError:
+def _classify(status: int, detail: str, headers: Mapping[str, str], key: str | None) -> ModelError:
     message = f"HTTP {status}: {' '.join(detail.split())[:500].rstrip('.')}"
-    if status == 402 or _DECLINED.search(detail) or (status == 429 and _SPENT.search(detail)):
+    if status == 402 or _DECLINED.search(detail) or (status == 429 and _QUOTA_SPENT.search(detail)):
         return Declined(message)
     if status == 429 and _LONG_QUOTA.search(detail) and _retry_after(headers, detail) is None:
         return Declined(message)
     if status in (401, 403):
         remedy = f"Check {key}." if key else _GIVE_A_KEY
         return ModelError(f"The key was missing or refused ({message}). {remedy}")
-    if status in (400, 422) and (mendable := _mendable(message, detail)):
-        return mendable
+    if status in (400, 422) and (recoverable := _recoverable(message, detail)):
+        return recoverable
     if status != 429 and _NO_TOOLS.search(detail):
         return ToolsUnsupported(message)
     if status == 413 or (_OVER_THE_RATE if status == 429 else _OVERFLOW).search(detail):
@@ -111,7 +112,7 @@ def _meaning(status: int, detail: str, headers: Mapping[str, str], key: str | No
     return ModelError(f"{message}. Check --model and --base-url, and the model's settings.")
 
 
-def _mendable(message: str, detail: str) -> ModelError | None:
+def _recoverable(message: str, detail: str) -> ModelError | None:
     """Return the error for a request that would pass with a part of it changed."""
     if _SIGNATURE.search(detail):
         return SignatureRefused(message)

@@ -1,4 +1,4 @@
-"""Which models a session uses, and where they are, with or without settings."""
+"""This module finds which models a session uses and where they are, with or without settings."""
 
 import asyncio
 import contextlib
@@ -50,12 +50,15 @@ _PROBE_SECONDS = 2
 
 @dataclass(frozen=True)
 class ModelAddress:
+    """An address names a model, with the URL of its server and the variable of its key."""
+
     name: str
     url: str | None = None
     key: str | None = None  # the variable that holds it, where it is not litellm's to find
 
     @classmethod
     def of(cls, name: str, url: str | None, key: str | None = None) -> "ModelAddress":
+        """Build an address, filling in a local server's usual URL or a gateway's own key."""
         name = re.sub("^ollama_chat/", "ollama/", name)
         provider = cls(name).provider
         if provider in SERVERS:
@@ -66,14 +69,16 @@ class ModelAddress:
 
     @classmethod
     def parse(cls, text: str) -> "ModelAddress":
-        """From `name` or `name@url`."""
+        """Read an address written as `name` or `name@url`."""
         name, *url = re.split(r"@(?=https?://)", text, maxsplit=1)
         return cls.of(name, url[0] if url else None)
 
     def beside(self, name: str) -> "ModelAddress":
-        """Another model: on this one's server, unless its name says that it is elsewhere."""
-        here = self.url and ModelAddress(name).provider in (self.provider, "")
-        return ModelAddress(name, self.url, self.key) if here else ModelAddress.of(name, None)
+        """Return another model's address: on this server, unless it names another provider."""
+        same_server = self.url and ModelAddress(name).provider in (self.provider, "")
+        return (
+            ModelAddress(name, self.url, self.key) if same_server else ModelAddress.of(name, None)
+        )
 
     @property
     def provider(self) -> str:
@@ -82,19 +87,20 @@ class ModelAddress:
 
     @property
     def served_at(self) -> str | None:
-        """Its URL, if it is called over plain HTTP."""
+        """Return the URL if the model is called over plain HTTP, and not through litellm."""
         return None if self.provider in _OWN_PROTOCOL else self.url
 
     @property
     def served_name(self) -> str:
-        """The name that its server knows it by."""
+        """Return the name that the model's server knows it by."""
         prefixed = self.provider in (*SERVERS, *_GATEWAYS)
         return self.name.partition("/")[2] if prefixed else self.name
 
 
 def is_providers_own(provider: str, url: str) -> bool:
-    """Say whether a URL is the provider's, or the one that the provider's own variable names."""
-    prefix, given = provider.upper(), urlsplit(url)
+    """Return whether a URL is the provider's, or the one that the provider's variable names."""
+    prefix = provider.upper()
+    given = urlsplit(url)
     variables = [f"{prefix}_API_BASE", f"{prefix}_BASE_URL", SIGNING.get(provider, "")]
     if any(urlsplit(os.environ.get(each, ""))[:2] == given[:2] for each in variables):
         return True
@@ -110,8 +116,9 @@ def fallbacks(settings: Settings) -> list[ModelAddress]:
 
 
 async def choose(settings: Settings) -> tuple[ModelAddress, str]:
-    """The model to use, and why that one."""
-    url, key = settings.base_url, settings.api_key_env
+    """Return the model to use, and the reason for that choice."""
+    url = settings.base_url
+    key = settings.api_key_env
     if settings.model:
         return ModelAddress.of(settings.model, url, key), "as set"
     if url:
@@ -132,9 +139,8 @@ async def choose(settings: Settings) -> tuple[ModelAddress, str]:
 
     for name in suitable_models():
         if await asyncio.to_thread(is_available, name):
-            return ModelAddress(
-                f"local/{name}"
-            ), "as no provider's key and no local server was found"
+            reason = "as no provider's key and no local server was found"
+            return ModelAddress(f"local/{name}"), reason
     raise ModelError(
         "No model could be downloaded from huggingface.co. Check the network, set a provider's "
         "key, or name a folder of weights with --model local/<folder>."
@@ -142,7 +148,7 @@ async def choose(settings: Settings) -> tuple[ModelAddress, str]:
 
 
 async def offers(settings: Settings) -> list[tuple[ModelAddress, str]]:
-    """All the models that the user could pick, each with where it was found."""
+    """List all the models that the user could pick, each with where it was found."""
     keyed = [(name, variable) for variable, name in PROVIDERS.items() if os.environ.get(variable)]
     found = [(ModelAddress(name), f"{variable} is set") for name, variable in keyed]
     served = await running_servers()
@@ -166,7 +172,7 @@ def _embedded_offers() -> list[tuple[ModelAddress, str]]:
 
 
 async def running_servers() -> list[ModelAddress]:
-    """The chat models of each server that answers on its usual port."""
+    """List the chat models of each local server that answers at its usual URL."""
     urls = {prefix: _server_url(prefix) for prefix in SERVERS}
     names = await asyncio.gather(*map(_probe, urls.values()))
     found = zip(urls.items(), names, strict=True)
@@ -181,13 +187,14 @@ async def _probe(url: str, key: str | None = None) -> list[str]:
 
 
 async def chat_models(url: str, key: str | None) -> list[str]:
+    """List the names of a server's models, but for those that embed or rerank."""
     async with contextlib.aclosing(Endpoint(url, key)) as endpoint:
         names = [str(entry["id"]) for entry in await list_models(endpoint, strict=True)]
     return [name for name in names if not re.search("embed|rerank", name, re.I)]
 
 
 def _server_url(prefix: str) -> str:
-    """The server's usual place, unless the variable that litellm or Ollama reads moves it."""
+    """Return a server's usual URL, unless the variable that litellm or Ollama reads moves it."""
     if moved := os.environ.get(f"{prefix.upper()}_API_BASE"):
         return moved
     if prefix == "ollama" and (host := os.environ.get("OLLAMA_HOST")):

@@ -1,4 +1,4 @@
-"""Tool calls that arrive as text, as when a server lacks the parser for its model's format."""
+"""This module parses tool calls that arrive as text, as when a server lacks the right parser."""
 
 import contextlib
 import json
@@ -9,8 +9,13 @@ from dataclasses import dataclass
 from prime.core.events import Json
 
 _TAGS = (
-    *("tool_call", "tool_calls", "function_call", "function_calls"),
-    *("TOOLCALL", "minimax:tool_call", "seed:tool_call"),
+    "tool_call",
+    "tool_calls",
+    "function_call",
+    "function_calls",
+    "TOOLCALL",
+    "minimax:tool_call",
+    "seed:tool_call",
 )
 OPENINGS = (
     *(f"<{tag}>" for tag in _TAGS),
@@ -66,7 +71,7 @@ Call = tuple[str, Json]  # the tool's name and the arguments
 
 @dataclass(frozen=True)
 class WrittenCalls:
-    """A reply's text, split where its calls begin."""
+    """This holds a reply's text, split where its calls begin, and those calls."""
 
     prose: str
     rest: str
@@ -74,12 +79,12 @@ class WrittenCalls:
 
 
 def written_calls(text: str, tools: list[Json]) -> WrittenCalls | None:
-    """Find the calls that end a reply. Returns None if it makes no attempt at one."""
+    """Find the calls that end a reply. Return None if it makes no attempt at one."""
     functions = [tool.get("function") or {} for tool in tools]
     schemas = {each.get("name"): each.get("parameters") or {} for each in functions}
     if _squeezed_start(text).startswith(_JSON_STARTS):
         fence = next(each for each in _FENCES if text.lstrip().startswith(each))
-        calls = _read(text.strip().removeprefix(fence).removesuffix("```"), schemas)
+        calls = _parse_calls(text.strip().removeprefix(fence).removesuffix("```"), schemas)
         if calls:
             return WrittenCalls("", text, calls) if calls[0][0] in schemas else None
         broken = (f'{{"name":"{name}","arguments"' for name in schemas)
@@ -88,18 +93,20 @@ def written_calls(text: str, tools: list[Json]) -> WrittenCalls | None:
     mentions = 0
     for found in _START.finditer(text):
         if found[2]:
-            prose, rest = text[: found.start()], text[found.start() :]
-            calls = _read(rest, schemas)
+            prose = text[: found.start()]
+            rest = text[found.start() :]
+            calls = _parse_calls(rest, schemas)
             # Within a sentence, a tag that leads nowhere is only mentioned.
             if calls or not prose.rpartition("\n")[2].strip():
                 return WrittenCalls(prose.rstrip(), rest, calls)
-            if (mentions := mentions + 1) == _MOST_MENTIONS:
+            mentions += 1
+            if mentions == _MOST_MENTIONS:
                 break
     return None
 
 
 def may_be_json_call(start: str) -> bool:
-    """Say whether a reply that begins so may turn out to be nothing but calls in JSON."""
+    """Return whether a reply that begins so may turn out to be nothing but calls in JSON."""
     squeezed = _squeezed_start(start)
     return squeezed.startswith(_JSON_STARTS) or any(x.startswith(squeezed) for x in _JSON_STARTS)
 
@@ -108,12 +115,13 @@ def _squeezed_start(text: str) -> str:
     return "".join(text.lstrip()[:_START_CHARACTERS].split())
 
 
-def _read(text: str, schemas: dict[object, Json]) -> list[Call]:
+def _parse_calls(text: str, schemas: dict[object, Json]) -> list[Call]:
+    """Parse text that consists only of calls. Return none if any part is something else."""
     calls: list[Call] = []
     try:
         at = _past_wrappers(text, 0)
         while at < len(text):
-            found, at = _tagged(text, at, schemas) or _in_json(text, at)
+            found, at = _parse_tagged(text, at, schemas) or _parse_json(text, at)
             calls += found
             at = _past_wrappers(text, at)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
@@ -126,7 +134,8 @@ def _past_wrappers(text: str, at: int) -> int:
     return found.end() if found else at
 
 
-def _tagged(text: str, at: int, schemas: dict[object, Json]) -> tuple[list[Call], int] | None:
+def _parse_tagged(text: str, at: int, schemas: dict[object, Json]) -> tuple[list[Call], int] | None:
+    """Parse a call in one of the tagged forms at `at`, and return it with where it ends."""
     for call, parameter in _TAGGED:
         if found := call.match(text, at):
             name, body = found.groups()
@@ -155,7 +164,8 @@ def _typed(text: str, schema: Json | None) -> object:
     return text
 
 
-def _in_json(text: str, at: int) -> tuple[list[Call], int]:
+def _parse_json(text: str, at: int) -> tuple[list[Call], int]:
+    """Parse the calls written as JSON at `at`, and return them with where they end."""
     named = _NAME_BEFORE_JSON.match(text, at)
     value, end = json.JSONDecoder(strict=False).raw_decode(text, named.end() if named else at)
     if named:
