@@ -1,9 +1,8 @@
-"""The embedded models that this machine can run at a useful speed."""
+"""This module finds the embedded models that this machine can run at a useful speed."""
 
+import contextlib
 import os
 import platform
-import shutil
-import subprocess
 
 import psutil
 
@@ -20,7 +19,9 @@ _MODELS: list[tuple[str, float, tuple[int, float] | None]] = [
 
 
 def suitable_models() -> list[str]:
-    cores, memory = psutil.cpu_count() or 1, psutil.virtual_memory().total / GIB
+    """List the hub ids of the models that this machine can run, the best first."""
+    cores = psutil.cpu_count() or 1
+    memory = psutil.virtual_memory().total / GIB
     gpu = gpu_memory() / GIB
     return [
         name
@@ -30,20 +31,37 @@ def suitable_models() -> list[str]:
 
 
 def gpu_memory() -> int:
-    """In bytes, found without the seconds that importing torch takes."""
+    """Return the first GPU's bytes of memory, or 0, without the slow import of torch."""
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         return psutil.virtual_memory().total // 2  # shared with all else that runs
     return next(iter(card_memories()), 0)
 
 
 def card_memories() -> list[int]:
-    """Of each NVIDIA card that Prime may use."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    listing = subprocess.run(query, capture_output=True, text=True)
-    sizes = [] if listing.returncode else listing.stdout.split()
-    found = {str(n): int(each) * 1024**2 for n, each in enumerate(sizes) if each.isdigit()}
-    shown = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(found)).split(",")
-    by_id = max(found.values(), default=0)  # a guess, for a card that is named and not numbered
-    return [size for each in shown if (size := found.get(each.strip(), by_id * each[:1].isalpha()))]
+    """Return the bytes of memory of each NVIDIA card that CUDA_VISIBLE_DEVICES lets Prime use."""
+    by_index = {str(index): size for index, size in _installed_cards().items()}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(by_index)).split(",")
+    sizes = []
+    for card in visible:
+        if card.strip() in by_index:
+            sizes.append(by_index[card.strip()])
+        elif card[:1].isalpha():  # It is named by its UUID, so its size is a guess.
+            sizes.append(max(by_index.values(), default=0))
+    return [size for size in sizes if size]
+
+
+def _installed_cards() -> dict[int, int]:
+    """Ask NVML for the total bytes of memory of each card, by its index."""
+    import pynvml
+
+    sizes = {}
+    with contextlib.suppress(pynvml.NVMLError):  # There is no driver.
+        pynvml.nvmlInit()
+        try:
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                with contextlib.suppress(pynvml.NVMLError):  # This card reports no memory.
+                    card = pynvml.nvmlDeviceGetHandleByIndex(index)
+                    sizes[index] = int(pynvml.nvmlDeviceGetMemoryInfo(card).total)
+        finally:
+            pynvml.nvmlShutdown()  # NVML counts its users, so the energy meter's handles stay good.
+    return sizes
