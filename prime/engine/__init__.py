@@ -1,1 +1,1 @@
-"""The embedded model: one process, shared by all sessions of a home."""
+"""The engine runs an embedded model in one process, which all sessions of a home share."""

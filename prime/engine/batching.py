@@ -1,4 +1,4 @@
-"""Which requests go into the next pass. They join and leave between any two."""
+"""Requests are batched continuously: they join and leave between any two forward passes."""
 
 import asyncio
 import traceback
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Send = Callable[[Json], None]
 
-MOST = 64  # streams in a pass. The others wait
-_SIGN_OF_LIFE_SECONDS = 1
+_MOST_STREAMS = 64  # streams in a pass. The others wait
+_HEARTBEAT_SECONDS = 1
 
 
 @dataclass
@@ -28,24 +28,28 @@ class _Client:
 
 
 class Batcher:
+    """The batcher chooses the streams of each forward pass, and sends each client its chunks."""
+
     def __init__(self, sampler: "Sampler", thread: ThreadPoolExecutor) -> None:
-        self.sampler, self._thread = sampler, thread
+        self.sampler = sampler
+        self._thread = thread
         self._clients: dict[TokenStream, _Client] = {}
         self._work: asyncio.Task[None] | None = None
         self._passes = 0
 
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """In the one thread that touches the model."""
+        """Run a function in the one thread that touches the model."""
         return await asyncio.wrap_future(self._thread.submit(function, *arguments))
 
     async def sample(self, request: Json, send: Send) -> None:
+        """Send the chunks of a request's reply until it ends, and an empty one each second."""
         stream = await self.call(self.sampler.open, request)
         ended = asyncio.get_running_loop().create_future()
         self._clients[stream] = _Client(send, request.get("niceness", 0), ended)
         if not self._work or self._work.done():
             self._work = asyncio.create_task(self._run())
         try:
-            while not (await asyncio.wait([ended], timeout=_SIGN_OF_LIFE_SECONDS))[0]:
+            while not (await asyncio.wait([ended], timeout=_HEARTBEAT_SECONDS))[0]:
                 send({"choices": []})
         finally:
             self._drop(stream)
@@ -53,7 +57,7 @@ class Batcher:
     async def _run(self) -> None:
         while self._clients:
             try:
-                chunks = await self.call(self.sampler.step, self._next())
+                chunks = await self.call(self.sampler.step, self._next_batch())
             except Exception as error:  # noqa: BLE001 - the clients report it
                 traceback.print_exc()
                 self._thread.submit(self.sampler.clear)
@@ -64,13 +68,17 @@ class Batcher:
                     if chunk.keys() & {"usage", "error"}:
                         self._drop(stream)
 
-    def _next(self) -> list["TokenStream"]:
-        """A process of lower priority, such as learning, waits. Adapters take turns."""
+    def _next_batch(self) -> list["TokenStream"]:
+        """Choose the streams for the next pass, all of one adapter.
+
+        A process of lower priority, such as learning, waits. Adapters take turns.
+        """
         least = min(client.niceness for client in self._clients.values())
         due = [stream for stream, client in self._clients.items() if client.niceness == least]
         adapters = sorted({stream.adapter for stream in due})
         self._passes += 1
-        return [s for s in due if s.adapter == adapters[self._passes % len(adapters)]][:MOST]
+        adapter = adapters[self._passes % len(adapters)]
+        return [stream for stream in due if stream.adapter == adapter][:_MOST_STREAMS]
 
     def _drop(self, stream: "TokenStream") -> None:
         if client := self._clients.pop(stream, None):

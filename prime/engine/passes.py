@@ -1,4 +1,4 @@
-"""The layout of one pass through the model: what its layers read from the pool, and write to it."""
+"""The layout of a forward pass determines what its layers read from the pool and write to it."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from prime_trainer.recurrent import Recurrent, RecurrentState
 
 
 class TokenRun(NamedTuple):
-    """Tokens of one stream, which lead from one recurrent state to another."""
+    """A run is a span of one stream's tokens, which leads from one recurrent state to another."""
 
     start: int  # in the pass
     end: int
@@ -20,6 +20,8 @@ class TokenRun(NamedTuple):
 
 @dataclass
 class ForwardPass:
+    """This layout runs the attention and recurrence of one pass over the pool's caches."""
+
     stores: dict[int, torch.Tensor]  # by layer: [2, heads, slots, size], keys and then values
     written: torch.Tensor  # [tokens], their slots
     read: torch.Tensor  # [seen], the slots that any of them sees
@@ -42,31 +44,37 @@ class ForwardPass:
             scores = self.mask.baddbmm(grouped.float(), keys.float().mT, alpha=scale)
             mixed = scores.softmax(-1).to(values.dtype) @ values
         else:
-            parts = grouped[None], keys[None], values[None], self.mask[None, None]
-            mixed = scaled_dot_product_attention(*parts, scale=scale)
+            mixed = scaled_dot_product_attention(
+                grouped[None], keys[None], values[None], self.mask[None, None], scale=scale
+            )
         return mixed.reshape(query.shape).transpose(1, 2)
 
     def recur(self, layer: Recurrent, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        store, like = self.states[layer], inputs[0]
-        made = like.new_empty(like.shape[1], store.memory.shape[1], store.memory.shape[3])
+        store = self.states[layer]
+        first_input = inputs[0]
+        result = first_input.new_empty(
+            first_input.shape[1], store.memory.shape[1], store.memory.shape[3]
+        )
         for start, end, source, target in self.runs:
             before = RecurrentState(*(each[source, None] for each in store))
-            made[None, start:end], after = layer.advance(before, *(x[:, start:end] for x in inputs))
+            result[None, start:end], after = layer.advance(
+                before, *(x[:, start:end] for x in inputs)
+            )
             for each, new in zip(store, after, strict=True):
                 each[target] = new[0]
         if len(self.singles):
             places, sources, targets = self.singles.T
             before = RecurrentState(*(each.index_select(0, sources) for each in store))
             outputs, after = layer.advance(before, *(x[0, places, None] for x in inputs))
-            made.index_copy_(0, places, outputs[:, 0])
+            result.index_copy_(0, places, outputs[:, 0])
             for each, new in zip(store, after, strict=True):
                 each.index_copy_(0, targets, new)
-        return made[None]
+        return result[None]
 
 
 @dataclass
 class LayerSurvey:
-    """A pass that only notes what the layers would store."""
+    """This layout only notes the shapes that the attention layers would store."""
 
     shapes: dict[int, torch.Size] = field(default_factory=dict)  # of a token's keys, by layer
     queries: int = 1  # for each head
@@ -74,7 +82,8 @@ class LayerSurvey:
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
-        self.shapes[layer], self.queries = key[0, :, 0].shape, query.shape[1] // key.shape[1]
+        self.shapes[layer] = key[0, :, 0].shape
+        self.queries = query.shape[1] // key.shape[1]
         return query.transpose(1, 2)
 
     def recur(self, layer: Recurrent, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:

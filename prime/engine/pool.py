@@ -17,7 +17,7 @@ from prime.engine.recurrent_states import RecurrentStates
 from prime.engine.stream import TokenStream
 from prime_trainer.layers import recurrent_layers
 
-_SESSIONS = 64  # whose tokens are kept between their requests, as far as there is room
+_SESSIONS = 64  # whose tokens are kept between their requests, as far as memory allows
 _FIRST_SLOTS = 4096
 _MASK_CELLS = 2**25  # tokens times slots: beside long contexts, a prompt goes in smaller pieces
 _LEAST_READ = 512  # slots, in a captured pass
@@ -33,38 +33,50 @@ class _Plan:
 
 
 class CachePool:
+    """The pool runs many streams in each pass, and keeps their keys and values for reuse."""
+
     def __init__(
-        self, model: Any, tokens_a_pass: int, room: int, graphs: CudaGraphs | None
+        self, model: Any, pass_tokens: int, idle_bytes: int, graphs: CudaGraphs | None
     ) -> None:
-        """The model is rewired. `room` is the bytes that sessions may take while they wait."""
-        self._model, self._most, self._graphs = model, tokens_a_pass, graphs
-        self._survey, self._recurrent = LayerSurvey(), recurrent_layers(model)
+        """Set up the pool for a model that `layers.rewire` has changed.
+
+        `idle_bytes` is the memory that sessions may take between their requests.
+        """
+        self._model = model
+        self._pass_tokens = pass_tokens
+        self._graphs = graphs
+        self._survey = LayerSurvey()
+        self._recurrent = recurrent_layers(model)
         with torch.compiler.set_stance("force_eager"):
             token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
             model(token, use_cache=False, layout=self._survey)
-        self._room = room // 2 if self._recurrent else room
-        slot = sum(2 * shape.numel() for shape in self._survey.shapes.values())
-        self._most_kept = self._room // max(slot * model.dtype.itemsize, 1)
+        self._idle_bytes = idle_bytes // 2 if self._recurrent else idle_bytes
+        slot_values = sum(2 * shape.numel() for shape in self._survey.shapes.values())
+        self._most_idle_slots = self._idle_bytes // max(slot_values * model.dtype.itemsize, 1)
         self.clear()
 
     def clear(self) -> None:
-        self._stores = {layer: self._store(layer, 0) for layer in self._survey.shapes}
-        self._states = RecurrentStates(self._recurrent, self._room) if self._recurrent else None
+        self._stores = {layer: self._empty_store(layer, 0) for layer in self._survey.shapes}
+        self._states = (
+            RecurrentStates(self._recurrent, self._idle_bytes) if self._recurrent else None
+        )
         self._positions = np.zeros(0, np.int64)  # by slot
         self._free: list[int] = []
-        self._tree: dict[tuple[int | str, int], int] = {}  # the slot before, or adapter; the token
+        # A token's slot, by the slot before it (or the adapter, for a first token) and its id.
+        self._tree: dict[tuple[int | str, int], int] = {}
         self._running: set[TokenStream] = set()
         self._kept: dict[str, Any] = {}  # the slots of each session's last request
 
     def advance(self, streams: list[TokenStream]) -> tuple[list[TokenStream], torch.Tensor | None]:
-        moved, plan = len(self._free) < self._most and self._make_room(), _Plan()
-        held = sum(len(each.slots) for each in streams) + self._most
-        most = min(self._most, max(_MASK_CELLS // held, 2 * len(streams)))
+        moved = len(self._free) < self._pass_tokens and self._reclaim_slots()
+        plan = _Plan()
+        held = sum(len(each.slots) for each in streams) + self._pass_tokens
+        token_limit = min(self._pass_tokens, max(_MASK_CELLS // held, 2 * len(streams)))
         # Those that only need one token go first, so that a long prompt holds up no reply.
         for stream in sorted(streams, key=lambda each: len(each.ids) - len(each.slots) > 1):
-            if len(plan.work) < most:
-                self._plan(stream, plan, most)
-        moved |= bool(self._states and self._states.settle())
+            if len(plan.work) < token_limit:
+                self._add_to_plan(stream, plan, token_limit)
+        moved |= bool(self._states and self._states.resize())
         if moved and self._graphs:
             self._graphs.clear()
         logits = self._run(plan)
@@ -80,21 +92,29 @@ class CachePool:
         if len(self._kept) > _SESSIONS:
             del self._kept[next(iter(self._kept))]
 
-    def _plan(self, stream: TokenStream, plan: _Plan, most: int) -> None:
-        slots, ids, tree, place = stream.slots, stream.ids, self._tree, len(plan.work)
-        done, last = len(slots), slots[-1] if slots else stream.adapter
+    def _add_to_plan(self, stream: TokenStream, plan: _Plan, token_limit: int) -> None:
+        """Add a stream's next tokens to the plan, but for those that the tree already has."""
+        slots = stream.slots
+        ids = stream.ids
+        tree = self._tree
+        place = len(plan.work)
+        done = len(slots)
+        parent = slots[-1] if slots else stream.adapter
         for token in ids[done:-1]:  # no logits are kept, so the last token is always run
-            if (last := tree.get((last, token), -1)) < 0:
+            if (parent := tree.get((parent, token), -1)) < 0:
                 break
-            slots.append(last)
+            slots.append(parent)
         found = len(slots)
         if self._states:
             self._states.rewind(stream, done)
-        stream.cached += (start := len(slots)) - done
-        for at in range(start, min(len(ids), start + most - place)):
-            if (branch := (slots[-1] if at else stream.adapter, ids[at])) not in tree:
+        start = len(slots)
+        stream.cached += start - done
+        for at in range(start, min(len(ids), start + token_limit - place)):
+            branch = (slots[-1] if at else stream.adapter, ids[at])
+            if branch not in tree:
                 tree[branch] = self._free.pop()
-            slots.append(slot := tree[branch])
+            slot = tree[branch]
+            slots.append(slot)
             self._positions[slot] = at
             plan.work.append((ids[at], slot, len(plan.streams)))
         plan.streams.append(stream)
@@ -102,30 +122,39 @@ class CachePool:
         if len(slots) == len(ids):
             plan.ready[stream] = len(plan.work) - 1
         if self._states:
-            *runs, end = self._states.runs(stream, done, found, start, place)
+            *runs, last_run = self._states.runs(stream, done, found, start, place)
             # Single tokens go together and last, as no other stream reads the state they leave.
-            plan.runs += runs if (single := end.end - end.start == 1) else [*runs, end]
-            plan.singles += [(end.start, end.source, end.target)] * single
+            plan.runs += runs
+            if last_run.end - last_run.start == 1:
+                plan.singles.append((last_run.start, last_run.source, last_run.target))
+            else:
+                plan.runs.append(last_run)
 
     def _run(self, plan: _Plan) -> torch.Tensor:
-        work, singles, wanted = plan.work, plan.singles, [*plan.ready.values()] or [0]
+        """Build the inputs and the mask of a planned pass, run it, and return the logits."""
+        work = plan.work
+        singles = plan.singles
+        wanted = [*plan.ready.values()] or [0]
         graphs = self._graphs if len(work) == len(plan.ready) else None
         if graphs:  # padded with copies of the last token, which write what it writes
-            more = bucket(len(work)) - len(work)
-            work, wanted = work + work[-1:] * more, wanted + wanted[-1:] * more
+            padding = bucket(len(work)) - len(work)
+            work = work + work[-1:] * padding
+            wanted = wanted + wanted[-1:] * padding
             singles = singles + [
-                (len(plan.work) + n, *x[1:]) for x in singles[-1:] for n in range(more)
+                (len(plan.work) + n, *x[1:]) for x in singles[-1:] for n in range(padding)
             ]
         tokens, written, owners = np.array(work).T.copy()
         holds = np.zeros((len(plan.streams), len(self._positions)), bool)
         for row, stream in zip(holds, plan.streams, strict=True):
             row[np.array(stream.slots)] = True
-        read, positions = np.flatnonzero(holds.any(0)), self._positions[written]
-        sees = holds[:, read][owners] & (self._positions[read] <= positions[:, None])
+        read = np.flatnonzero(holds.any(0))
+        positions = self._positions[written]
+        visible = holds[:, read][owners] & (self._positions[read] <= positions[:, None])
         if graphs:
-            more = bucket(max(len(read), _LEAST_READ)) - len(read)
-            read, sees = np.pad(read, (0, more), "edge"), np.pad(sees, ((0, 0), (0, more)))
-        arrays = tokens, positions, written, read, sees, np.array(wanted), np.array(singles, int)
+            padding = bucket(max(len(read), _LEAST_READ)) - len(read)
+            read = np.pad(read, (0, padding), "edge")
+            visible = np.pad(visible, ((0, 0), (0, padding)))
+        arrays = tokens, positions, written, read, visible, np.array(wanted), np.array(singles, int)
         inputs = [torch.from_numpy(each) for each in arrays]
         forward = functools.partial(self._forward, plan.runs, bool(graphs))
         if graphs:
@@ -140,13 +169,14 @@ class CachePool:
         positions: torch.Tensor,
         written: torch.Tensor,
         read: torch.Tensor,
-        sees: torch.Tensor,  # [tokens, seen]
+        visible: torch.Tensor,  # [tokens, seen]
         wanted: torch.Tensor,
         singles: torch.Tensor,
     ) -> torch.Tensor:
         dtype = torch.float32 if is_captured else self._model.dtype
-        mask = torch.full_like(sees, -torch.inf, dtype=dtype).masked_fill_(sees, 0)
-        mask, states = mask.repeat(self._survey.queries, 1), self._states
+        mask = torch.full_like(visible, -torch.inf, dtype=dtype).masked_fill_(visible, 0)
+        mask = mask.repeat(self._survey.queries, 1)
+        states = self._states
         layout = ForwardPass(
             self._stores,
             written,
@@ -157,14 +187,21 @@ class CachePool:
             runs,
             singles,
         )
-        named = {"position_ids": positions[None], "logits_to_keep": wanted, "layout": layout}
-        return self._model(tokens[None], use_cache=False, **named).logits[0]
+        output = self._model(
+            tokens[None],
+            use_cache=False,
+            position_ids=positions[None],
+            logits_to_keep=wanted,
+            layout=layout,
+        )
+        return output.logits[0]
 
-    def _make_room(self) -> bool:
-        """Free what no stream and no recent session has. Returns whether it also had to grow."""
-        live = np.zeros(size := len(self._positions), bool)
+    def _reclaim_slots(self) -> bool:
+        """Free the slots that no stream or recent session has. Return whether the pool grew."""
+        size = len(self._positions)
+        live = np.zeros(size, bool)
         for slots in reversed(self._kept.values()):
-            if live.sum() < self._most_kept:
+            if live.sum() < self._most_idle_slots:
                 live[np.array(slots)] = True
         self._kept = {key: slots for key, slots in self._kept.items() if live[slots].all()}
         for stream in self._running:
@@ -172,15 +209,18 @@ class CachePool:
         self._tree = {branch: slot for branch, slot in self._tree.items() if live[slot]}
         if self._states:
             self._states.keep_only(live)
-        wanted = max(int(live.sum() * 1.25) + 2 * self._most, _FIRST_SLOTS, size)
+        wanted = max(int(live.sum() * 1.25) + 2 * self._pass_tokens, _FIRST_SLOTS, size)
         self._free = [*np.flatnonzero(~live).tolist(), *range(size, wanted)][::-1]
         if wanted > size:
             self._positions = np.resize(self._positions, wanted)
             for layer, store in self._stores.items():  # one by one, so that memory never doubles
-                self._stores[layer] = torch.cat([store, self._store(layer, wanted - size)], dim=2)
+                self._stores[layer] = torch.cat(
+                    [store, self._empty_store(layer, wanted - size)], dim=2
+                )
         return wanted > size
 
-    def _store(self, layer: int, slots: int) -> torch.Tensor:
+    def _empty_store(self, layer: int, slots: int) -> torch.Tensor:
         heads, size = self._survey.shapes[layer]
-        like = {"device": self._model.device, "dtype": self._model.dtype}
-        return torch.zeros(2, heads, slots, size, **like)
+        return torch.zeros(
+            2, heads, slots, size, device=self._model.device, dtype=self._model.dtype
+        )

@@ -1,4 +1,4 @@
-"""Reach the engine for a model, starting it if no other session has."""
+"""A session reaches the engine for a model here, and starts it if no other session has."""
 
 import asyncio
 import hashlib
@@ -15,6 +15,7 @@ from prime.core.errors import PrimeError, install
 
 INSTALL_HINT = f"for the embedded engine, {install('local')}"
 LINE_BYTES = 64 * 1024**2
+_MOST_STARTS = 20
 # Threads that spin while they wait make sampling crawl as soon as a cell needs a core, and one
 # core is left to the cells.
 _DEFAULTS = {"OMP_WAIT_POLICY": "PASSIVE", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -26,6 +27,7 @@ class TooLong(Exception):
 
 
 def has_extra() -> bool:
+    """Return whether the engine's libraries, from the extra `local`, are installed."""
     return all(map(importlib.util.find_spec, ("torch", "transformers", "accelerate")))
 
 
@@ -35,6 +37,8 @@ def require_extra() -> None:
 
 
 class EngineProcess:
+    """This handle connects to one model's engine, and starts that process when it is needed."""
+
     def __init__(self, model: str, cache: Path) -> None:
         folder = Path(model).expanduser()
         self._model = str(folder.resolve()) if folder.is_dir() else model
@@ -50,14 +54,16 @@ class EngineProcess:
             try:
                 return await asyncio.open_unix_connection(socket, limit=LINE_BYTES)
             except (FileNotFoundError, ConnectionRefusedError):
-                # An engine leaves at once if another has the lock, which may itself be leaving.
+                # An engine exits at once if another has the lock, which may itself be exiting.
                 if self._started is None or self._started.poll() is not None:
-                    if (attempts := attempts + 1) > 20:
-                        raise PrimeError(self.obituary()) from None
+                    attempts += 1
+                    if attempts > _MOST_STARTS:
+                        raise PrimeError(self.exit_message()) from None
                     self._start(socket)
                 await asyncio.sleep(0.05)
 
-    def obituary(self) -> str:
+    def exit_message(self) -> str:
+        """Return the message for an engine that has ended unexpectedly."""
         return f"The embedded engine ended, perhaps for lack of memory; see {self._log}"
 
     def _start(self, socket: Path) -> None:
@@ -74,7 +80,7 @@ class EngineProcess:
 
 
 def _private_folder() -> Path:
-    """Not in the home, as a socket's path may have only 104 bytes."""
+    """Return the folder for sockets. It is outside the home, as their paths may have 104 bytes."""
     folder = Path(f"/tmp/prime-engines-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     found = folder.lstat()

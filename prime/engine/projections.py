@@ -1,4 +1,4 @@
-"""A model's linear layers, made to take an adapter for each pass and to run fast on a CPU."""
+"""A model's linear layers are replaced, to take an adapter for each pass and run fast on a CPU."""
 
 import json
 from pathlib import Path
@@ -8,10 +8,10 @@ from safetensors.torch import load_file
 
 from prime_trainer.devices import best_dtype
 
-_NAMES = ("_proj", "lm_head", "in_proj_qkv", "in_proj_z")
+_REPLACED = ("_proj", "lm_head", "in_proj_qkv", "in_proj_z")
 _READ_BY_OTHERS = ("dt_proj", "out_proj", "x_proj")  # Mamba's layers use these weights themselves
-_OWN = "original.out_proj"  # of a rewired recurrent layer
-_KEPT = 4  # adapters in memory
+_RECURRENT_OUTPUT = "original.out_proj"  # of a rewired recurrent layer
+_MOST_ADAPTERS = 4  # adapters in memory
 _USUAL_BATCH = 16
 
 Pair = tuple[torch.Tensor, torch.Tensor]  # [in, rank], and [rank, out] with the scale in it
@@ -19,9 +19,12 @@ _NO_PAIRS: dict[str, Pair] = {}
 
 
 class Projection(torch.nn.Module):  # type: ignore[misc]
+    """A projection is a frozen linear layer that can add a LoRA update to its output."""
+
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
-        self.weight, self.bias = linear.weight.detach(), linear.bias
+        self.weight = linear.weight.detach()
+        self.bias = linear.bias
         self.shape = linear.in_features, linear.out_features
         self.lora: Pair | None = None
         # oneDNN would else lay the weights out anew in each call, which halves its speed.
@@ -33,30 +36,35 @@ class Projection(torch.nn.Module):  # type: ignore[misc]
         if self._packed:
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, _USUAL_BATCH)
 
-    def forward(self, given: torch.Tensor) -> torch.Tensor:
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         if self._packed:
-            made = torch.ops.mkldnn._linear_pointwise(given, self.weight, self.bias, "none", [], "")
+            output = torch.ops.mkldnn._linear_pointwise(
+                hidden, self.weight, self.bias, "none", [], ""
+            )
         else:
-            made = torch.nn.functional.linear(given, self.weight, self.bias)
+            output = torch.nn.functional.linear(hidden, self.weight, self.bias)
         # Merged into half-precision weights, most of a small update would be rounded away.
-        return made + given @ self.lora[0] @ self.lora[1] if self.lora else made
+        return output + hidden @ self.lora[0] @ self.lora[1] if self.lora else output
 
 
 class LoadedAdapters:
+    """This cache keeps the latest adapters in memory, and switches the model between them."""
+
     def __init__(self, model: torch.nn.Module) -> None:
-        self._like = {"device": model.device, "dtype": model.dtype}
+        self._tensor_options = {"device": model.device, "dtype": model.dtype}
         self._layers: dict[str, Projection] = {}
         for name in [n for n, each in model.named_modules() if type(each) is torch.nn.Linear]:
-            if name.endswith(_OWN) or (
-                name.endswith(_NAMES) and not name.endswith(_READ_BY_OTHERS)
+            if name.endswith(_RECURRENT_OUTPUT) or (
+                name.endswith(_REPLACED) and not name.endswith(_READ_BY_OTHERS)
             ):
                 self._layers[name] = Projection(model.get_submodule(name))
                 model.set_submodule(name, self._layers[name])
         self._loaded: dict[str, dict[str, Pair]] = {}
-        self._active, self.pairs = "", _NO_PAIRS
+        self._active = ""
+        self.pairs = _NO_PAIRS
 
     def use(self, folder: str) -> None:
-        """A PEFT folder, or "" for the model as it is."""
+        """Switch to the adapter in a PEFT folder, or to the base model if `folder` is empty."""
         if folder != self._active:
             self.pairs = self._load(folder) if folder else _NO_PAIRS
             for name, layer in self._layers.items():
@@ -66,13 +74,14 @@ class LoadedAdapters:
     def _load(self, folder: str) -> dict[str, Pair]:
         known = folder in self._loaded
         self._loaded[folder] = self._loaded.pop(folder) if known else self._read(Path(folder))
-        if len(self._loaded) > _KEPT:
+        if len(self._loaded) > _MOST_ADAPTERS:
             del self._loaded[next(iter(self._loaded))]
         return self._loaded[folder]
 
     def _read(self, folder: Path) -> dict[str, Pair]:
         config = json.loads((folder / "adapter_config.json").read_text())
-        tensors, pairs = load_file(folder / "adapter_model.safetensors"), {}
+        tensors = load_file(folder / "adapter_model.safetensors")
+        pairs = {}
         for key in (key for key in tensors if key.endswith(".lora_A.weight")):
             name = key.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
             down = tensors[key].T
@@ -81,5 +90,8 @@ class LoadedAdapters:
                 raise ValueError(f"Its layer {name} does not fit this model")
             if not (down.isfinite().all() and up.isfinite().all()):
                 raise ValueError(f"Its layer {name} holds values that are no numbers")
-            pairs[name] = down.to(**self._like).contiguous(), up.to(**self._like).contiguous()
+            pairs[name] = (
+                down.to(**self._tensor_options).contiguous(),
+                up.to(**self._tensor_options).contiguous(),
+            )
         return pairs

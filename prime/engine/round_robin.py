@@ -1,4 +1,4 @@
-"""Any architecture: each stream has a cache of its own, and they take turns."""
+"""Models that the pool cannot serve run here, whatever their architecture."""
 
 import copy
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ _SESSIONS = 4  # whose caches are kept
 
 @dataclass
 class _Prefix:
-    """A cache, and the tokens that it holds."""
+    """A prefix is a cache, with the tokens that it holds."""
 
     cache: Any
     adapter: str
@@ -22,8 +22,11 @@ class _Prefix:
 
 
 class RoundRobinRunner:
-    def __init__(self, model: Any, tokens_a_pass: int) -> None:
-        self._model, self._most = model, tokens_a_pass
+    """This runner gives each stream a cache of its own, and runs the streams in turn."""
+
+    def __init__(self, model: Any, pass_tokens: int) -> None:
+        self._model = model
+        self._pass_tokens = pass_tokens
         self.clear()
 
     def clear(self) -> None:
@@ -31,13 +34,14 @@ class RoundRobinRunner:
         self._kept: dict[str, _Prefix] = {}
 
     def advance(self, streams: list[TokenStream]) -> tuple[list[TokenStream], torch.Tensor | None]:
-        ready, logits = [], []
+        ready = []
+        logits = []
         for stream in streams:
             if stream not in self._running:
                 self._running[stream] = self._resume(stream)
                 stream.cached = len(self._running[stream].ids)
             prefix = self._running[stream]
-            ids = stream.ids[len(prefix.ids) : len(prefix.ids) + self._most]
+            ids = stream.ids[len(prefix.ids) : len(prefix.ids) + self._pass_tokens]
             batch = torch.tensor([ids], device=self._model.device)
             output = self._model(batch, past_key_values=prefix.cache, logits_to_keep=1)
             prefix.ids += ids
@@ -53,7 +57,10 @@ class RoundRobinRunner:
             del self._kept[next(iter(self._kept))]
 
     def _resume(self, stream: TokenStream) -> _Prefix:
-        """Recurrent and sliding layers forget their earlier states, so only a whole cache fits."""
+        """Return a kept cache whose tokens begin the stream, or else an empty one.
+
+        Recurrent and sliding layers forget their earlier states, so only a whole cache fits.
+        """
         own = self._kept.pop(stream.session, None)
         for prefix in filter(None, [own, *self._kept.values()]):
             begins = stream.ids[:-1][: len(prefix.ids)] == prefix.ids  # the last gives the logits

@@ -1,4 +1,4 @@
-"""Sample from a transformers model, a token for each of many requests at a time."""
+"""This module samples from a transformers model, for many requests at a time."""
 
 from pathlib import Path
 
@@ -19,14 +19,16 @@ from prime.engine.weights import revision
 from prime_trainer import devices, layers
 
 _PASS_TOKENS = {"cpu": 256, "cuda": 2048}  # which bounds both memory and the wait for a cancel
-_KEPT_SHARE = 8  # sessions that wait may take this fraction of the memory
-_REPLY_SHARE = 8  # by default a reply may take this fraction of the window, up to:
+_KEPT_SHARE = 8  # the caches of idle sessions may take one part in so many of the memory
+_REPLY_SHARE = 8  # by default a reply may take one part in so many of the window, up to:
 _REPLY_TOKENS = 8192
-# From its model card, as Qwen3.5 comes with no such file, and repeats itself if decoded greedily.
+# From its model card, as Qwen3.5 has no generation_config.json, and loops if decoded greedily.
 _QWEN3_SAMPLING = {"do_sample": True, "temperature": 0.7, "top_p": 0.8, "top_k": 20}
 
 
 class Sampler:
+    """The sampler loads a model, and draws the next token for each stream of a batch."""
+
     @torch.inference_mode()  # type: ignore[untyped-decorator]
     def __init__(self, folder: Path, dtype: torch.dtype | None = None) -> None:
         device = devices.best_device()
@@ -42,27 +44,32 @@ class Sampler:
         is_qwen3 = model.config.model_type.startswith("qwen3")
         if is_qwen3 and not (folder / "generation_config.json").exists():
             self._defaults.update(**_QWEN3_SAMPLING)
-        ends = self._defaults.eos_token_id
-        self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        end_ids = self._defaults.eos_token_id
+        self._end_ids = {
+            self._tokenizer.eos_token_id,
+            *(end_ids if isinstance(end_ids, list) else [end_ids]),
+        }
         self._window: int = model.config.get_text_config().max_position_embeddings
-        self._facts = {"window": self._window, "parameters": model.num_parameters()}
-        self._facts["revision"] = revision(folder)
-        is_rewired, self.shortfall = layers.rewire(model), layers.shortfall(model)
+        self._description = {"window": self._window, "parameters": model.num_parameters()}
+        self._description["revision"] = revision(folder)
+        is_rewired = layers.rewire(model)
+        self.shortfall = layers.shortfall(model)
         self._adapters = LoadedAdapters(model)
         cuda = device.type == "cuda"
         memory = torch.cuda.mem_get_info()[1] if cuda else psutil.virtual_memory().total
-        most = _PASS_TOKENS["cuda" if cuda else "cpu"]
-        self._runner: ModelRunner = RoundRobinRunner(model, most)
+        pass_tokens = _PASS_TOKENS["cuda" if cuda else "cpu"]
+        self._runner: ModelRunner = RoundRobinRunner(model, pass_tokens)
         if is_rewired:
             graphs = CudaGraphs(self._adapters, device) if devices.takes_gpu_path() else None
-            self._runner = CachePool(model, most, memory // _KEPT_SHARE, graphs)
+            self._runner = CachePool(model, pass_tokens, memory // _KEPT_SHARE, graphs)
 
     def describe(self, adapter: str = "") -> Json:
-        """Raises if the adapter cannot be used."""
+        """Switch to an adapter, or raise. Return the model's window, size and revision."""
         self._adapters.use(adapter)
-        return self._facts
+        return self._description
 
     def open(self, request: Json) -> TokenStream:
+        """Tokenise a chat request, and return its stream."""
         prompt = self._tokenizer.apply_chat_template(
             request["messages"],
             add_generation_prompt=True,
@@ -76,7 +83,8 @@ class Sampler:
         allowed = request.get("max_tokens") or min(self._window // _REPLY_SHARE, _REPLY_TOKENS)
         if (temperature := request.get("temperature")) is None:
             temperature = (self._defaults.temperature or 1) if self._defaults.do_sample else 0
-        self.describe(adapter := request.get("adapter", ""))
+        adapter = request.get("adapter", "")
+        self.describe(adapter)
         return TokenStream(
             request["session"],
             adapter,
@@ -90,11 +98,14 @@ class Sampler:
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
     def step(self, streams: list[TokenStream]) -> dict[TokenStream, Json]:
-        """A chunk for some of them, which share an adapter. A stream's last one has its usage."""
+        """Run one pass for streams that share an adapter, and return a chunk for each new token.
+
+        A stream's last chunk has its usage.
+        """
         self._adapters.use(streams[0].adapter)
         with devices.attention_for_any_length():
             ready, logits = self._runner.advance(streams)
-        picks = self._pick(logits, [stream.temperature for stream in ready]) if ready else []
+        picks = self._draw(logits, [stream.temperature for stream in ready]) if ready else []
         return {stream: self._chunk(stream, *p) for stream, p in zip(ready, picks, strict=True)}
 
     def close(self, stream: TokenStream) -> None:
@@ -104,31 +115,36 @@ class Sampler:
     def clear(self) -> None:
         self._runner.clear()
 
-    def _pick(self, logits: torch.Tensor, temperatures: list[float]) -> list[tuple[int, float]]:
-        """Each token with its log-probability: at the temperature, before top-k and top-p."""
-        heat = torch.tensor(temperatures, device=logits.device)[:, None]
-        logprobs = (logits.float() / heat.where(heat > 0, 1)).log_softmax(-1)
+    def _draw(self, logits: torch.Tensor, temperatures: list[float]) -> list[tuple[int, float]]:
+        """Draw a token for each row of logits, and return each with its log-probability.
+
+        That is taken at the temperature, before top-k and top-p.
+        """
+        temperature = torch.tensor(temperatures, device=logits.device)[:, None]
+        logprobs = (logits.float() / temperature.where(temperature > 0, 1)).log_softmax(-1)
         tokens = logprobs.argmax(-1, keepdim=True)
         if any(temperatures):
-            kept, ids, defaults = logprobs, None, self._defaults
+            kept = logprobs
+            ids = None
+            defaults = self._defaults
             if defaults.top_k:  # first, so that only these are sorted and drawn from
                 kept, ids = kept.topk(min(defaults.top_k, kept.shape[1]))
             if defaults.top_p and defaults.top_p < 1:
                 kept = TopPLogitsWarper(defaults.top_p)(None, kept)
             drawn = torch.multinomial(kept.softmax(-1), 1)
-            tokens = (drawn if ids is None else ids.gather(1, drawn)).where(heat > 0, tokens)
+            tokens = (drawn if ids is None else ids.gather(1, drawn)).where(temperature > 0, tokens)
         return list(
             zip(tokens[:, 0].tolist(), logprobs.gather(1, tokens)[:, 0].tolist(), strict=True)
         )
 
     def _chunk(self, stream: TokenStream, token: int, logprob: float) -> Json:
-        """In vLLM's shape."""
+        """Append a token to its stream, and return a chunk for it in vLLM's shape."""
         stream.ids.append(token)
-        ends = token in self._ends
+        ends = token in self._end_ids
         text = None if ends else stream.decoder.step(self._tokenizer.backend_tokenizer, token)
         choice: Json = {"delta": {"content": text}}
         chunk: Json = {"choices": [choice]}
-        if stream.tells_ids:
+        if stream.wants_ids:
             choice |= {"token_ids": [token], "logprobs": {"content": [{"logprob": logprob}]}}
         if ends or len(stream.ids) == stream.limit:
             choice["finish_reason"] = "stop" if ends else "length"
@@ -137,7 +153,7 @@ class Sampler:
                 "completion_tokens": len(stream.ids) - stream.prompt,
                 "prompt_tokens_details": {"cached_tokens": stream.cached},
             }
-            if stream.tells_ids:
+            if stream.wants_ids:
                 chunk["prompt_token_ids"] = stream.ids[: stream.prompt]
                 chunk["temperature"] = stream.temperature
         return chunk

@@ -1,8 +1,8 @@
-"""The engine's process: `python -m prime.engine.server MODEL SOCKET`.
+"""The engine's process runs as `python -m prime.engine.server MODEL SOCKET`.
 
 A client sends one line of JSON and reads lines back. A chat request gets OpenAI-shaped chunks, and
-hanging up cancels it. One without messages asks how loading goes, up to the model's facts. Either
-may name an adapter's folder. The process ends with its last connection.
+hanging up cancels it. One without messages gets the progress of loading, and then the model's
+description. Either may name an adapter's folder. The process ends with its last connection.
 """
 
 import asyncio
@@ -24,15 +24,18 @@ _FIRST_CLIENT_SECONDS = 10
 
 
 class Engine:
+    """The engine loads one model in the background, and answers its clients' connections."""
+
     def __init__(self, model: str) -> None:
-        self._news: list[Json] = []
+        self._loading_lines: list[Json] = []
         self._clients = 0
         self._thread = ThreadPoolExecutor(1)
         self._loaded = asyncio.wrap_future(self._thread.submit(self._load, model))
-        self.deserted = asyncio.Event()
-        asyncio.get_running_loop().call_later(_FIRST_CLIENT_SECONDS, self._leave_if_deserted)
+        self.unused = asyncio.Event()
+        asyncio.get_running_loop().call_later(_FIRST_CLIENT_SECONDS, self._stop_if_unused)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Answer one connection's request, and cancel that when the client hangs up."""
         self._clients += 1
         with contextlib.suppress(ConnectionError, msgspec.DecodeError), contextlib.closing(writer):
             answer = asyncio.create_task(
@@ -43,23 +46,23 @@ class Engine:
             finally:
                 answer.cancel()
         self._clients -= 1
-        self._leave_if_deserted()
+        self._stop_if_unused()
 
-    def _leave_if_deserted(self) -> None:
+    def _stop_if_unused(self) -> None:
         if not self._clients:
-            self.deserted.set()
+            self.unused.set()
 
     async def _answer(self, request: Json, writer: asyncio.StreamWriter) -> None:
         def send(line: Json) -> None:
             writer.write(msgspec.json.encode(line) + b"\n")
 
         try:
-            told = len(self._news) if self._loaded.done() else 0
+            sent = len(self._loading_lines) if self._loaded.done() else 0
             while not self._loaded.done():
                 await asyncio.wait([self._loaded], timeout=0.1)
-                for line in self._news[told:]:
+                for line in self._loading_lines[sent:]:
                     send(line)
-                    told += 1
+                    sent += 1
             batcher = self._loaded.result()
             if "messages" in request:
                 await batcher.sample(request, send)
@@ -73,7 +76,7 @@ class Engine:
         from prime.engine import weights
 
         try:
-            folder = weights.fetch(model, self._news.append)
+            folder = weights.fetch(model, self._loading_lines.append)
         except weights.UNREACHABLE as error:
             raise RuntimeError(
                 f"{model} is no folder, and could not be downloaded from huggingface.co. "
@@ -87,7 +90,7 @@ class Engine:
             remedy = "Use a chat model in transformers' format that fits this machine's memory"
             raise RuntimeError(f"{model} could not be loaded. {remedy}. ({error})") from error
         if sampler.shortfall:
-            self._news.append({"notice": sampler.shortfall})
+            self._loading_lines.append({"notice": sampler.shortfall})
         return Batcher(sampler, self._thread)
 
 
@@ -96,7 +99,7 @@ async def main(model: str, socket: Path) -> None:
     with contextlib.suppress(BlockingIOError), locked(socket.with_suffix(".lock"), wait=False):
         engine = Engine(model)
         await asyncio.start_unix_server(engine.serve, socket, limit=LINE_BYTES)
-        await engine.deserted.wait()
+        await engine.unused.wait()
         socket.unlink(missing_ok=True)
         os._exit(0)  # a thread that downloads or samples cannot be asked to stop
 

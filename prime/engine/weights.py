@@ -1,4 +1,4 @@
-"""Find a model's files: in a folder, in the hub's cache, or by a download that is announced."""
+"""A model's files come from a folder, from the hub's cache, or from an announced download."""
 
 import contextlib
 import hashlib
@@ -23,20 +23,24 @@ UNREACHABLE = (OSError, ValueError, httpx2.HTTPError)
 
 
 def is_available(name: str) -> bool:
+    """Return whether a model is on disk or can be downloaded."""
     with contextlib.suppress(*UNREACHABLE):
-        return bool(on_disk(name) or _listed(name, _newest(name)))
+        return bool(on_disk(name) or _list_files(name, _latest_commit(name)))
     return False
 
 
-def fetch(name: str, tell: Callable[[Json], None]) -> Path:
+def fetch(name: str, report: Callable[[Json], None]) -> Path:
+    """Return a model's folder, downloading it if need be. `report` gets a notice and progress."""
     if folder := on_disk(name):
         return folder
-    commit = _newest(name)
-    total = sum(file.file_size or 0 for file in _listed(name, commit) if file.will_download)
-    place = constants.HF_HUB_CACHE
-    tell({"notice": f"Downloading {name} ({total / 1e9:.2f} GB) from huggingface.co to {place}."})
+    commit = _latest_commit(name)
+    total = sum(file.file_size or 0 for file in _list_files(name, commit) if file.will_download)
+    cache = constants.HF_HUB_CACHE
+    report({"notice": f"Downloading {name} ({total / 1e9:.2f} GB) from huggingface.co to {cache}."})
 
     class Bar(tqdm):  # type: ignore[type-arg]
+        """This progress bar reports the bytes downloaded, and draws nothing."""
+
         furthest = 0  # of all bars, as there is one for the network and one for the disk
 
         def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -46,14 +50,15 @@ def fetch(name: str, tell: Callable[[Json], None]) -> Path:
         def display(self, *_: Any, **__: Any) -> None:
             if self.unit == "B" and self.n < total:
                 Bar.furthest = max(Bar.furthest, int(self.n))
-                tell({"progress": [Bar.furthest, total]})
+                report({"progress": [Bar.furthest, total]})
 
     folder = Path(snapshot_download(name, revision=commit, tqdm_class=Bar, **_FILES))
-    tell({"progress": [total, total]})
+    report({"progress": [total, total]})
     return folder
 
 
 def on_disk(name: str) -> Path | None:
+    """Return a model's folder if it is a local one, or is complete in the hub's cache."""
     if Path(name).is_dir():
         return Path(name)
     with contextlib.suppress(FileNotFoundError):  # also if the download is incomplete
@@ -63,7 +68,7 @@ def on_disk(name: str) -> Path | None:
 
 
 def revision(folder: Path) -> str:
-    """The hub's commit, or else a digest that changes when the weights are saved again."""
+    """Return the hub's commit, or else a digest that changes when the weights are saved again."""
     if folder.parent.name == "snapshots":
         return folder.name
     files = [
@@ -72,12 +77,12 @@ def revision(folder: Path) -> str:
     return hashlib.sha256(repr(sorted(files)).encode()).hexdigest()[:16]
 
 
-def _newest(name: str) -> str:
-    """The commit that a file comes from, as a mirror's listing may name one that it lacks."""
+def _latest_commit(name: str) -> str:
+    """Return the commit that config.json comes from, as a mirror may list one that it lacks."""
     with disable_progress_bars():
         return Path(hf_hub_download(name, "config.json")).parent.name
 
 
-def _listed(name: str, commit: str) -> list[DryRunFileInfo]:
+def _list_files(name: str, commit: str) -> list[DryRunFileInfo]:
     with disable_progress_bars():
         return snapshot_download(name, revision=commit, dry_run=True, **_FILES)
