@@ -1,1 +1,1 @@
-"""Learning into the weights: practice, the trainer's process, the gate, and when to do it."""
+"""This package trains adapters: it collects data, runs the trainer, and gates the result."""

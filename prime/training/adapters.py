@@ -1,4 +1,4 @@
-"""Serve a new adapter so that it can be tested, and remove those that are of no more use."""
+"""A new adapter is served so that it can be tested, and old ones are removed."""
 
 import contextlib
 import dataclasses
@@ -66,7 +66,10 @@ async def discard(context: TrainingContext, key: str | None) -> None:
 
 
 async def discard_old(context: TrainingContext) -> None:
-    """Keep the latest few adapters. Any that was ever promoted stays, for a rollback or its undo."""
+    """Remove all but the latest few adapters, and those that were ever promoted.
+
+    A rollback, or its undo, may need one of those.
+    """
     runtime = context.runner.runtime
     promotions = runtime.store.changes.latest(action="promote")
     promoted = {runtime.archive.find(each.origin).settings.get("adapter") for each in promotions}

@@ -1,4 +1,4 @@
-"""Run the rollouts of training: sampled for practice, or with weights that are not in the archive."""
+"""Training's rollouts are sampled for practice, or use weights that are not in the archive."""
 
 import dataclasses
 import functools
@@ -18,7 +18,7 @@ _TEMPERATURE = 0.8
 
 
 class TrainingBackend(SessionBackend):
-    """Differs from evolution's backend in how a rollout is set up, and counts their energy."""
+    """This backend sets rollouts up for training, and counts the energy that they use."""
 
     def __init__(self, runner: RolloutRunner) -> None:
         super().__init__(runner)

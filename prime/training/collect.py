@@ -1,4 +1,4 @@
-"""Collect one round's data: the user's sessions at first, and then practice on a suite."""
+"""A round's data comes from the user's sessions at first, and then from practice on a suite."""
 
 import asyncio
 import time
@@ -36,7 +36,7 @@ async def collect(context: TrainingContext) -> TrainingBuffer | None:
 
 
 async def _practise(context: TrainingContext, buffer: TrainingBuffer) -> bool:
-    """Add rollouts of the next training tasks to the buffer, and say whether any was made."""
+    """Add rollouts of the next training tasks to the buffer, and return whether any was made."""
     run = context.run
     runner = context.runner
     # Only the first task of a day stands alone.
@@ -70,7 +70,9 @@ async def _practise(context: TrainingContext, buffer: TrainingBuffer) -> bool:
         return False
     run.retries = retries
     run.rewards = run.rewards[: run.round]
-    if len(drawn) >= min(len(tasks), TASKS_A_ROUND // 2):  # A tiny last round would say little.
+    if len(drawn) >= min(
+        len(tasks), TASKS_A_ROUND // 2
+    ):  # A tiny last round would be mostly noise.
         run.rewards.append(round(reward, 3))
     return True
 

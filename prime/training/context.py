@@ -19,7 +19,7 @@ from prime_archive.variant import SETTINGS, Variant
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """Holds the options of `prime train`."""
+    """A plan holds the options of `prime train`."""
 
     practises: bool = False  # on the suite's training tasks
     rollouts: int = 600
@@ -32,7 +32,7 @@ class TrainingPlan:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Says where the base model's weights are."""
+    """A checkpoint locates the base model's weights."""
 
     name: str
     folder: Path
@@ -41,7 +41,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """Holds all that collecting, fitting and the gate need of a run."""
+    """The context holds all that collecting, fitting and the gate need of a run."""
 
     backend: TrainingBackend
     plan: TrainingPlan

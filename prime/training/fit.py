@@ -1,4 +1,4 @@
-"""Write a round's job, and run the trainer's process on it while the model's server rests."""
+"""A round's job is written to disk, and the trainer runs on it while the server frees the GPU."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""One round on a suite: groups of sampled rollouts, and retries of the tasks that failed."""
+"""Practice on a suite makes groups of sampled rollouts, and retries the tasks that failed."""
 
 import contextlib
 import time
@@ -20,11 +20,13 @@ from prime_archive.tasks import Outcome, Task
 from prime_archive.variant import Variant, digest_of
 from prime_skills import words
 
-_SHOWN = 2  # examples in a retry
+_EXAMPLES_SHOWN = 2  # examples in a retry
 
 
 @dataclass
 class PracticeRound:
+    """A round of practice samples rollouts of training tasks, and adds them to the buffer."""
+
     rollouts: RolloutBudget
     lessons: LessonTables
     models: LearningModels
@@ -37,9 +39,10 @@ class PracticeRound:
     _groups: dict[str, list[Outcome]] = field(default_factory=dict)
 
     async def run(self, tasks: list[Task], waves: int, tried: dict[str, int]) -> float | None:
-        """Fills the buffer, and returns the mean score of the first rollouts, if any was made.
+        """Fill the buffer, and return the mean score of the first rollouts, if any was made.
 
-        Where even retries fail, a group would be flat, so its rollouts are saved.
+        Where even the retries fail, a group's rewards would all be equal, so it is not sampled.
+        `tried` counts the retries of each task, and is updated.
         """
         self._groups = {task.id: [] for task in tasks}
         await self._sample(tasks, self.draws[:1])
@@ -52,7 +55,7 @@ class PracticeRound:
             if not waves or self._hint(task) or any(each.score for each in self._groups[task.id])
         ]
         await self._sample(hopeful, self.draws[1:])
-        await self._fill(tasks)
+        await self._fill_buffer(tasks)
         return fmean(scores)
 
     async def _sample(self, tasks: list[Task], draws: list[str]) -> None:
@@ -62,15 +65,16 @@ class PracticeRound:
         for task in tasks:
             self._groups[task.id] += [o for o in found if o.id == task.id and o.score is not None]
             for outcome in self._groups[task.id]:
-                self._keep(task, outcome)
+                self._store_if_passed(task, outcome)
 
     async def _retry(self, tasks: list[Task], waves: int, tried: dict[str, int]) -> None:
-        """In waves, so that one task's solution can be shown to the others of its kind."""
+        """Retry unsolved tasks in waves, so that one's solution can be shown to similar ones."""
         shown: set[tuple[str, tuple[tuple[str, str], ...]]] = set()
 
         async def again(task: Task, wave: int) -> None:
             [failure] = self._groups[task.id]
-            hint, examples = redact(failure.feedback), self._near(task, failure.feedback)
+            hint = redact(failure.feedback)
+            examples = self._similar_examples(task, failure.feedback)
             if self.teacher and not wave:
                 attempt = Attempt(1, hint, by_teacher=self.teacher)
             elif examples and (task.id, examples) not in shown:
@@ -81,22 +85,28 @@ class PracticeRound:
                 turn = self.buffer.first_turn(failure.session)
                 attempt = Attempt(tried[task.id], hint, turn.solution if turn else "")
             if outcome := await self._try(task, attempt):
-                self._keep(task, outcome)
+                self._store_if_passed(task, outcome)
 
         for wave in range(waves):
             unsolved = [t for t in tasks if self._groups[t.id] and not self._hint(t)]
             await together(again(task, wave) for task in unsolved)
 
-    async def _fill(self, tasks: list[Task]) -> None:
+    async def _fill_buffer(self, tasks: list[Task]) -> None:
+        """Add each task's group of rollouts to the buffer, with the judge's votes."""
         for task in tasks:
-            group, judged = self._groups[task.id], []
+            group = self._groups[task.id]
+            judged = []
             flat = len({outcome.score for outcome in group}) < 2  # so no vote would count
             for outcome in group:
                 if turn := self.buffer.first_turn(outcome.session):
                     votes = {} if flat else await self._votes(turn)
-                    place = outcome.session, turn.number
-                    judged.append(JudgedTurn(*place, time.time(), None, outcome.score, votes))
-            hint, solved = self._hint(task), self._solved(task)
+                    judged.append(
+                        JudgedTurn(
+                            outcome.session, turn.number, time.time(), None, outcome.score, votes
+                        )
+                    )
+            hint = self._hint(task)
+            solved = self._solved(task)
             guidance = Guidance(hint.text, solved) if hint and solved else None
             self.buffer.add_group(task.id, judged, guidance)
 
@@ -110,36 +120,43 @@ class PracticeRound:
             return await judge.vote(self.models, turn, 0)
         return {}
 
-    def _keep(self, task: Task, outcome: Outcome) -> None:
-        """The first rollout that passes becomes the task's verified example."""
+    def _store_if_passed(self, task: Task, outcome: Outcome) -> None:
+        """Store the first rollout that passes as the task's verified example."""
         group = self._groups[task.id]
         if outcome.score == 1 and not self._hint(task):
-            said = next((redact(each.feedback) for each in group if each.score != 1), "")
+            feedback = next((redact(each.feedback) for each in group if each.score != 1), "")
             if turn := self.buffer.first_turn(group[0].session):
-                place = turn.session, turn.number
-                self.lessons.keep(
-                    Hint(self._key(task), *place, "check", said, turn.digest, outcome.session)
+                hint = Hint(
+                    self._key(task),
+                    turn.session,
+                    turn.number,
+                    "check",
+                    feedback,
+                    turn.digest,
+                    outcome.session,
                 )
+                self.lessons.keep(hint)
 
     def _hint(self, task: Task) -> Hint | None:
         return next(iter(self.lessons.hints(id=self._key(task))), None)
 
     def _key(self, task: Task) -> str:
-        """Another model may not learn from this one's example."""
+        """Return the id of a task's hint. It names the model, as another may not learn from it."""
         return digest_of([task.digest, self.model, self.teacher])
 
     def _solved(self, task: Task) -> tuple[str, str] | None:
+        """Return a task's prompt and the code that passed, if it has been solved."""
         turn = (hint := self._hint(task)) and self.buffer.first_turn(str(hint.retry))
         return (redact(task.prompt), turn.solution) if turn and turn.solution else None
 
-    def _near(self, task: Task, feedback: str) -> tuple[tuple[str, str], ...]:
-        """Solved tasks of its family, or with its feedback. The nearest is last."""
+    def _similar_examples(self, task: Task, feedback: str) -> tuple[tuple[str, str], ...]:
+        """Return solved tasks of this one's family, or with its feedback. The nearest is last."""
         solved = {hint.id: hint.text for hint, _ in self.lessons.verified(MOST_EXAMPLES)}
-        kin = [
+        related = [
             each
             for each in self.suite
             if (key := self._key(each)) in solved
             if (each.family == task.family if task.family else solved[key] == feedback)
         ]
-        kin.sort(key=lambda each: words.likeness(task.prompt, each.prompt))
-        return tuple(filter(None, map(self._solved, kin[-_SHOWN:])))
+        related.sort(key=lambda each: words.likeness(task.prompt, each.prompt))
+        return tuple(filter(None, map(self._solved, related[-_EXAMPLES_SHOWN:])))

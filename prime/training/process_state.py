@@ -1,4 +1,4 @@
-"""How the processes of one home learn that training is paused or under way, and who sleeps."""
+"""The processes of one home learn from files whether training is paused or under way."""
 
 import contextlib
 from collections.abc import Iterator
@@ -19,13 +19,14 @@ from prime.store import leases
 
 @dataclass(frozen=True)
 class ProcessRole:
-    """Something that only one process does at a time."""
+    """A role, such as the trainer's, is held by only one process at a time."""
 
     file: Path
-    taken: str  # what to tell the second
+    taken: str  # the error message for a second process
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
+        """Hold the role within the block. Raise if another process has it."""
         with claimed(self.file.with_suffix(".lock"), self.taken):
             self.file.write_text(leases.this_process())
             try:
@@ -40,8 +41,11 @@ class ProcessRole:
 
 
 class TrainingState:
+    """The state records a pause, who trains and watches, and any vLLM that was put to sleep."""
+
     def __init__(self, home: Home) -> None:
-        (folder := home.data / "training").mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = home.data / "training"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._pause = folder / "paused"
         self._asleep = folder / "asleep.json"  # has the address of a vLLM that was put to sleep
         self.trainer = ProcessRole(
@@ -60,14 +64,16 @@ class TrainingState:
         self._pause.unlink(missing_ok=True)
 
     def note_sleep(self, address: ModelAddress) -> None:
+        """Record that a vLLM is being put to sleep, so that any process can wake it."""
         self._asleep.write_bytes(msgspec.json.encode(address))
 
     @property
     def left_asleep(self) -> bool:
-        """By a run that was killed."""
+        """Return whether a run that was killed has left vLLM asleep."""
         return self._asleep.exists() and not self.trainer.is_held()
 
     async def wake(self) -> None:
+        """Wake the vLLM that was put to sleep, if there is one."""
         if self._asleep.exists():
             address = msgspec.json.decode(self._asleep.read_bytes(), type=ModelAddress)
             try:

@@ -1,4 +1,4 @@
-"""A round of training on the GPUs of a Ray cluster. Its files go there, and come back."""
+"""A round of training can run on a Ray cluster's GPUs. Its files go there, and come back."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,10 @@ async def fit_on(
     on_event: EventHandler,
     processes: int,
 ) -> None:
-    """Like `run_trainer`. The model is a name that the worker can find, and its revision."""
+    """Run the trainer on a worker of the cluster, as `run_trainer` does on this machine.
+
+    `model` is a name that the worker can find, and its revision.
+    """
     job = msgspec.msgpack.decode((folder / JOB).read_bytes(), type=TrainingJob)
     sent = {"run": _read(folder), "start": _read(Path(job.start)) if job.start else {}}
     worker = ray.remote(num_gpus=processes)(_Worker).remote()
@@ -55,22 +58,25 @@ async def fit_on(
 
 
 class _Worker:
+    """This Ray actor runs the trainer in a temporary folder."""
+
     async def begin(self, model: tuple[str, str], sent: dict[str, Files], processes: int) -> None:
-        self._model, self._processes = model, processes
+        self._model = model
+        self._processes = processes
         self._scratch = tempfile.TemporaryDirectory(prefix="prime-trainer-")
         self._root = Path(self._scratch.name)
         for name, files in sent.items():
             _write(self._root / name, files)
-        self._news: asyncio.Queue[ProgressPoint | str | None] = asyncio.Queue()
+        self._events: asyncio.Queue[ProgressPoint | str | None] = asyncio.Queue()
         self._work = asyncio.create_task(self._fit())
-        self._work.add_done_callback(lambda _: self._news.put_nowait(None))
+        self._work.add_done_callback(lambda _: self._events.put_nowait(None))
 
     async def next(self) -> ProgressPoint | str | None:
-        """None once the trainer has ended."""
-        return await self._news.get()
+        """Wait for the trainer's next step or notice. Return None once it has ended."""
+        return await self._events.get()
 
     async def end(self) -> tuple[dict[str, Files], str | None]:
-        """Stops the trainer, and returns what it has saved, with any reason why it failed."""
+        """Stop the trainer, and return what it has saved, with any reason why it failed."""
         problem = None
         with self._scratch:
             self._work.cancel()
@@ -82,14 +88,16 @@ class _Worker:
             return {name: _read(self._root / name) for name in ("run", "target", "logs")}, problem
 
     async def _fit(self) -> None:
-        root, checkpoint = self._root, await self._checkpoint()
+        root = self._root
+        checkpoint = await self._checkpoint()
         job = msgspec.msgpack.decode((root / "run" / JOB).read_bytes(), type=TrainingJob)
-        here = {
+        local_paths = {
             name: getattr(job, name) and str(root / name) for name in ("start", "target", "logs")
         }
-        job = replace(job, checkpoint=str(checkpoint), **here)
+        job = replace(job, checkpoint=str(checkpoint), **local_paths)
         (root / "run" / JOB).write_bytes(msgspec.msgpack.encode(job))
-        on_event, processes = self._news.put_nowait, self._processes
+        on_event = self._events.put_nowait
+        processes = self._processes
         await run_trainer(
             root / "run" / _LOG, "fit", root / "run", on_event=on_event, processes=processes
         )

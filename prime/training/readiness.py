@@ -1,4 +1,4 @@
-"""Whether a model can be trained here and then served, and if not, what would work."""
+"""These checks find whether a model can be trained and then served, and if not, what would work."""
 
 import importlib.util
 import os
@@ -19,19 +19,22 @@ from prime.models.model import Model
 from prime.models.openai_compatible import size_in_name
 from prime_trainer.compiler import has_compiler
 
-_BYTES_A_PARAMETER, _SPARE = {16: 2.3, 4: 1}, 2 * GIB  # by `train_bits`
+_BYTES_A_PARAMETER = {16: 2.3, 4: 1}  # by `train_bits`
+_SPARE_BYTES = 2 * GIB
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @dataclass(frozen=True)
 class Readiness:
+    """Readiness is whether a model can be trained, with an explanation for the user."""
+
     able: bool
     text: str
     checkpoint: str = ""
 
 
 async def examine(model: Model, settings: Settings, gpus_elsewhere: int = 0) -> Readiness:
-    """A server's model must be connected."""
+    """Check whether a model can be trained. One that is behind a server must be connected."""
     if not (host := model.host):
         return Readiness(
             False,
@@ -41,7 +44,9 @@ async def examine(model: Model, settings: Settings, gpus_elsewhere: int = 0) -> 
         )
     checkpoint = settings.train_model or host.checkpoint or ""
     parameters = model.profile.parameters or size_in_name(checkpoint) or 0
-    if why := await _obstacle(host, checkpoint) or _lack(settings, parameters, gpus_elsewhere):
+    if why := await _setup_obstacle(host, checkpoint) or _hardware_obstacle(
+        settings, parameters, gpus_elsewhere
+    ):
         return Readiness(False, f"{model.name} cannot be trained yet. {why}")
     gpu = gpu_memory()
     text = (
@@ -58,7 +63,8 @@ async def examine(model: Model, settings: Settings, gpus_elsewhere: int = 0) -> 
     return Readiness(True, text, checkpoint)
 
 
-async def _obstacle(host: AdapterServer, checkpoint: str) -> str | None:
+async def _setup_obstacle(host: AdapterServer, checkpoint: str) -> str | None:
+    """Return what is missing of the libraries, the weights or the server's setup, if anything."""
     if not (has_extra() and all(map(importlib.util.find_spec, ("peft", "trl", "gguf")))):
         return f"For the trainer, {install('local')}."
     if not (
@@ -72,18 +78,23 @@ async def _obstacle(host: AdapterServer, checkpoint: str) -> str | None:
     return await host.obstacle()
 
 
-def _lack(settings: Settings, parameters: float, gpus_elsewhere: int) -> str | None:
-    """Of cards, of a compiler, or of memory."""
-    cards, processes = card_memories(), settings.train_processes
-    if 0 < (count := gpus_elsewhere or len(cards) or bool(gpu_memory())) < processes:
-        return f"train_processes is {processes}, and each needs a GPU. Lower it to {count:d}."
+def _hardware_obstacle(settings: Settings, parameters: float, gpus_elsewhere: int) -> str | None:
+    """Return what is missing of GPUs, a compiler or memory, if anything."""
+    cards = card_memories()
+    processes = settings.train_processes
+    count = gpus_elsewhere or len(cards) or (1 if gpu_memory() else 0)
+    if 0 < count < processes:
+        return f"train_processes is {processes}, and each needs a GPU. Lower it to {count}."
     if gpus_elsewhere:
         return None
     if cards and not has_compiler():
         return "Training on a GPU needs a C compiler. Install gcc."
-    shared = not (memory := min(cards[:processes], default=gpu_memory()))
-    memory, copies = (psutil.virtual_memory().total, processes) if shared else (memory, 1)
-    needs = {bits: parameters * size + _SPARE for bits, size in _BYTES_A_PARAMETER.items()}
+    memory = min(cards[:processes], default=gpu_memory())
+    copies = 1
+    if not memory:  # With no GPU, each process keeps its copy of the model in the same RAM.
+        memory = psutil.virtual_memory().total
+        copies = processes
+    needs = {bits: parameters * size + _SPARE_BYTES for bits, size in _BYTES_A_PARAMETER.items()}
     if (needed := copies * needs[settings.train_bits]) <= memory:
         return None
     remedy = "Set train_bits = 4" if needs[4] <= memory else f"Use {suitable_models()[0]}"

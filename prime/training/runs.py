@@ -1,4 +1,4 @@
-"""One run of training, from its first rollout to the verdict. It is stored as it goes."""
+"""A training run is stored as it goes, so that it can be resumed."""
 
 import shutil
 from pathlib import Path
@@ -17,6 +17,8 @@ _PUBLIC += ["adapter", "variant", "verdict", "promoted"]
 
 
 class TrainingRun(msgspec.Struct, tag="result", tag_field="kind"):
+    """A run records one training, from its first rollout to the verdict."""
+
     id: str
     key: str  # a digest of all that must be the same for it to be resumed
     model: str
@@ -46,7 +48,7 @@ class TrainingRun(msgspec.Struct, tag="result", tag_field="kind"):
         return home.data / "training" / self.id
 
     def result(self) -> Json:
-        """For programs, without what is kept only to resume it."""
+        """Return the run as JSON for programs, without what is kept only to resume it."""
         spent = {"rollouts": self.search.rollouts, "cost": round(self.search.cost, 8)}
         return {"kind": "result", **{name: getattr(self, name) for name in _PUBLIC}, **spent}
 

@@ -1,4 +1,4 @@
-"""Where training stands: the model, the window, the buffer and the runs."""
+"""This module reports where training stands: the model, the window, the buffer and the runs."""
 
 import asyncio
 import functools
@@ -6,7 +6,7 @@ import time
 
 import msgspec
 
-from prime.core.errors import PrimeError, UsageError
+from prime.core.errors import PrimeError, UsageError, install
 from prime.evaluation.runner import RolloutRunner
 from prime.evaluation.splits import splits_of
 from prime.evaluation.suites import read_suite
@@ -20,11 +20,14 @@ from prime.training.buffer.build import active_adapter, buffer_of_sessions, unju
 from prime.training.process_state import TrainingState
 from prime.training.runs import TrainingRun, latest_runs
 from prime_archive.splits import kin
+from prime_trainer.away.calendar import has_calendar_libraries
 from prime_trainer.away.window import TrainingSchedule
 from prime_trainer.episodes import TrainerError
 
 
 class TrainingStatus(msgspec.Struct, frozen=True):
+    """A status holds all that `prime train status` shows."""
+
     model: str | None
     trainable: bool
     readiness: str
@@ -85,8 +88,10 @@ async def refreshed(runtime: Runtime, status: TrainingStatus) -> TrainingStatus:
 
 @functools.lru_cache(maxsize=1)  # A schedule remembers its calendar, which is slow to fetch.
 def schedule_of(runtime: Runtime) -> TrainingSchedule:
-    """Return the schedule that says when the user is away."""
+    """Return the schedule that decides when the user is away."""
     settings = runtime.settings()
+    if settings.train_calendar and not has_calendar_libraries():
+        raise UsageError(f"train_calendar needs an extra: {install('local')}.")
     quiet_seconds = functools.partial(_quiet_seconds, runtime.store)
     try:
         return TrainingSchedule(

@@ -1,4 +1,4 @@
-"""The processes that training starts: the trainer, and a llama-server for the gate."""
+"""Training starts two kinds of process: the trainer, and a llama-server for the gate."""
 
 import asyncio
 import contextlib
@@ -20,6 +20,7 @@ VARIABLES = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TQDM_DISAB
 VARIABLES |= {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 VARIABLES |= {"PYTHONSAFEPATH": "1"}  # as the current folder may hold a json.py
 _LOADING_SECONDS = 300
+_POLLS_A_SECOND = 5
 
 EventHandler = Callable[[ProgressPoint | str], None]  # a step, or a notice
 
@@ -27,12 +28,19 @@ EventHandler = Callable[[ProgressPoint | str], None]  # a step, or a notice
 async def run_trainer(
     log: Path, *arguments: str | Path, on_event: EventHandler = lambda _: None, processes: int = 1
 ) -> None:
-    """If this is cancelled, the trainer has saved and ended before it returns."""
+    """Run the trainer's process, and pass its steps and notices to `on_event`.
+
+    If this is cancelled, the trainer has saved and ended before it returns.
+    """
     pipe = asyncio.subprocess.PIPE
     problems: list[str] = []
     with log.open("ab") as file:
         process = await asyncio.create_subprocess_exec(
-            *[sys.executable, *_launcher(processes), "-m", "prime_trainer", *arguments],
+            sys.executable,
+            *_launcher(processes),
+            "-m",
+            "prime_trainer",
+            *arguments,
             stdin=pipe,
             stdout=pipe,
             stderr=file,
@@ -41,7 +49,7 @@ async def run_trainer(
         )
     assert process.stdin and process.stdout
 
-    async def listen(lines: asyncio.StreamReader) -> None:
+    async def read_events(lines: asyncio.StreamReader) -> None:
         async for line in lines:
             if line.startswith(b'{"error"'):
                 problems.append(msgspec.json.decode(line)["error"])
@@ -51,10 +59,10 @@ async def run_trainer(
                 on_event(msgspec.json.decode(line, type=ProgressPoint))
 
     try:
-        await listen(process.stdout)
+        await read_events(process.stdout)
     finally:
         process.stdin.close()
-        await listen(process.stdout)  # to the step that it was finishing
+        await read_events(process.stdout)  # to the step that it was finishing
         await process.wait()
     if process.returncode:
         cause = "was killed, perhaps for lack of memory" if process.returncode < 0 else "failed"
@@ -74,18 +82,18 @@ def _free_port() -> str:
 
 @contextlib.asynccontextmanager
 async def llama_server(file: Path, window: int, log: Path) -> AsyncIterator[str]:
-    """Yields its URL."""
+    """Run a llama-server with a GGUF file within the block, and yield its URL."""
     port = _free_port()
     with log.open("ab") as output:
         command = ["llama-server", "-m", str(file), "--port", port, "-c", str(window), "-np", "1"]
         process = await asyncio.create_subprocess_exec(*command, stdout=output, stderr=output)
     try:
         url = f"http://127.0.0.1:{port}/v1"
-        for _ in range(_LOADING_SECONDS * 5):
+        for _ in range(_LOADING_SECONDS * _POLLS_A_SECOND):
             with contextlib.suppress(ModelError):
                 if process.returncode is not None or await chat_models(url, None):
                     break
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(1 / _POLLS_A_SECOND)
         if process.returncode is not None:
             raise PrimeError(f"llama-server could not load {file}. {log} has its output.")
         yield url

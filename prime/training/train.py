@@ -130,9 +130,8 @@ async def _prepare(backend: TrainingBackend, plan: TrainingPlan) -> Checkpoint:
         raise UsageError(ready.text)
     if runner.cluster and not gpus:
         runner.notify("The cluster has no GPU, so the trainer runs on this machine.")
-    await TrainingState(
-        runner.runtime.home
-    ).wake()  # A run that was killed may have left it asleep.
+    # A run that was killed may have left the server asleep.
+    await TrainingState(runner.runtime.home).wake()
     await _judge_backlog(runner)
     if plan.teacher:
         await backend.use_teacher(plan.teacher)

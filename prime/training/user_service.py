@@ -1,4 +1,4 @@
-"""`prime train watch` as a user service: systemd's on Linux, launchd's on macOS."""
+"""`prime train watch` can run as a user service: systemd's on Linux, launchd's on macOS."""
 
 import os
 import plistlib
@@ -33,34 +33,37 @@ WantedBy=default.target
 
 
 def install(home: Home) -> Path:
+    """Write the service's file, start the service, and return the file's path."""
     variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-    variables |= {"PRIME_HOME": str(home.data)} if "PRIME_HOME" in variables else {}
-    (file := _file()).parent.mkdir(parents=True, exist_ok=True)
+    if "PRIME_HOME" in variables:
+        variables["PRIME_HOME"] = str(home.data)
+    file = _file()
+    file.parent.mkdir(parents=True, exist_ok=True)
     if sys.platform == "darwin":
         log = str(home.cache / "watch.log")
         job = {"Label": _NAME, "ProgramArguments": _COMMAND, "EnvironmentVariables": variables}
         more = {"KeepAlive": True, "Nice": 10, "ExitTimeOut": 300, "StandardErrorPath": log}
         file.write_bytes(plistlib.dumps(job | more))
-        _order("launchctl", "load", "-w", str(file))
+        _run_command("launchctl", "load", "-w", str(file))
     else:
         command = " ".join(_quoted(word).replace("$", "$$") for word in _COMMAND)
         pairs = " ".join(_quoted(f"{name}={value}") for name, value in variables.items())
         file.write_text(_UNIT.format(command=command, variables=pairs))
-        _order("systemctl", "--user", "daemon-reload")
-        _order("systemctl", "--user", "enable", _NAME)
-        _order("systemctl", "--user", "restart", _NAME)
+        _run_command("systemctl", "--user", "daemon-reload")
+        _run_command("systemctl", "--user", "enable", _NAME)
+        _run_command("systemctl", "--user", "restart", _NAME)
     return file
 
 
 def uninstall() -> bool:
-    """Whether it was installed."""
+    """Stop and remove the service. Return whether it was installed."""
     if not (file := _file()).exists():
         return False
     try:
         if sys.platform == "darwin":
-            _order("launchctl", "unload", str(file))
+            _run_command("launchctl", "unload", str(file))
         else:
-            _order("systemctl", "--user", "disable", "--now", _NAME)
+            _run_command("systemctl", "--user", "disable", "--now", _NAME)
     finally:
         file.unlink()
     return True
@@ -78,14 +81,13 @@ def _quoted(word: str) -> str:
     return f'"{word}"'
 
 
-def _order(*command: str) -> None:
-    said = (
-        subprocess.run(command, capture_output=True, text=True)
-        if shutil.which(command[0])
-        else None
+def _run_command(*command: str) -> None:
+    cause = "there is no such program"
+    if shutil.which(command[0]):
+        result = subprocess.run(command, capture_output=True, text=True)
+        if not result.returncode:
+            return
+        cause = result.stderr.strip()
+    raise PrimeError(
+        f"`{' '.join(command)}` failed: {cause}. Run `prime train watch` in another way."
     )
-    if not said or said.returncode:
-        cause = said.stderr.strip() if said else "there is no such program"
-        raise PrimeError(
-            f"`{' '.join(command)}` failed: {cause}. Run `prime train watch` in another way."
-        )

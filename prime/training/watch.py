@@ -1,4 +1,4 @@
-"""Train whenever the user is away and there is enough to learn from."""
+"""The watcher trains whenever the user is away and there is enough to learn from."""
 
 import asyncio
 import time
@@ -22,12 +22,13 @@ from prime_archive.splits import kin
 T = TypeVar("T")
 
 ENOUGH = 8  # new episodes and examples
-POLL_SECONDS, LOOK_SECONDS = 1, 600  # at the window while it trains, and at the buffer
-_CLOSED_SECONDS = 5
+POLL_SECONDS = 1  # between checks of the window while it trains
+_BUFFER_CHECK_SECONDS = 600  # between checks of the buffer
+_CLOSED_SECONDS = 5  # between checks of the window while it does not train
 
 
 async def while_allowed(work: Coroutine[Any, Any, T], allowed: Callable[[], bool]) -> T | None:
-    """None if it had to stop. It has then cleaned up."""
+    """Run `work` while `allowed` holds. If that ends, cancel it, await it, and return None."""
     task = asyncio.create_task(work)
     try:
         while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
@@ -39,40 +40,43 @@ async def while_allowed(work: Coroutine[Any, Any, T], allowed: Callable[[], bool
             await asyncio.wait([task])
 
 
-async def watch(runtime: Runtime, tell: Callable[[str], None]) -> None:
+async def watch(runtime: Runtime, notify: Callable[[str], None]) -> None:
     """Train in each window, and stop within a step when the user comes back. It never returns."""
     schedule = schedule_of(runtime)
-    switches = TrainingState(runtime.home)
-    with switches.watcher.claim():
-        said, due = "", 0.0
+    state = TrainingState(runtime.home)
+    with state.watcher.claim():
+        last_reason = ""
+        due = 0.0
 
         def allowed() -> bool:
-            nonlocal said
+            nonlocal last_reason
             window = schedule.window()
-            if (why := "Training is paused." if switches.paused else window.why) != said:
-                tell(said := why)
-            return window.open and not switches.paused
+            why = "Training is paused." if state.paused else window.why
+            if why != last_reason:
+                last_reason = why
+                notify(why)
+            return window.open and not state.paused
 
-        if switches.left_asleep:
-            await switches.wake()
+        if state.left_asleep:
+            await state.wake()
         while True:
             if await asyncio.to_thread(allowed) and time.monotonic() >= due:
                 try:
-                    outcome = await while_allowed(_train_if_due(runtime, tell), allowed)
+                    outcome = await while_allowed(_train_if_due(runtime, notify), allowed)
                 except PrimeError as error:
                     outcome = str(error)
                 except Exception as error:  # noqa: BLE001 - a service goes on
                     traceback.print_exc()
                     outcome = f"Training met a bug in Prime: {error!r}"
-                tell("It has stopped, and will go on." if outcome is None else outcome)
-                due = 0 if outcome is None else time.monotonic() + LOOK_SECONDS
+                notify("It has stopped, and will go on." if outcome is None else outcome)
+                due = 0 if outcome is None else time.monotonic() + _BUFFER_CHECK_SECONDS
             await asyncio.sleep(_CLOSED_SECONDS)
 
 
-async def _train_if_due(runtime: Runtime, tell: Callable[[str], None]) -> str:
+async def _train_if_due(runtime: Runtime, notify: Callable[[str], None]) -> str:
     def report(news: e.Notice | e.Live) -> None:
         if isinstance(news, e.Notice):
-            tell(news.text)
+            notify(news.text)
 
     if runtime.settings().learn == "off":
         return "Learning is off."
@@ -82,7 +86,7 @@ async def _train_if_due(runtime: Runtime, tell: Callable[[str], None]) -> str:
     was_stopped = any(run.stage != "ended" for run in status.runs[:1])
     if status.new + status.unjudged < ENOUGH and not was_stopped:
         return f"{status.new} lessons are new, and training begins at {ENOUGH}."
-    suite = await adapter_gate_suite(runtime, tell)
+    suite = await adapter_gate_suite(runtime, notify)
     if len(kin(splits_of(runtime.store, suite)["sealed"])) < FEWEST and not was_stopped:
         return f"The gate needs {FEWEST} sealed tasks. Add some with `prime suite history`."
     run = await train(RolloutRunner(runtime, suite, report), TrainingPlan())

@@ -1,4 +1,4 @@
-"""Training's status in words and curves, for every front end."""
+"""Every front end shows training's status with these texts and curves."""
 
 import datetime
 from collections.abc import Sequence
@@ -11,12 +11,14 @@ from prime.training.status import TrainingStatus
 from prime.training.watch import ENOUGH
 from prime_archive.gate import FEWEST
 
-_BARS, _WIDTH = "▁▂▃▄▅▆▇█", 32
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDTH = 32
 
 Sections = dict[str, list[str]]
 
 
 def overview(status: TrainingStatus) -> Sections:
+    """Return the lines of a status, by the heading of their section."""
     window = [f"{'Open' if status.window_open else 'Closed'}. {status.window}"]
     if status.paused:
         window.append("Training is paused: prime train resume")
@@ -29,7 +31,7 @@ def overview(status: TrainingStatus) -> Sections:
     uses = [counted(status.buffer.get(use, 0), noun, width=5) for use, noun in USES.items()]
     left = [f"{count:>5} {REASONS[key]}" for key, count in status.left_out.items() if count]
     new = f"{status.new:>5} are new, and a window is used from {ENOUGH}"
-    waiting = [f"{status.unjudged:>5} sessions are yet to be judged"] * bool(status.unjudged)
+    waiting = [f"{status.unjudged:>5} sessions are yet to be judged"] if status.unjudged else []
     gate = f"It has {counted(status.sealed, 'sealed task')}."
     if status.sealed < FEWEST:
         gate += f" It needs {FEWEST}, and better 100: add some with `prime suite history`."
@@ -43,13 +45,18 @@ def title(run: TrainingRun) -> str:
 
 
 def standing(run: TrainingRun, running: bool) -> str:
+    """Return a few words on a run's stage, or on its result if it has ended."""
     if run.stage != "ended":
         return run.stage if running else f"stopped while {run.stage.replace('gate', 'at the gate')}"
-    return "promoted" if run.promoted else "not promoted" if run.variant else "nothing learned"
+    if run.promoted:
+        return "promoted"
+    return "not promoted" if run.variant else "nothing learned"
 
 
 def story(run: TrainingRun) -> list[str]:
-    minutes, rollouts = run.search.seconds / 60, counted(run.search.rollouts, "rollout")
+    """Return lines that describe a run: its cost, its curves and its verdict."""
+    minutes = run.search.seconds / 60
+    rollouts = counted(run.search.rollouts, "rollout")
     energy = (
         "Energy is unmeasured." if run.joules is None else f"It used {run.joules / 3600:.1f} Wh."
     )
@@ -67,9 +74,11 @@ def story(run: TrainingRun) -> list[str]:
 
 
 def curve(values: Sequence[float]) -> str:
+    """Draw the values as a sparkline, between its first and last means."""
     count = min(len(values), _WIDTH)
     size = len(values) / count
     means = [fmean(values[round(at * size) : round((at + 1) * size)]) for at in range(count)]
-    low, span = min(means), max(means) - min(means) or 1
+    low = min(means)
+    span = max(means) - min(means) or 1
     bars = "".join(_BARS[round((each - low) / span * (len(_BARS) - 1))] for each in means)
     return f"{means[0]:6.2f} {bars} {means[-1]:.2f}"

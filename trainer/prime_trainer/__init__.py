@@ -1,1 +1,1 @@
-"""Episodes in, LoRA adapters out."""
+"""The trainer turns episodes into LoRA adapters."""

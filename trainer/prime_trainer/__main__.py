@@ -1,4 +1,4 @@
-"""The trainer's process: `python -m prime_trainer fit FOLDER`, or `merge` with merge's arguments.
+"""The trainer runs as `python -m prime_trainer fit FOLDER`, or `merge` with merge's arguments.
 
 It prints a line of JSON for each step, and any with a `notice` or an `error`. When its stdin closes
 it stops within a step, so it never outlives whoever started it. `accelerate launch` can run `fit`.
@@ -18,25 +18,25 @@ from prime_trainer.episodes import JOB, ProgressPoint, TrainerError, TrainingJob
 
 
 def _fit(folder: Path, stop: threading.Event) -> None:
-    leads = os.environ.get("RANK", "0") == "0"
-    tell = _print if leads else lambda _: None
+    is_leader = os.environ.get("RANK", "0") == "0"
+    report = _print if is_leader else lambda _: None
     with (folder / JOB).open("rb") as file:
-        if leads:  # an earlier trainer may still be saving. The team waits for its leader
+        if is_leader:  # an earlier trainer may still be saving. The other ranks wait for this one
             fcntl.flock(file, fcntl.LOCK_EX)
         job = msgspec.msgpack.decode(file.read(), type=TrainingJob)
         from prime_trainer.fit import fit
 
-        points = fit(job, folder, stop.is_set, lambda text: tell({"notice": text}))
-        for point in _logged(points, job.logs) if job.logs and leads else points:
-            tell(point)
+        points = fit(job, folder, stop.is_set, lambda text: report({"notice": text}))
+        for point in _log_to_tensorboard(points, job.logs) if job.logs and is_leader else points:
+            report(point)
 
 
 def _print(line: object) -> None:
-    with contextlib.suppress(BrokenPipeError):  # nobody listens, and it must still save
+    with contextlib.suppress(BrokenPipeError):  # the reader is gone, and it must still save
         print(msgspec.json.encode(line).decode(), flush=True)
 
 
-def _logged(points: Iterator[ProgressPoint], folder: str) -> Iterator[ProgressPoint]:
+def _log_to_tensorboard(points: Iterator[ProgressPoint], folder: str) -> Iterator[ProgressPoint]:
     from torch.utils.tensorboard import SummaryWriter
 
     with SummaryWriter(folder) as writer:
@@ -48,6 +48,7 @@ def _logged(points: Iterator[ProgressPoint], folder: str) -> Iterator[ProgressPo
 
 
 def main(verb: str, *paths: str) -> int:
+    """Run `fit` or `merge` on the paths, and return the exit code."""
     stop = threading.Event()
 
     def wait() -> None:

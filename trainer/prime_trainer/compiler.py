@@ -1,9 +1,9 @@
-"""Apart from the rest, so that it can be asked without importing torch."""
+"""This check has a module of its own, so that it can be made without importing torch."""
 
 import os
 import shutil
 
 
 def has_compiler() -> bool:
-    """Triton needs one for C whenever it meets a new kernel."""
+    """Return whether there is a C compiler, which Triton needs for each new kernel."""
     return bool(os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))

@@ -1,4 +1,4 @@
-"""Where a model runs, and in what precision. The trainer and the engine choose alike."""
+"""The trainer and the engine choose a model's device and precision in the same way."""
 
 from contextlib import AbstractContextManager
 from typing import cast
@@ -14,7 +14,7 @@ def best_device() -> torch.device:
 
 
 def best_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16, unless it would be emulated."""
+    """Return bfloat16, or float32 where the device would have to emulate that."""
     if device.type == "cpu":
         fast = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     else:
@@ -23,11 +23,17 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 
 def takes_gpu_path() -> bool:
-    """Compiled layers, flash attention and CUDA graphs. A CPU would not earn back their cost."""
+    """Return whether to use compiled layers, flash attention and CUDA graphs.
+
+    A CPU would not earn back their cost.
+    """
     return bool(torch.cuda.is_available())
 
 
 def attention_for_any_length() -> AbstractContextManager[None]:
-    """Not cuDNN's, which an H100 would prefer, and which makes a new plan for each length."""
+    """Return a context in which attention does not use cuDNN's kernel.
+
+    An H100 would prefer that one, which makes a new plan for each length.
+    """
     kinds = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
     return cast(AbstractContextManager[None], sdpa_kernel(kinds))

@@ -1,4 +1,4 @@
-"""What there is to learn from, and a job for the trainer. None of it needs torch."""
+"""These types describe the trainer's data, jobs and progress. None of them needs torch."""
 
 from typing import Any
 
@@ -6,20 +6,24 @@ from msgspec import Struct
 
 Json = dict[str, Any]
 
-JOB, STATE = "job.msgpack", "state.pt"  # in a run's folder
+# These files are in a run's folder.
+JOB = "job.msgpack"
+STATE = "state.pt"
 
 
 class TrainerError(Exception):
-    """The message names the cause and the remedy."""
+    """Training cannot go on. The message names the cause and the remedy."""
 
 
 class ChatContext(Struct, frozen=True):
+    """A context holds the messages and tools that a chat template makes a prompt from."""
+
     messages: list[Json]
     tools: list[Json] = []
 
 
 class Sample(Struct, frozen=True):
-    """One reply of the agent. Only its `sampled` ids get gradients."""
+    """A sample is one reply of the agent. Only its `sampled` ids get gradients."""
 
     observed: list[int]  # all that the model saw since the sample before
     sampled: list[int]
@@ -30,26 +34,33 @@ class Sample(Struct, frozen=True):
 
 
 class Thread(Struct, frozen=True):
-    """Samples whose tokens follow on from each other. A compaction or a subagent begins another."""
+    """A thread holds samples whose tokens follow on from each other.
+
+    A compaction or a subagent begins another.
+    """
 
     samples: list[Sample]
     hinted: ChatContext | None = None  # the first one's request, with the hint in view
 
 
 class TrainingEpisode(Struct, frozen=True):
+    """An episode holds all that was sampled in one turn, with the turn's outcome."""
+
     threads: list[Thread]
     outcome: float | None = None
     group: str | None = None  # of rollouts from one start. A live turn has none
 
 
 class TrainingExample(Struct, frozen=True):
-    """A conversation that is known to succeed."""
+    """An example is a conversation that is known to succeed."""
 
     chat: ChatContext
     taught: list[int]  # the places of the replies to learn
 
 
 class Recipe(Struct, frozen=True):
+    """A recipe holds the objectives and hyperparameters of a job."""
+
     objectives: tuple[str, ...]
     rate: float
     seed: int = 0
@@ -60,7 +71,7 @@ class Recipe(Struct, frozen=True):
 
 
 class TrainingJob(Struct, frozen=True):
-    """One round. It goes on from the weights and the optimiser that the round before left."""
+    """A job is one round. It goes on from the weights and optimiser that the last one left."""
 
     checkpoint: str  # a folder
     start: str | None  # the adapter that the run began with, which is also the teacher
@@ -73,7 +84,7 @@ class TrainingJob(Struct, frozen=True):
 
 
 class ProgressPoint(Struct, frozen=True):
-    """What the trainer says of each step."""
+    """A point holds the figures that the trainer reports after a step."""
 
     round: int
     step: int
@@ -87,6 +98,6 @@ class ProgressPoint(Struct, frozen=True):
 
 
 def common_start(one: list[int], other: list[int]) -> int:
-    """How many tokens they begin with in common."""
+    """Return the length of the prefix that two lists of tokens share."""
     differing = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))

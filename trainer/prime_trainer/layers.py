@@ -1,4 +1,4 @@
-"""A transformers model, rewired to run a row of tokens that is no single line of text.
+"""A transformers model is rewired to run a row of tokens that holds several sequences.
 
 Only attention and recurrence look past a token. They are left to a `layout`, which each pass is
 given: the trainer's tree, or the engine's pool. All else is compiled once, for any length.
@@ -18,17 +18,22 @@ _VERSIONS = 32  # of a function: by kind of layer, with an adapter or none, with
 
 
 class Layout(Protocol):
+    """A layout determines which earlier tokens each token of a pass depends on."""
+
     def attend(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float
     ) -> torch.Tensor:
-        """From [1, heads, tokens, size], to [1, tokens, query heads, size]."""
+        """Compute attention, from [1, heads, tokens, size] to [1, tokens, query heads, size]."""
 
     def recur(self, layer: Recurrent, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        """From the inputs of `layer.advance`, [1, tokens, width], to its output."""
+        """Compute the output of `layer.advance` from its inputs, each [1, tokens, width]."""
 
 
 def rewire(model: Any) -> bool:
-    """Returns False, and leaves it as it is, if it has a kind of layer that no layout serves."""
+    """Make a model's attention and recurrence go through a layout, and return whether that worked.
+
+    A model with a kind of layer that no layout serves is left as it is.
+    """
     originals = [name for name, each in model.named_modules() if type(each).__name__ in ORIGINALS]
     kinds = [type(layer).__name__ for layer in DynamicCache(config=model.config).layers]
     if (
@@ -46,7 +51,7 @@ def rewire(model: Any) -> bool:
 
 
 def shortfall(model: Any) -> str | None:
-    """Why it is slower than it could be, once `rewire` has been tried."""
+    """Return why a model is slower than it could be, if it is, once `rewire` has been tried."""
     if model.config._attn_implementation != _ATTENTION:
         kind = model.config.get_text_config().model_type
         return f"Prime has no tuned path for the layers of {kind}, and takes the plain, slower one."

@@ -1,38 +1,45 @@
-"""The loss of each token. All tensors have one row for each."""
+"""These functions give the loss of each token. All tensors have one row for each token."""
 
 import torch
 
-LOW, HIGH = 0.8, 1.28  # ratios, past which a token has been moved far enough
-_FAR = 3  # past this ratio a bad token's sample says too little of today's policy
+# Past these ratios of probabilities, a token has been moved far enough.
+LOW = 0.8
+HIGH = 1.28
+_MAX_RATIO = (
+    3  # past this ratio a bad token's sample is too far from the current policy to learn from
+)
 
 
 def policy_loss(
     logprobs: torch.Tensor, sampled: torch.Tensor, greedy: torch.Tensor, advantages: torch.Tensor
 ) -> torch.Tensor:
-    """The clipped policy gradient, weighted against the policy that `sampled` the token.
+    """Return the clipped policy-gradient loss, weighted against the policy that `sampled`.
 
     A greedy token was not drawn at its probability, so it has the clip and no weight.
     """
-    drift = (logprobs - sampled).clamp(max=20).exp()
-    bounded = torch.where(advantages > 0, drift.clamp(max=HIGH), drift.clamp(LOW, _FAR))
-    unweighted = 1 + (logprobs - logprobs.detach()) * (bounded == drift)
-    return -advantages * torch.where(greedy, unweighted, bounded)
+    ratio = (logprobs - sampled).clamp(max=20).exp()
+    clipped = torch.where(advantages > 0, ratio.clamp(max=HIGH), ratio.clamp(LOW, _MAX_RATIO))
+    unclipped_mask = clipped == ratio
+    unweighted = 1 + (logprobs - logprobs.detach()) * unclipped_mask
+    return -advantages * torch.where(greedy, unweighted, clipped)
 
 
-def hint_loss(student: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
-    """KL(teacher ‖ student), from log-probabilities of the teacher's likeliest: [tokens, k].
+def hint_loss(policy: torch.Tensor, teacher: torch.Tensor) -> torch.Tensor:
+    """Return KL(teacher ‖ policy), from log-probabilities of the teacher's top k: [tokens, k].
 
-    The other direction hardly moves a student that gives the right token next to no probability.
+    The other direction hardly moves a policy that gives the right token next to no probability.
     """
-    student, teacher = _with_rest(student), _with_rest(teacher)
-    return (teacher.exp() * (teacher - student)).sum(-1)
+    policy = _with_rest(policy)
+    teacher = _with_rest(teacher)
+    return (teacher.exp() * (teacher - policy)).sum(-1)
 
 
 def divergence(logprobs: torch.Tensor, sampled: torch.Tensor) -> torch.Tensor:
-    """An estimate of KL(sampler ‖ policy) that is never negative."""
+    """Return an estimate of KL(sampler ‖ policy) that is never negative."""
     return (logprobs - sampled).exp() - 1 - (logprobs - sampled)
 
 
 def _with_rest(logprobs: torch.Tensor) -> torch.Tensor:
+    """Append a column with the log-probability of all other tokens together."""
     rest = (1 - logprobs.exp().sum(-1, keepdim=True)).clamp(min=1e-6).log()
     return torch.cat([logprobs, rest], -1)

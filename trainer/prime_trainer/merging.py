@@ -1,4 +1,4 @@
-"""An adapter merged into a GGUF file, for servers that load none as they run.
+"""An adapter is merged into a GGUF file for servers that load none as they run.
 
 The file that is served gives the layout, the tokenizer and all untouched tensors. So no converter
 is needed for each architecture, as long as its layers are found again in the checkpoint.
@@ -16,21 +16,24 @@ from safetensors.torch import load_file
 
 from prime_trainer.episodes import TrainerError
 
-_ALIKE = 0.9  # the cosine between a layer and its quantised copy is well above this
+_LEAST_COSINE = 0.9  # the cosine between a layer and its quantised copy is well above this
 _Q8 = gguf.GGMLQuantizationType.Q8_0  # with fewer bits, much of the update would be lost
 
 
 def merge(checkpoint: Path, adapter: Path, served: Path, target: Path) -> None:
+    """Write `target`, a copy of the `served` GGUF file with the adapter merged in."""
     reader = gguf.GGUFReader(served)
     architecture = reader.fields["general.architecture"].contents()
     changed = _Layers(checkpoint, adapter, reader, architecture)
-    writer = gguf.GGUFWriter(draft := target.with_suffix(".new"), architecture, use_temp_file=True)
+    draft = target.with_suffix(".new")
+    writer = gguf.GGUFWriter(draft, architecture, use_temp_file=True)
     for name, each in reader.fields.items():
         if name != "general.architecture" and not name.startswith("GGUF."):
             inner = each.types[-1] if each.types[0] == gguf.GGUFValueType.ARRAY else None
             writer.add_key_value(name, each.contents(), each.types[0], inner)
     for tensor in reader.tensors:
-        data, kind = tensor.data, tensor.tensor_type
+        data = tensor.data
+        kind = tensor.tensor_type
         if tensor.name in changed.names:
             weight = changed.merged(tensor)
             fits = weight.shape[1] % gguf.GGML_QUANT_SIZES[_Q8][0] == 0
@@ -45,6 +48,8 @@ def merge(checkpoint: Path, adapter: Path, served: Path, target: Path) -> None:
 
 
 class _Layers:
+    """This matches the layers that an adapter changes to the tensors of a GGUF file."""
+
     def __init__(self, checkpoint: Path, adapter: Path, reader: Any, architecture: str) -> None:
         config = json.loads((adapter / "adapter_config.json").read_text())
         self._scale = config["lora_alpha"] / config["r"]
@@ -53,44 +58,54 @@ class _Layers:
         for path in checkpoint.glob("*.safetensors"):
             file: Any = safe_open(path, "pt")
             self._base |= {key.replace("language_model.", ""): (file, key) for key in file.keys()}  # noqa: SIM118
-        own = json.loads((checkpoint / "config.json").read_text())
-        own = own.get("text_config", own)
-        self._head = own.get("head_dim") or own["hidden_size"] // own["num_attention_heads"]
+        model_config = json.loads((checkpoint / "config.json").read_text())
+        model_config = model_config.get("text_config", model_config)
+        self._head_size = (
+            model_config.get("head_dim")
+            or model_config["hidden_size"] // model_config["num_attention_heads"]
+        )
         known = {name: kind for kind, name in gguf.MODEL_ARCH_NAMES.items()}
         kind = known.get(architecture, gguf.MODEL_ARCH.LLAMA)
-        theirs = gguf.get_tensor_name_map(kind, own["num_hidden_layers"])
+        name_map = gguf.get_tensor_name_map(kind, model_config["num_hidden_layers"])
         layers = [key.removesuffix(".lora_A.weight") for key in self._lora if "lora_A" in key]
-        self.names = {
-            f"{theirs.get_name(_plain(layer))}.weight": layer for layer in layers
-        }  # the adapter's layers, by their names in the file
+        # The adapter's layers, by their names in the GGUF file.
+        self.names = {f"{name_map.get_name(_base_name(layer))}.weight": layer for layer in layers}
         if missing := self.names.keys() - {tensor.name for tensor in reader.tensors}:
             raise _mismatch(self.names[min(missing)])
 
     def merged(self, tensor: Any) -> np.ndarray:
+        """Return a tensor's weights with the update added, in the order that the GGUF file has."""
         layer = self.names[tensor.name]
-        file, key = self._base[f"{_plain(layer)}.weight"]
+        file, key = self._base[f"{_base_name(layer)}.weight"]
         base = file.get_tensor(key).float()
         update = self._lora[f"{layer}.lora_B.weight"] @ self._lora[f"{layer}.lora_A.weight"]
         served = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
         for arrange in (torch.clone, self._in_pairs) if served.shape == base.shape else ():
-            if torch.cosine_similarity(arrange(base).flatten(), served.flatten(), 0) > _ALIKE:
+            if (
+                torch.cosine_similarity(arrange(base).flatten(), served.flatten(), 0)
+                > _LEAST_COSINE
+            ):
                 return arrange(base + self._scale * update.float()).numpy()  # type: ignore[no-any-return]
         raise _mismatch(layer)
 
     def _in_pairs(self, weight: torch.Tensor) -> torch.Tensor:
-        """transformers rotates a head's two halves, and some of llama.cpp's models its pairs."""
-        if len(weight) % self._head:
+        """Reorder each head's rows from two halves into pairs.
+
+        Rotary embeddings turn the halves in transformers, and pairs in some of llama.cpp's models.
+        """
+        if len(weight) % self._head_size:
             return weight
-        halves = weight.reshape(-1, 2, self._head // 2, weight.shape[1])
+        halves = weight.reshape(-1, 2, self._head_size // 2, weight.shape[1])
         return halves.transpose(1, 2).reshape(weight.shape)
 
 
-def _plain(layer: str) -> str:
+def _base_name(layer: str) -> str:
     return layer.removeprefix("base_model.model.").replace("language_model.", "")
 
 
 def _mismatch(layer: str) -> TrainerError:
     return TrainerError(
-        f"The served GGUF file does not have the checkpoint's {_plain(layer)}. Set train_model to "
-        "the checkpoint that it was made from, or serve that with vLLM or as a local/ model."
+        f"The served GGUF file does not have the checkpoint's {_base_name(layer)}. "
+        "Set train_model to the checkpoint that it was made from, or serve that with vLLM or as "
+        "a local/ model."
     )

@@ -1,4 +1,4 @@
-"""Rows as a prefix tree, so that a token which several share is computed once."""
+"""Rows are packed as a prefix tree, so that a token which several share is computed once."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from prime_trainer.rows import TokenRow
 
 
 class Branch(NamedTuple):
-    """Tokens from one fork to the next."""
+    """A branch is the tokens from one fork of the tree to the next."""
 
     size: int
     depth: int  # how many branches lead up to it
@@ -18,7 +18,10 @@ class Branch(NamedTuple):
 
 @dataclass
 class Pack:
-    """Its tokens lie in depth-first order, so each is seen by those from itself up to its end."""
+    """A pack holds rows as one prefix tree, for one forward pass.
+
+    Its tokens lie in depth-first order, so each is seen by those from itself up to its end.
+    """
 
     rows: list[TokenRow] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
@@ -29,15 +32,18 @@ class Pack:
 
     @property
     def ends(self) -> list[int]:
+        """Return, for each token, the index just past its last descendant."""
         return [end or len(self.tokens) for end in self._ends]
 
     @property
     def is_line(self) -> bool:
+        """Return whether the tree has no fork."""
         return len(self._path) == len(self.tokens)
 
     def branches(self) -> list[Branch]:
         found: list[Branch] = []
-        at, above = 0, list[int]()  # the ends of those that lead here
+        at = 0
+        above: list[int] = []  # the ends of the branches that lead here
         offsets = (place - position for place, position in enumerate(self.positions))
         for (end, _), tokens in groupby(zip(self.ends, offsets, strict=True)):
             above = [each for each in above if each > at]
@@ -47,10 +53,12 @@ class Pack:
         return found
 
     def common(self, row: TokenRow) -> int:
+        """Return how many first tokens a row shares with the last one added."""
         return common_start(self.rows[-1].tokens, row.tokens) if self.rows else 0
 
     def add(self, row: TokenRow) -> None:
-        common, size = self.common(row), len(self.tokens)
+        common = self.common(row)
+        size = len(self.tokens)
         for left in self._path[common:]:
             self._ends[left] = size
         self.rows.append(row)
@@ -62,10 +70,14 @@ class Pack:
 
 
 def pack(rows: Iterable[TokenRow], most: int, *, branches: bool) -> list[Pack]:
-    """A row of more than `most` tokens gets a pack of its own."""
+    """Sort rows into packs of up to `most` tokens, which fork only if `branches` is set.
+
+    A longer row gets a pack of its own, or joins the rows that it extends.
+    """
     packs = [Pack()]
     for row in sorted(rows, key=lambda row: row.tokens):
-        last, common = packs[-1], packs[-1].common(row)
+        last = packs[-1]
+        common = packs[-1].common(row)
         extends = last.is_line and common == len(last.tokens)
         fits = branches and len(last.tokens) + len(row.tokens) - common <= most
         if not (extends or fits):
@@ -75,8 +87,9 @@ def pack(rows: Iterable[TokenRow], most: int, *, branches: bool) -> list[Pack]:
 
 
 def share(rows: Iterable[TokenRow], parts: int) -> list[list[TokenRow]]:
-    """About as many tokens to compute in each part, with rows that begin alike kept together."""
-    whole, sizes = Pack(), [0]
+    """Split rows into parts of about equal work, keeping shared prefixes together."""
+    whole = Pack()
+    sizes = [0]
     for row in sorted(rows, key=lambda row: row.tokens):
         whole.add(row)
         sizes.append(len(whole.tokens))

@@ -1,4 +1,4 @@
-"""A model with a LoRA adapter, and its log-probabilities at the places of a pack."""
+"""The policy gives the log-probabilities that the losses are computed from."""
 
 import contextlib
 import functools
@@ -19,13 +19,16 @@ from prime_trainer.tree import TreeLayout
 # Every server takes adapters on these, and they have a place in a GGUF file.
 TARGETS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
 LIKELIEST = 50
-_OWN, _TEACHER = "default", "teacher"
+_TRAINED = "default"
+_TEACHER = "teacher"
 _LEAST_KEPT = 0.1  # of the activations: each layer's input, and all of the layer that is at work
 _TOKEN_CHUNK = 512
 _VOCABULARY_CHUNKS = {"cpu": 2048, "cuda": 32_768}
 
 
 class Policy:
+    """A policy is a frozen model with a trainable LoRA adapter, which scores packs of tokens."""
+
     def __init__(
         self,
         checkpoint: str,
@@ -38,8 +41,10 @@ class Policy:
         self._dtype = dtype or devices.best_dtype(self.device)
         base = _load(checkpoint, self.device, self._dtype, bits)
         self._config = base.config.get_text_config()
-        self._body, self._head = base.base_model, base.get_output_embeddings()
-        self.branches, self.shortfall = layers.rewire(base), layers.shortfall(base)
+        self._body = base.base_model
+        self._head = base.get_output_embeddings()
+        self.branches = layers.rewire(base)
+        self.shortfall = layers.shortfall(base)
         if start:
             self.model = PeftModel.from_pretrained(base, start, is_trainable=True)
             self.model.load_adapter(start, _TEACHER)
@@ -51,28 +56,29 @@ class Policy:
         self.model.eval()  # no dropout: a token must have the probability that it was sampled at
         self.weights = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
         self.room = self._tokens_that_fit()  # with the activations of all layers
-        self.offloads = False  # what is kept of them, to the host's memory
+        self.offloads = False  # whether saved activations go to the host's memory
         self._recomputed = 0.0
-        for at, layer in enumerate(found := layers.decoder_layers(self._body)):
-            layer.forward = functools.partial(self._through, at / len(found), layer.forward)
+        decoders = layers.decoder_layers(self._body)
+        for at, layer in enumerate(decoders):
+            layer.forward = functools.partial(self._run_layer, at / len(decoders), layer.forward)
 
     def recomputed(self, tokens: int) -> float:
-        """The share of the layers that are run again in the backward pass, for lack of room."""
+        """Return the share of layers that the backward pass runs again, for lack of memory."""
         return 0 if tokens <= self.room else min(1 - self.room / tokens + _LEAST_KEPT, 1)
 
     @property
     def most_tokens(self) -> int:
-        """That fit if all layers are run again."""
+        """Return how many tokens fit in memory if all layers are run again."""
         return int(self.room / _LEAST_KEPT)
 
     def score(
         self, pack: Pack, others: torch.Tensor | None = None
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """Of the rows' own tokens, [places], and of `others` in their place, [places, k]."""
+        """Return log-probabilities of the rows' tokens, [places], and of `others`, [places, k]."""
         return self._score(pack, self._hidden(pack), others)
 
     def teach(self, pack: Pack) -> tuple[torch.Tensor, torch.Tensor]:
-        """The likeliest tokens and their log-probabilities, by the weights at the run's start."""
+        """Return the likeliest tokens and their log-probabilities, by the run's first weights."""
         with torch.no_grad(), self._as_teacher():
             hidden = self._hidden(pack)
             count = min(LIKELIEST, len(self._head.weight))
@@ -81,11 +87,16 @@ class Policy:
             return ids, self._score(pack, hidden, ids)[1]
 
     def save(self, folder: str) -> None:
-        self.model.save_pretrained(folder, selected_adapters=[_OWN], save_embedding_layers=False)
+        self.model.save_pretrained(
+            folder, selected_adapters=[_TRAINED], save_embedding_layers=False
+        )
 
     @contextlib.contextmanager
     def computing(self) -> Iterator[None]:
-        """Around a pass and its backward pass. The adapter is kept in full precision."""
+        """Set up the precision, attention and offloading for a pass and its backward pass.
+
+        The adapter is kept in full precision.
+        """
         half = self._dtype != torch.float32
         with (
             torch.autocast(self.device.type, self._dtype, enabled=half),
@@ -96,46 +107,60 @@ class Policy:
             yield
 
     def _hidden(self, pack: Pack) -> torch.Tensor:
-        """[places, width]"""
+        """Return the hidden state that predicts each place: [places, width]."""
         tensor = functools.partial(torch.tensor, device=self.device)
-        self._recomputed = self.recomputed(len(pack.tokens)) * torch.is_grad_enabled()
-        given: dict[str, Any] = {}
+        self._recomputed = self.recomputed(len(pack.tokens)) if torch.is_grad_enabled() else 0
+        layout_arguments: dict[str, Any] = {}
         if self.branches:
             tree = TreeLayout(pack, self.device, self._dtype)
-            given = {"layout": tree, "position_ids": tensor([pack.positions])}
-        hidden = self._body(tensor([pack.tokens]), use_cache=False, **given).last_hidden_state[0]
+            layout_arguments = {"layout": tree, "position_ids": tensor([pack.positions])}
+        hidden = self._body(
+            tensor([pack.tokens]), use_cache=False, **layout_arguments
+        ).last_hidden_state[0]
         return hidden[tensor(pack.sources)].to(self._dtype)
 
     def _score(
         self, pack: Pack, hidden: torch.Tensor, others: torch.Tensor | None
     ) -> tuple[torch.Tensor, Any]:
-        """With the loss kernel of TRL's SFTTrainer, which never holds all the logits."""
-        config, head = self._config, self._head
+        """Score with the loss kernel of TRL's SFTTrainer, which never holds all the logits."""
+        config = self._config
+        head = self._head
         scale = getattr(config, "logit_scale", None) or 1 / getattr(config, "logits_scaling", 1)
         cap = getattr(config, "final_logit_softcapping", None)
         chunk = _VOCABULARY_CHUNKS.get(self.device.type, _VOCABULARY_CHUNKS["cpu"])
         own = [row.tokens[place] for row in pack.rows for place in row.places]
         own_ids = torch.tensor(own, device=self.device)
-        heats = [each for row in pack.rows for each in row.temperatures]
+        temperatures = [each for row in pack.rows for each in row.temperatures]
         of_own = torch.zeros(len(own), device=self.device)
         of_others = None if others is None else torch.zeros(others.shape, device=self.device)
-        for heat in sorted(set(heats)):
+        for temperature in sorted(set(temperatures)):
             at = torch.tensor(
-                [n for n, each in enumerate(heats) if each == heat], device=self.device
+                [n for n, each in enumerate(temperatures) if each == temperature],
+                device=self.device,
             )
-            given = hidden[at], head.weight, head.bias, own_ids[at], heat, chunk, cap, scale
             found = ChunkedLogProbFunction.apply(
-                *given, ("log_probs",), None, None if others is None else others[at]
+                hidden[at],
+                head.weight,
+                head.bias,
+                own_ids[at],
+                temperature,
+                chunk,
+                cap,
+                scale,
+                ("log_probs",),
+                None,
+                None if others is None else others[at],
             )
             of_own[at] = found[0]
             if of_others is not None:
                 of_others[at] = found[-1]
         return of_own, of_others
 
-    def _through(self, depth: float, forward: Any, *given: Any, **named: Any) -> Any:
+    def _run_layer(self, depth: float, forward: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run a layer, with gradient checkpointing if it is in the share that is recomputed."""
         if depth < self._recomputed:
-            return torch.utils.checkpoint.checkpoint(forward, *given, use_reentrant=False, **named)
-        return forward(*given, **named)
+            return torch.utils.checkpoint.checkpoint(forward, *args, use_reentrant=False, **kwargs)
+        return forward(*args, **kwargs)
 
     @contextlib.contextmanager
     def _as_teacher(self) -> Iterator[None]:
@@ -147,17 +172,18 @@ class Policy:
         try:
             yield
         finally:
-            self.model.set_adapter(_OWN)
+            self.model.set_adapter(_TRAINED)
 
     def _tokens_that_fit(self) -> int:
-        """A guess, which running out of memory corrects."""
-        config, cuda = self._config, self.device.type == "cuda"
+        """Estimate how many tokens' activations fit. Running out of memory corrects the guess."""
+        config = self._config
+        cuda = self.device.type == "cuda"
         free = torch.cuda.mem_get_info()[0] if cuda else psutil.virtual_memory().available // 2
-        wide = getattr(config, "intermediate_size", 4 * config.hidden_size)
-        each = config.num_hidden_layers * (20 * config.hidden_size + 5 * wide)
+        mlp_width = getattr(config, "intermediate_size", 4 * config.hidden_size)
+        values_per_token = config.num_hidden_layers * (20 * config.hidden_size + 5 * mlp_width)
         if self.branches and devices.takes_gpu_path():
-            each *= 0.7  # compiled layers keep less
-        return int(0.7 * free / each / self._dtype.itemsize)
+            values_per_token *= 0.7  # compiled layers keep less
+        return int(0.7 * free / values_per_token / self._dtype.itemsize)
 
 
 def _load(checkpoint: str, device: torch.device, dtype: torch.dtype, bits: int) -> Any:

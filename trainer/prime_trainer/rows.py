@@ -1,4 +1,4 @@
-"""Episodes and examples as rows of tokens, with what each objective needs at the agent's own."""
+"""Episodes and examples become rows of tokens, with the targets that each objective needs."""
 
 import json
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ from prime_trainer.episodes import (
 
 @dataclass(eq=False)
 class TokenRow:
+    """A row is one sequence of tokens, with targets at the places that the agent wrote."""
+
     tokens: list[int] = field(default_factory=list)
     places: list[int] = field(default_factory=list)  # of the tokens that get gradients
     temperatures: list[float] = field(default_factory=list)  # this and the rest: one for each place
@@ -30,13 +32,14 @@ class TokenRow:
     supervised: bool = False
 
     def add(self, observed: list[int], own: list[int], logprobs: list[float] | None = None) -> None:
+        """Append tokens that the model saw, and then its own, which get gradients."""
         self.tokens += observed
         self.places += range(len(self.tokens), len(self.tokens) + len(own))
         self.tokens += own
         self.logprobs += logprobs or [0] * len(own)
 
     def mark(self, temperature: float = 1, greedy: bool = True, advantage: float = 0) -> None:
-        """The places that have been added since the last mark."""
+        """Set these values for the places that have been added since the last call."""
         count = len(self.places) - len(self.advantages)
         self.temperatures += [temperature] * count
         self.greedy += [greedy] * count
@@ -45,7 +48,7 @@ class TokenRow:
 
 @dataclass(frozen=True)
 class RowTargets:
-    """The rows of one episode or example."""
+    """This holds the rows of one episode or example, with its outcome and group."""
 
     rows: list[TokenRow]
     outcome: float | None = None
@@ -53,11 +56,15 @@ class RowTargets:
 
 
 def lessons(job: TrainingJob, tokenizer: Any) -> list[RowTargets]:
-    """Those from which the job's objectives learn anything."""
-    found, objectives = [], job.recipe.objectives
+    """Return the rows of each episode and example from which the job's objectives can learn."""
+    found = []
+    objectives = job.recipe.objectives
     for episode, values in zip(job.episodes, advantages(job.episodes), strict=True):
-        each = iter(values if "rewards" in objectives else [0] * len(values))
-        rows = [_row(thread, each, "hints" in objectives, tokenizer) for thread in episode.threads]
+        remaining = iter(values if "rewards" in objectives else [0] * len(values))
+        rows = [
+            _row(thread, remaining, tokenizer, hints="hints" in objectives)
+            for thread in episode.threads
+        ]
         rows = [row for row in rows if row.teacher or any(row.advantages)]
         found.append(RowTargets(rows, episode.outcome, episode.group))
     if "examples" in objectives:
@@ -65,7 +72,7 @@ def lessons(job: TrainingJob, tokenizer: Any) -> list[RowTargets]:
     return [lesson for lesson in found if lesson.rows]
 
 
-def _row(thread: Thread, values: Iterator[float], hints: bool, tokenizer: Any) -> TokenRow:
+def _row(thread: Thread, values: Iterator[float], tokenizer: Any, *, hints: bool) -> TokenRow:
     row = TokenRow()
     for sample in thread.samples:
         row.add(sample.observed, sample.sampled, sample.logprobs)
@@ -79,7 +86,7 @@ def _row(thread: Thread, values: Iterator[float], hints: bool, tokenizer: Any) -
 
 
 def _prompt_like(own: list[int], chat: ChatContext, tokenizer: Any) -> list[int]:
-    """It must open the reply as the student's did, with or without a block for thinking."""
+    """Tokenise a hinted prompt to end as `own` does, with or without a block for thinking."""
     prompts: list[list[int]] = [
         tokenizer.apply_chat_template(
             _for_template(chat.messages),
@@ -94,8 +101,12 @@ def _prompt_like(own: list[int], chat: ChatContext, tokenizer: Any) -> list[int]
 
 
 def _supervised(example: TrainingExample, tokenizer: Any) -> list[TokenRow]:
-    """Each reply after the prompt that it would get. Some templates rewrite earlier turns."""
-    rows, messages = [TokenRow(supervised=True)], _for_template(example.chat.messages)
+    """Return rows that have each taught reply after the prompt that it would get.
+
+    Some templates rewrite earlier turns, so an example may need several rows.
+    """
+    rows = [TokenRow(supervised=True)]
+    messages = _for_template(example.chat.messages)
     for at in example.taught:
         parts = {"prompt": messages[:at], "completion": [messages[at]]}
         texts = apply_chat_template(parts, tokenizer, example.chat.tools, enable_thinking=False)
@@ -110,7 +121,7 @@ def _supervised(example: TrainingExample, tokenizer: Any) -> list[TokenRow]:
 
 
 def _for_template(messages: list[Json]) -> list[Json]:
-    """Templates take a call's arguments as an object, and no null for a text."""
+    """Return messages as templates take them: a call's arguments as an object, and no null text."""
     found: list[Json] = [
         message | {"content": message.get("content") or ""} for message in messages
     ]

@@ -1,4 +1,4 @@
-"""The gradient of one batch of rows, under all three objectives."""
+"""A step computes the gradient of one batch of rows, under all three objectives."""
 
 import re
 from collections.abc import Callable
@@ -12,16 +12,20 @@ from prime_trainer.policy import Policy
 from prime_trainer.processes import ProcessGroup
 from prime_trainer.rows import TokenRow
 
-_LEAST_PACK_TOKENS, _USUAL_PACK_TOKENS, _MOST_PACK_TOKENS = 256, 4096, 32_768
-_NO_MEMORY = re.compile("allocate|out of memory|ALLOC_FAILED")  # as libraries under torch say it
+_LEAST_PACK_TOKENS = 256
+_USUAL_PACK_TOKENS = 4096
+_MOST_PACK_TOKENS = 32_768
+_NO_MEMORY = re.compile("allocate|out of memory|ALLOC_FAILED")  # as torch's libraries word it
 
 
 class Stopped(Exception):
-    pass
+    """The trainer was asked to stop in the middle of a step."""
 
 
 @dataclass
 class Measures:
+    """These are the loss and the counts of one step."""
+
     loss: float = 0
     drift: float = 0  # summed over the sampled tokens
     sampled: int = 0
@@ -32,34 +36,43 @@ class Measures:
 
 
 class Stepper:
+    """The stepper computes a batch's gradient, in packs that fit in memory."""
+
     def __init__(self, policy: Policy, is_stopped: Callable[[], bool] = lambda: False) -> None:
-        self.policy, self._is_stopped = policy, is_stopped
-        self._team = ProcessGroup()
+        self.policy = policy
+        self._is_stopped = is_stopped
+        self._processes = ProcessGroup()
         # A CPU's step should take seconds, as a stop waits for the pack that is under way.
         fitting = policy.most_tokens if policy.device.type == "cuda" else 0
         self.pack_tokens = min(max(fitting, _USUAL_PACK_TOKENS), _MOST_PACK_TOKENS)
-        self._taught: dict[TokenRow, tuple[torch.Tensor, torch.Tensor]] = {}  # by the teacher's row
+        self._teacher_outputs: dict[
+            TokenRow, tuple[torch.Tensor, torch.Tensor]
+        ] = {}  # by the teacher's row
 
     def backward(self, rows: list[TokenRow]) -> Measures:
-        """Each process of the team takes some of the rows, and all end with the same gradient."""
+        """Compute the gradient. Each process takes some of the rows, and all end with the same."""
         try:
-            own = self._within_memory(self._team.own(rows))
+            own = self._within_memory(self._processes.own(rows))
         except Stopped:
             own = Measures(stopped=1)
-        loss, drift, *counts = self._team.total(*astuple(replace(own, loss=own.loss * own.places)))
+        summable = replace(own, loss=own.loss * own.places)
+        loss, drift, *counts = self._processes.total(*astuple(summable))
         whole = Measures(loss, drift, *map(int, counts))
         if whole.stopped:
             raise Stopped
-        self._team.pool_gradients(self.policy.weights.values(), own.places / max(whole.places, 1))
+        self._processes.pool_gradients(
+            self.policy.weights.values(), own.places / max(whole.places, 1)
+        )
         return replace(whole, loss=loss / max(whole.places, 1))
 
     def _within_memory(self, rows: list[TokenRow]) -> Measures:
-        """Out of memory, it takes fewer tokens at a time, which gives the same gradient.
+        """Compute the gradient, with fewer tokens at a time whenever memory runs out.
 
-        A row that does not fit even so is left out.
+        That gives the same gradient. A row that does not fit even so is left out.
         """
-        policy, kept = self.policy, sorted(rows, key=lambda row: len(row.tokens))
-        roomy = self.pack_tokens, policy.room, policy.offloads
+        policy = self.policy
+        kept = sorted(rows, key=lambda row: len(row.tokens))
+        initial_limits = self.pack_tokens, policy.room, policy.offloads
         while True:
             policy.model.zero_grad()
             try:
@@ -70,10 +83,11 @@ class Stepper:
             if policy.device.type == "cuda":
                 torch.cuda.empty_cache()
             if not self._shrink(len(kept[-1].tokens)):
-                self.pack_tokens, policy.room, policy.offloads = roomy
+                self.pack_tokens, policy.room, policy.offloads = initial_limits
                 kept.pop()
 
     def _shrink(self, longest: int) -> bool:
+        """Take the next measure that saves memory. Return False if none is left."""
         policy = self.policy
         if self.pack_tokens > _LEAST_PACK_TOKENS or policy.room:
             self.pack_tokens = max(self.pack_tokens // 2, _LEAST_PACK_TOKENS)
@@ -85,32 +99,38 @@ class Stepper:
         return True
 
     def _backward(self, rows: list[TokenRow]) -> Measures:
-        self._teach([r.teacher for r in rows if r.teacher and r.teacher not in self._taught])
+        self._teach(
+            [r.teacher for r in rows if r.teacher and r.teacher not in self._teacher_outputs]
+        )
         measures = Measures(places=sum(len(row.places) for row in rows))
         for each in self._packs(rows):
             if self._is_stopped():
                 raise Stopped
             with self.policy.computing():
-                (loss := self._loss(each, measures) / measures.places).backward()
+                loss = self._loss(each, measures) / measures.places
+                loss.backward()
             measures.loss += loss.item()
             measures.tokens += len(each.tokens)
         return measures
 
     def _loss(self, pack: Pack, measures: Measures) -> torch.Tensor:
-        """Of rewards, hints and examples, summed over the tokens."""
-        device, rows = self.policy.device, pack.rows
+        """Return the loss of rewards, hints and examples, summed over the pack's tokens."""
+        device = self.policy.device
+        rows = pack.rows
 
         def by_token(values: Callable[[TokenRow], list[float] | list[bool]]) -> torch.Tensor:
             return torch.tensor([each for row in rows for each in values(row)], device=device)
 
         hinted = by_token(lambda row: [bool(row.teacher)] * len(row.places))
         supervised = by_token(lambda row: [row.supervised] * len(row.places))
-        others = teacher = None
-        if taught := [self._taught[row.teacher] for row in rows if row.teacher]:
+        others = None
+        teacher = None
+        if taught := [self._teacher_outputs[row.teacher] for row in rows if row.teacher]:
             ids, teacher = (torch.cat(each).to(device) for each in zip(*taught, strict=True))
             others = ids.new_zeros(len(hinted), ids.shape[1]).index_put((hinted,), ids)
         logprobs, of_others = self.policy.score(pack, others)
-        sampled, greedy = by_token(lambda r: r.logprobs), by_token(lambda r: r.greedy)
+        sampled = by_token(lambda r: r.logprobs)
+        greedy = by_token(lambda r: r.greedy)
         measures.drift += divergence(logprobs.detach(), sampled)[~supervised].sum().item()
         measures.sampled += int((~supervised).sum())
         rewards = policy_loss(logprobs, sampled, greedy, by_token(lambda r: r.advantages)).sum()
@@ -118,6 +138,7 @@ class Stepper:
         return rewards + hints - logprobs[supervised].sum()
 
     def _teach(self, rows: list[TokenRow]) -> None:
+        """Compute and keep the teacher's likeliest tokens for these hinted rows."""
         for each in pack(rows, self.pack_tokens, branches=self.policy.branches):
             if self._is_stopped():
                 raise Stopped
@@ -125,10 +146,15 @@ class Stepper:
                 found = self.policy.teach(each)
             sizes = [len(row.places) for row in each.rows]
             ids, logprobs = (part.cpu().split(sizes) for part in found)
-            self._taught |= dict(zip(each.rows, zip(ids, logprobs, strict=True), strict=True))
+            self._teacher_outputs |= dict(
+                zip(each.rows, zip(ids, logprobs, strict=True), strict=True)
+            )
 
     def _packs(self, rows: list[TokenRow]) -> list[Pack]:
-        """Small packs repeat what their rows share, and large ones their activations."""
+        """Pack the rows at whichever of two sizes takes less work.
+
+        Small packs repeat what their rows share, and large ones recompute their activations.
+        """
         policy = self.policy
 
         def work(packs: list[Pack]) -> float:

@@ -1,4 +1,4 @@
-"""The layout of a pack: each token attends to its ancestors, and has its parent's state."""
+"""In a pack, each token attends to its ancestors, and goes on from its parent's state."""
 
 from itertools import pairwise
 
@@ -20,8 +20,10 @@ class TreeLayout:
     """
 
     def __init__(self, pack: Pack, device: torch.device, dtype: torch.dtype) -> None:
-        self._branches, self._is_flash = pack.branches(), pack.is_line or devices.takes_gpu_path()
-        ends, order = torch.tensor(pack.ends), torch.arange(len(pack.tokens))
+        self._branches = pack.branches()
+        self._is_flash = pack.is_line or devices.takes_gpu_path()
+        ends = torch.tensor(pack.ends)
+        order = torch.arange(len(pack.tokens))
         turns = [at for at, (a, b) in enumerate(pairwise(pack.positions), 1) if b <= a]
         blocks = order.tensor_split(turns) if self._is_flash else order.split(_BLOCK_TOKENS)
         keys = [order[(order <= block[-1]) & (ends > block[0])] for block in blocks]
@@ -31,7 +33,8 @@ class TreeLayout:
             else _mask(block, seen, ends).to(device, dtype)
             for block, seen in zip(blocks, keys, strict=True)
         ]
-        self._queries, self._seen = [len(x) for x in blocks], [len(x) for x in keys]
+        self._queries = [len(x) for x in blocks]
+        self._seen = [len(x) for x in keys]
         self._keys = torch.cat(keys).to(device)
 
     def attend(
@@ -39,12 +42,13 @@ class TreeLayout:
     ) -> torch.Tensor:
         keys, values = (x.index_select(2, self._keys).split(self._seen, 2) for x in (key, value))
         blocks = zip(query.split(self._queries, 2), keys, values, self._masks, strict=True)
-        attend = _flash if self._is_flash else _by_hand
+        attend = _flash if self._is_flash else _unfused
         return torch.cat([attend(*block, scale).transpose(1, 2) for block in blocks], 1)
 
     def recur(self, layer: Recurrent, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
         sizes = [branch.size for branch in self._branches]
-        states, outputs = [layer.blank(1)], []
+        states = [layer.blank(1)]
+        outputs = []
         for branch, *parts in zip(
             self._branches, *(x.split(sizes, 1) for x in inputs), strict=True
         ):
@@ -59,7 +63,7 @@ def _flash_mask(queries: int, keys: int) -> torch.Tensor | None:
 
 
 def _mask(block: torch.Tensor, keys: torch.Tensor, ends: torch.Tensor) -> torch.Tensor:
-    """[queries, keys], to add to the scores."""
+    """Return the mask to add to the scores: [queries, keys]."""
     return torch.where((keys <= block[:, None]) & (block[:, None] < ends[keys]), 0, -torch.inf)
 
 
@@ -77,10 +81,13 @@ def _flash(
     )
 
 
-def _by_hand(
+def _unfused(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, scale: float
 ) -> torch.Tensor:
-    """On a CPU, twice as fast in half precision as the fused kernel."""
+    """Compute attention with plain matrix products.
+
+    On a CPU, that is twice as fast in half precision as the fused kernel.
+    """
     heads = key.shape[1]
     # Queries that share a head go in as more rows, so that its keys are not copied for each.
     grouped = query.reshape(1, heads, -1, query.shape[-1])

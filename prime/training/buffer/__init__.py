@@ -1,1 +1,1 @@
-"""What the trainer learns from, read from the log each time."""
+"""The buffer holds what the trainer learns from. It is read from the log each time."""

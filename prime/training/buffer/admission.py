@@ -1,4 +1,4 @@
-"""Which of a team's sessions an adapter may learn from."""
+"""In a team, an adapter may learn only from the sessions of people who have agreed to that."""
 
 import functools
 from collections import Counter
@@ -11,25 +11,35 @@ CONTRIBUTIONS = "message", "feedback", "decide", "cell", "compact"  # as the aud
 
 
 class Admission:
+    """An admission decides which sessions one adapter may learn from."""
+
     def __init__(self, store: Store, audience: str | None) -> None:
-        """For that person's adapter. With None for the team's, or where there is none, for all."""
-        self._store, self._audience = store, audience
+        """Decide for the personal adapter of `audience`.
+
+        With None, decide for the team's shared adapter, or admit all sessions if there is no team.
+        """
+        self._store = store
+        self._audience = audience
         self._opted_in = {each.name: each.opted_in for each in store.people.all()}
         self.is_shared = not audience and (bool(self._opted_in) or store.has_team_sessions())
         self.admits = functools.cache(self._admits)
 
     def private_since(self, session: str) -> float:
-        """From when it may hold what is not for this adapter."""
+        """Return the time from which a session may hold what is not for this adapter."""
         return self._store.lessons.private_since(session) if self.is_shared else float("inf")
 
     def admits_examples(self, session: str) -> bool:
-        """A retry has its session's library, so only a suite's teach the shared adapter."""
+        """Return whether a session may supply verified examples.
+
+        A retry has its session's library, so only a suite's retries teach the shared adapter.
+        """
         info = self._store.find(session)
         if info.purpose in ("eval", "retry"):
             return info.audience in (None, self._audience)
         return not self.is_shared and self.admits(session)
 
-    def giver(self, session: str) -> str:
+    def contributor(self, session: str) -> str:
+        """Return the person whose share of the data a session counts towards."""
         return self._store.find(session).owner
 
     def _admits(self, session: str) -> bool:
@@ -52,11 +62,16 @@ class Admission:
         return info.purpose != "eval" and all(x and x <= info.created for x in consents)
 
 
-def fair(givers: Sequence[str]) -> list[int]:
-    """The places of those to keep, the last first to go, so that nobody gives over half."""
-    totals, taken, kept = Counter(givers), Counter[str](), []
-    for at, giver in enumerate(givers):
-        taken[giver] += 1
-        if taken[giver] <= len(givers) - totals[giver]:
+def fair(contributors: Sequence[str]) -> list[int]:
+    """Return the indexes of the episodes to keep so that nobody contributes over half.
+
+    `contributors` has the person behind each episode. A person's last ones are dropped first.
+    """
+    totals = Counter(contributors)
+    taken: Counter[str] = Counter()
+    kept = []
+    for at, person in enumerate(contributors):
+        taken[person] += 1
+        if taken[person] <= len(contributors) - totals[person]:
             kept.append(at)
     return kept

@@ -1,4 +1,4 @@
-"""What the weights can learn from, read from the log, with a count of all that is left out."""
+"""The buffer reads from the log what the weights can learn from, and counts what it leaves out."""
 
 import datetime
 import functools
@@ -25,9 +25,12 @@ from prime.training.buffer.threads import Guidance, TokenStretch
 from prime_skills import words
 from prime_trainer import episodes as trainer
 
-MOST_EPISODES, MOST_EXAMPLES, FRESH_DAYS = 500, 250, 30
-_LOOKED_AT = 20 * MOST_EPISODES  # as in a team, most may be other people's
-_ALIKE = 0.5  # a task and one that taught a skill
+MOST_EPISODES = 500
+MOST_EXAMPLES = 250
+FRESH_DAYS = 30
+_FRESH_SECONDS = FRESH_DAYS * 86400
+_MOST_TURNS_READ = 20 * MOST_EPISODES  # as in a team, most may be other people's
+_ALIKE = 0.5  # the likeness from which a task counts as one that a skill is for
 
 USES = {
     "rewards": "rewarded episode",
@@ -50,6 +53,8 @@ REASONS = {
 
 @dataclass(frozen=True)
 class TrainingTarget:
+    """A target describes the model that is trained, and whose samples it may learn from."""
+
     model: str
     profile: ModelProfile
     adapters: Collection[str | None]  # whose samples are fresh. None is the model as it is
@@ -67,16 +72,16 @@ class _Session:
 
 
 class TrainingBuffer:
+    """A buffer collects the episodes and examples for one round of training."""
+
     def __init__(
         self, library: Library, target: TrainingTarget, sealed: Collection[str] = ()
     ) -> None:
-        """`sealed` are the digests of tasks that must stay unseen."""
-        self._library, self._store, self._target, self._sealed = (
-            library,
-            library.store,
-            target,
-            sealed,
-        )
+        """Start an empty buffer. `sealed` are the digests of tasks that must stay unseen."""
+        self._library = library
+        self._store = library.store
+        self._target = target
+        self._sealed = sealed
         self._admission = Admission(self._store, library.settings.audience)
         self._read = functools.lru_cache(4)(self._read_session)
         self.episodes: list[trainer.TrainingEpisode] = []
@@ -88,31 +93,36 @@ class TrainingBuffer:
         self.skills: set[str] = set()  # the places of those that it teaches
 
     def add_live(self) -> None:
+        """Add the recent judged turns of the users' own sessions."""
         lessons = self._store.lessons
-        since, admission = time.time() - FRESH_DAYS * 86400, self._admission
-        recent = lessons.judged(since, _LOOKED_AT)
+        since = time.time() - _FRESH_SECONDS
+        admission = self._admission
+        recent = lessons.judged(since, _MOST_TURNS_READ)
         admitted = [each for each in recent if admission.admits(each.session)]
-        fresh = self._by_turns(admitted)[:MOST_EPISODES]
+        fresh = self._interleaved(admitted)[:MOST_EPISODES]
         self.counts["not_theirs"] += len(recent) - len(admitted)
         self.counts["stale"] += lessons.episodes_since(0) - len(recent) + len(admitted) - len(fresh)
-        givers: list[str] = []
+        contributors: list[str] = []
         for session, judged in itertools.groupby(sorted(fresh, key=_session), _session):
             hints = lessons.hints(session=session)
             for each in judged:
                 own = [hint for hint in hints if hint.episode == each.number]
                 self._add(each, None, own, self._guidance(own))
-            givers += [admission.giver(session)] * (len(self.episodes) - len(givers))
+            contributors += [admission.contributor(session)] * (
+                len(self.episodes) - len(contributors)
+            )
         if admission.is_shared:
-            self._keep_only(fair(givers))
+            self._keep_only(fair(contributors))
 
     def add_group(
         self, group: str, rollouts: Iterable[JudgedTurn], guidance: Guidance | None
     ) -> None:
+        """Add the rollouts of one task, with the guidance for those that did not pass."""
         for each in rollouts:
             self._add(each, group, [], guidance if each.outcome != 1 else None)
 
     def add_examples(self) -> None:
-        """Of any age, as they keep what earlier adapters learned from being lost."""
+        """Add verified examples of any age, so that what earlier adapters learned is not lost."""
         for hint, moment in self._store.lessons.verified(MOST_EXAMPLES):
             asked = self._store.read(hint.session, after=hint.episode - 1, limit=1)
             if not all(map(self._admission.admits_examples, [hint.session, str(hint.retry)])):
@@ -121,22 +131,23 @@ class TrainingBuffer:
                 self.counts["sealed"] += 1
             elif self._add_example(str(hint.retry), asked[0], moment):
                 self.tasks.add(hint.task)
-                self.skills |= {hint.skill} if hint.skill else set()
+                if hint.skill:
+                    self.skills.add(hint.skill)
 
     def first_turn(self, session: str) -> Episode | None:
         return next(iter(self._read(session).episodes.values()), None)
 
-    def _by_turns(self, latest: list[JudgedTurn]) -> list[JudgedTurn]:
-        """Each person's latest first, so that the busiest crowds nobody out."""
+    def _interleaved(self, latest: list[JudgedTurn]) -> list[JudgedTurn]:
+        """Interleave people's turns, the latest first, so that the busiest crowds nobody out."""
         if not self._admission.is_shared:
             return latest
         queues: dict[str, list[JudgedTurn]] = {}
         for each in latest:
-            queues.setdefault(self._admission.giver(each.session), []).append(each)
+            queues.setdefault(self._admission.contributor(each.session), []).append(each)
         return [each for turn in itertools.zip_longest(*queues.values()) for each in turn if each]
 
     def _keep_only(self, places: list[int]) -> None:
-        """Of the live episodes, which are all that it has so far."""
+        """Keep the live episodes at these indexes. The buffer must hold nothing else yet."""
         self.counts["crowding"] += len(self.episodes) - len(places)
         self.episodes[:] = [self.episodes[at] for at in places]
         self.times[:] = [self.times[at] for at in places]
@@ -146,33 +157,41 @@ class TrainingBuffer:
     def _add(
         self, judged: JudgedTurn, group: str | None, hints: list[Hint], guidance: Guidance | None
     ) -> None:
+        """Add a judged turn as an episode, or count the reason why it is left out."""
         session = self._read(judged.session)
         if not (episode := session.episodes.get(judged.number)):
             return  # a rewind took it back
-        own = self._own(session.stretches.get(episode.number, []))
-        if reason := self._objection(session, episode, own):
-            if reason == "other_model" and judged.outcome == 1 and self._teaches(session, episode):
+        own = self._sampled_by_target(session.stretches.get(episode.number, []))
+        if reason := self._reason_to_exclude(session, episode, own):
+            if (
+                reason == "other_model"
+                and judged.outcome == 1
+                and self._add_teacher_example(session, episode)
+            ):
                 return
             self.counts[reason] += 1
             return
-        outcome, votes = judged.outcome, judged.votes
+        outcome = judged.outcome
+        votes = judged.votes
         scored = outcome is not None or any(votes.values())
         if scored and group is None and self._is_outdated(judged, episode, hints):
-            outcome, votes = None, {}
+            outcome = None
+            votes = {}
             self.counts["skill_changed"] += 1
-        self.counts["unverified"] += bool(hints and not guidance)
+        self.counts["unverified"] += 1 if hints and not guidance else 0
         rewarded = outcome is not None or any(votes.values())
         if not (rewarded or guidance):
-            self.counts["unscored"] += not scored
+            self.counts["unscored"] += 0 if scored else 1
             return
         prompts = self._target.prompts
-        found = [
-            each.thread(
-                votes, each.hinted(guidance, prompts, opens_turn=not at) if guidance else None
-            )
-            for at, each in enumerate(own)
+        found = []
+        for at, stretch in enumerate(own):
+            hinted = stretch.hinted(guidance, prompts, opens_turn=at == 0) if guidance else None
+            found.append(stretch.thread(votes, hinted))
+        found += [
+            each.thread({})
+            for each in self._sampled_by_target(session.subagents.get(episode.number, []))
         ]
-        found += [each.thread({}) for each in self._own(session.subagents.get(episode.number, []))]
         self.episodes.append(trainer.TrainingEpisode(found, outcome, group))
         self._uses.append({"rewards": rewarded, "hints": bool(guidance)})
         self.counts.update(self._uses[-1])
@@ -180,9 +199,10 @@ class TrainingBuffer:
         self.tasks.add(episode.digest)
         self.skills |= {hint.skill for hint in hints if hint.skill and guidance}
 
-    def _objection(
+    def _reason_to_exclude(
         self, session: _Session, episode: Episode, own: list[TokenStretch]
     ) -> str | None:
+        """Return the key in `REASONS` for which an episode is left out, if there is one."""
         target = self._target
         if episode.digest in self._sealed:
             return "sealed"
@@ -194,11 +214,14 @@ class TrainingBuffer:
         older = any(each.configured.adapter not in target.adapters for each in own)
         return "stale" if older or len(revisions - {""}) > 1 else None
 
-    def _own(self, stretches: list[TokenStretch]) -> list[TokenStretch]:
+    def _sampled_by_target(self, stretches: list[TokenStretch]) -> list[TokenStretch]:
         return [each for each in stretches if each.configured.model == self._target.model]
 
     def _is_outdated(self, judged: JudgedTurn, episode: Episode, hints: list[Hint]) -> bool:
-        """Whether a skill has changed that it used or gave rise to, or that is for its like."""
+        """Return whether a skill that bears on the episode has changed since it was judged.
+
+        That is one that it used or gave rise to, or one that is for similar tasks.
+        """
         related = {*episode.used, *(hint.skill for hint in hints)}
         return any(
             place in related or any(words.likeness(episode.task, t) >= _ALIKE for t in tasks)
@@ -208,9 +231,9 @@ class TrainingBuffer:
 
     @functools.cached_property
     def _changed_skills(self) -> Mapping[str, tuple[int, list[str]]]:
-        """By place: the generation of its last change, and what it is for."""
+        """Map each changed skill's place to the generation of its last change, and its tasks."""
         found: dict[str, tuple[int, list[str]]] = {}
-        since = time.time() - 2 * FRESH_DAYS * 86400
+        since = time.time() - 2 * _FRESH_SECONDS
         for change in self._store.changes.latest(since=since, kind="skill"):
             if change.generation and change.action != "prove" and change.place not in found:
                 about = [change.summary]
@@ -220,8 +243,9 @@ class TrainingBuffer:
         return found
 
     def _guidance(self, hints: list[Hint]) -> Guidance | None:
-        """A hint can harm, so one that could be tried counts only if that passed."""
-        usable, solved = [hint for hint in hints if hint.retry or not hint.tries], None
+        """Combine a turn's hints. As one can harm, any that was tried counts only if it passed."""
+        usable = [hint for hint in hints if hint.retry or not hint.tries]
+        solved = None
         for hint in usable:
             asked = self._read(hint.session).episodes.get(hint.episode)
             if not (hint.retry and self._admission.admits_examples(hint.retry)):
@@ -231,18 +255,24 @@ class TrainingBuffer:
         text = "\n".join(hint.text for hint in usable).strip()
         return Guidance(text, solved) if text or solved else None
 
-    def _teaches(self, session: _Session, episode: Episode) -> bool:
+    def _add_teacher_example(self, session: _Session, episode: Episode) -> bool:
+        """Add a teacher model's successful first turn as an example. Return whether it was."""
         asked = next(record for record in session.records if record.number == episode.number)
-        wanted = episode.number == min(session.episodes)
-        wanted = wanted and self._store.find(episode.session).purpose != PROXY  # it has no cells
-        wanted = wanted and not self._admission.is_shared
-        wanted = wanted and _models(session, episode) <= {*self._target.teachers}
+        wanted = (
+            episode.number == min(session.episodes)
+            and self._store.find(episode.session).purpose != PROXY  # it has no cells
+            and not self._admission.is_shared
+            and _models(session, episode) <= {*self._target.teachers}
+        )
         if taken := wanted and self._add_example(episode.session, asked, asked.time):
             self.tasks.add(episode.digest)
         return taken
 
     def _add_example(self, key: str, asked: e.Record, moment: float) -> bool:
-        session, target, task = self._read(key), self._target, asked.event
+        """Add a session's first turn as the answer to `asked`. Return whether it was added."""
+        session = self._read(key)
+        target = self._target
+        task = asked.event
         if not ((episode := self.first_turn(key)) and isinstance(task, e.UserMessage)):
             return False
         if not _models(session, episode) <= {target.model, *target.teachers}:
@@ -252,14 +282,16 @@ class TrainingBuffer:
         if episode.number >= session.tainted or asked.number >= asked_in.tainted:
             self.counts["secret"] += 1
             return False
-        if found := threads.example(session.records, episode, task, self._opening(session)):
+        if found := threads.example(
+            session.records, episode, task, self._target_configuration(session)
+        ):
             self.examples.append(found)
             self.counts["examples"] += 1
             self.times.append(moment)
         return bool(found)
 
-    def _opening(self, session: _Session) -> e.Configured:
-        """As the pupil has it, or would."""
+    def _target_configuration(self, session: _Session) -> e.Configured:
+        """Return the configuration that the trained model had in a session, or would have had."""
         target = self._target
         for record in session.records:
             if isinstance(record.event, e.Configured) and record.event.model == target.model:
@@ -273,7 +305,8 @@ class TrainingBuffer:
     def _read_session(self, key: str) -> _Session:
         records = effective(self._store.read(key))
         episodes = {each.number: each for each in read_episodes(records, self._redact)}
-        session, numbers = _Session(records, episodes), list(episodes)
+        session = _Session(records, episodes)
+        numbers = list(episodes)
         turns = [record.time for record in records if record.number in episodes]
         logs = ((each, effective(self._store.read(each))) for each in self._store.descendants(key))
         for agent, log in itertools.chain([(key, records)], logs) if numbers else ():
@@ -282,7 +315,8 @@ class TrainingBuffer:
                 kept.setdefault(numbers[max(at, 0)], []).extend(found)
             secret = threads.first_secret(log, self._library.settings.api_key_env)
             secret = min(secret, self._admission.private_since(key))
-            if (secret := min(secret, self._store.lessons.secret_since(key))) < float("inf"):
+            secret = min(secret, self._store.lessons.secret_since(key))
+            if secret < float("inf"):
                 before = [n for n, start in zip(numbers, turns, strict=True) if start <= secret]
                 session.tainted = min(session.tainted, max(before, default=0))
         return session

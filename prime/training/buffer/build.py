@@ -1,4 +1,4 @@
-"""Build the buffer for the runner's model, from what it and its adapters have done."""
+"""The buffer for a runner's model is built from what it and its adapters have done."""
 
 from collections.abc import Collection
 

@@ -1,4 +1,4 @@
-"""A session's sampled tokens as the trainer's threads, and its turns as examples to imitate."""
+"""A session's sampled tokens become the trainer's threads, and its turns examples to imitate."""
 
 import bisect
 from collections.abc import Sequence
@@ -18,26 +18,33 @@ _EXAMPLE_STEPS = 50
 
 @dataclass(frozen=True)
 class Guidance:
+    """Guidance is the hint, and any solved example, that the teacher's prompt has in addition."""
+
     hint: str
     example: tuple[str, str] | None = None  # the task, and code that passed
 
 
 @dataclass
 class TokenStretch:
-    """Replies of one turn whose tokens follow on from each other."""
+    """A stretch holds the replies of one turn whose tokens follow on from each other."""
 
     configured: e.Configured
-    request: list[e.Json]  # of the first
+    request: list[e.Json]  # the messages that the first reply answered
     revision: str
     samples: dict[int, Sample] = field(default_factory=dict)  # by step
 
     def thread(self, votes: dict[int, int], hinted: ChatContext | None = None) -> Thread:
+        """Return the samples as a thread for the trainer, each with the vote on its step."""
         samples = [replace(each, vote=votes.get(step)) for step, each in self.samples.items()]
         return Thread(samples, hinted)
 
     def hinted(self, guidance: Guidance, prompts: Prompts, *, opens_turn: bool) -> ChatContext:
-        """A small model gets an example as an earlier turn, as it copies from a bare hint."""
-        messages, example = list(self.request), guidance.example
+        """Return the first request with the guidance added.
+
+        A small model gets an example as an earlier turn, as it copies from a bare hint.
+        """
+        messages = list(self.request)
+        example = guidance.example
         at = max(n for n, message in enumerate(messages) if message["role"] == "user")
         if example and opens_turn and self.configured.acknowledgement:
             texts = {"user": example[0], "assistant": fence(example[1])}
@@ -50,34 +57,42 @@ class TokenStretch:
 
 
 def stretches(records: Sequence[e.Record], turns: Sequence[float]) -> dict[int, list[TokenStretch]]:
-    """By the place of their turn among `turns`, which are the times at which each began."""
+    """Group a log's samples into stretches, by the index of their turn.
+
+    `turns` are the times at which the turns began.
+    """
     found: dict[int, list[TokenStretch]] = {}
-    messages, step, last = MessageHistory(), 0, None
+    messages = MessageHistory()
+    step = 0
+    last = None
     tokens: list[int] = []
     for record in records:
         if isinstance(event := record.event, e.Replied):
-            request, step = messages.all(), event.step
+            request = messages.all()
+            step = event.step
         elif isinstance(event, e.Sampled):
-            own = found.setdefault(bisect.bisect(turns, record.time) - 1, [])
+            in_turn = found.setdefault(bisect.bisect(turns, record.time) - 1, [])
             observed = event.observed
             # A compaction, a template or a tokenizer may have changed what came before.
             follows = (
-                own and event.shared == len(tokens) and last == (step - 1, messages.configured)
+                in_turn and event.shared == len(tokens) and last == (step - 1, messages.configured)
             )
             if not follows:
-                own.append(TokenStretch(messages.configured, request, event.revision))
+                in_turn.append(TokenStretch(messages.configured, request, event.revision))
                 observed = tokens[: event.shared] + observed
             tokens[event.shared :] = event.observed + event.ids
-            heat = (event.tempered and event.temperature) or 1
+            temperature = (event.tempered and event.temperature) or 1
             greedy = event.temperature == 0
-            own[-1].samples[step] = Sample(observed, event.ids, event.logprobs, heat, greedy)
+            in_turn[-1].samples[step] = Sample(
+                observed, event.ids, event.logprobs, temperature, greedy
+            )
             last = step, messages.configured
         messages.apply(event)
     return found
 
 
 def first_secret(records: Sequence[e.Record], key: str | None) -> float:
-    """When one came into the context, where it may stay from then on."""
+    """Return when a secret first came into the context, where it may stay, or else infinity."""
     texts = ((record.time, context_text(record.event)) for record in records)
     return next((time for time, text in texts if text and redact(text, key) != text), float("inf"))
 
@@ -85,7 +100,11 @@ def first_secret(records: Sequence[e.Record], key: str | None) -> float:
 def example(
     records: Sequence[e.Record], episode: Episode, task: e.UserMessage, configured: e.Configured
 ) -> TrainingExample | None:
-    """A session's first turn, as if it had been given `task` with no hint and no skill."""
+    """Return a session's first turn as if it had been given `task` with no hint and no skill.
+
+    Return None if the turn is too long, depends on what an example cannot show, or has no good
+    reply.
+    """
     events = [record.event for record in records if episode.number < record.number <= episode.ended]
     unseen = (
         isinstance(x, e.Compacted) or (isinstance(x, e.Shown) and not x.screen) for x in events
@@ -93,16 +112,25 @@ def example(
     if len(episode.steps) > _EXAMPLE_STEPS or task.pictures or any(unseen):
         return None
     good = {step.number for step in episode.steps if not step.failed and step.verdict != -1}
-    messages, taught = MessageHistory([configured, task]), []
+    messages = MessageHistory([configured, task])
+    taught = []
     for event in events:
         if isinstance(event, e.Replied):
-            place, runs = len(messages.all()), all(not cell.problem for cell in event.cells)
+            place = len(messages.all())
+            is_runnable = all(not cell.problem for cell in event.cells)
             # The words around a cell may speak of the hint.
             messages.apply(e.Replied("", "" if event.cells else event.text, event.cells))
-            if event.model and event.step in good and runs and not event.cut_off:
-                taught += [place] * (len(messages.all()) > place)
+            was_added = len(messages.all()) > place
+            if (
+                was_added
+                and event.model
+                and event.step in good
+                and is_runnable
+                and not event.cut_off
+            ):
+                taught.append(place)
         elif isinstance(event, e.CellFinished | e.Nudged | e.UserMessage):
             messages.apply(event)
-    return (
-        TrainingExample(ChatContext(messages.all(), configured.tools), taught) if taught else None
-    )
+    if not taught:
+        return None
+    return TrainingExample(ChatContext(messages.all(), configured.tools), taught)

@@ -1,6 +1,7 @@
-"""Whether a calendar in iCalendar's format, from a file or a URL, says that the user is busy."""
+"""An iCalendar file or URL shows when the user is busy elsewhere."""
 
 import datetime
+import importlib.util
 import pickle
 import re
 import subprocess
@@ -14,6 +15,7 @@ from prime_trainer.episodes import TrainerError
 
 MAX_BYTES = 32 * 1024**2
 _FRESH_SECONDS = 900
+_DOWNLOAD_SECONDS = 30
 _READING_SECONDS = 60
 _DAY = datetime.timedelta(days=1)
 _TOO_OFTEN = re.compile(r"^RRULE.*FREQ=(SECONDLY|MINUTELY)", re.I | re.M)
@@ -22,18 +24,26 @@ _FOLD_IN_A_LETTER = re.compile(rb"\r?\n[ \t](?=[\x80-\xbf])")  # some fold UTF-8
 Span = tuple[datetime.datetime, datetime.datetime]
 
 
+def has_calendar_libraries() -> bool:
+    """Return whether the optional libraries that read a calendar are installed."""
+    return all(map(importlib.util.find_spec, ("icalendar", "recurring_ical_events")))
+
+
 class Calendar:
+    """A calendar keeps the user's busy times, and reads its source again when they are stale."""
+
     def __init__(self, source: str) -> None:
         self._source = re.sub("^webcals?://", "https://", source.strip(), flags=re.I)
-        self._read = -float("inf")
+        self._last_read = -float("inf")
         self._busy: list[Span] = []
-        self.problem = ""  # of the last reading. The one before then stands
+        self.problem = ""  # why the last reading failed. The one before it then stays in use
 
     def is_busy(self, now: datetime.datetime) -> bool:
-        if abs(now.timestamp() - self._read) > _FRESH_SECONDS:
-            self._read = now.timestamp()
+        if abs(now.timestamp() - self._last_read) > _FRESH_SECONDS:
+            self._last_read = now.timestamp()
             try:
-                self._busy, self.problem = _in_time(self._content(), now), ""
+                self._busy = _spans_in_subprocess(self._content(), now)
+                self.problem = ""
             except TrainerError as error:
                 self.problem = str(error)
         return any(start <= now < end for start, end in self._busy)
@@ -44,14 +54,15 @@ class Calendar:
         try:
             if not re.match("https?://", self._source, re.I):
                 return read_bytes(Path(self._source).expanduser(), MAX_BYTES)
-            content, deadline = bytearray(), time.monotonic() + 30
+            content = bytearray()
+            deadline = time.monotonic() + _DOWNLOAD_SECONDS
             with httpx2.stream("GET", self._source, follow_redirects=True, timeout=10) as response:
                 if not response.is_success:
                     raise _unreadable(f"its server said HTTP {response.status_code}")
                 for piece in response.iter_bytes():
                     content += piece
                     if len(content) > MAX_BYTES or time.monotonic() > deadline:
-                        raise _unreadable("it is over 32 MiB, or takes over 30 s")
+                        raise _unreadable(f"it is over 32 MiB, or takes over {_DOWNLOAD_SECONDS} s")
             return bytes(content)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:  # the URL is a secret
             raise _unreadable(type(error).__name__) from None
@@ -99,7 +110,7 @@ def _events(calendar: Any, now: datetime.datetime) -> list[Span]:
 
 
 def _is_busy(event: Any) -> bool:
-    # Birthdays and holidays take whole days, and seldom say that they leave them free.
+    # Birthdays and holidays take whole days, and are seldom marked as free.
     usual = "OPAQUE" if isinstance(event.start, datetime.datetime) else "TRANSPARENT"
     is_opaque = str(event.get("TRANSP", usual)).strip().upper() == "OPAQUE"
     return is_opaque and str(event.get("STATUS")).strip().upper() != "CANCELLED"
@@ -116,22 +127,28 @@ def _periods(calendar: Any) -> list[Span]:
 
 
 def _check_zones(calendar: Any, due: set[object]) -> None:
-    """An event in a zone that is unknown would pass for one in the user's own."""
+    """Refuse a due event in an unknown time zone, as it would pass for one in the user's own."""
     for start in (event["DTSTART"] for event in calendar.events if event.get("UID") in due):
         if (zone := start.params.get("TZID")) and getattr(start.dt, "tzinfo", True) is None:
             raise _unreadable(f"the time zone {str(zone)[:60]!r} is unknown")
 
 
-def _in_time(content: bytes, now: datetime.datetime) -> list[Span]:
-    """In a process that can be ended, as anyone can send an invitation whose rule has no end."""
-    command, given = [sys.executable, "-P", "-m", __name__], pickle.dumps((content, now))
+def _spans_in_subprocess(content: bytes, now: datetime.datetime) -> list[Span]:
+    """Run `busy_spans` in a process with a time limit.
+
+    Anyone can send an invitation whose rule of recurrence has no end.
+    """
+    command = [sys.executable, "-P", "-m", __name__]
+    arguments = pickle.dumps((content, now))
     try:
-        ended = subprocess.run(command, input=given, capture_output=True, timeout=_READING_SECONDS)
+        result = subprocess.run(
+            command, input=arguments, capture_output=True, timeout=_READING_SECONDS
+        )
     except subprocess.TimeoutExpired:
         raise _unreadable(f"its events take over {_READING_SECONDS} s to work out") from None
-    if ended.returncode:
-        raise TrainerError(ended.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-    return list(pickle.loads(ended.stdout))
+    if result.returncode:
+        raise TrainerError(result.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    return list(pickle.loads(result.stdout))
 
 
 def _moment(value: datetime.date, now: datetime.datetime) -> datetime.datetime:

@@ -1,4 +1,4 @@
-"""Whether another job is using the first NVIDIA card."""
+"""NVML shows whether another job is using the first NVIDIA card."""
 
 import contextlib
 import os
@@ -7,12 +7,16 @@ import time
 
 import psutil
 
-_BUSY_PERCENT, _LOOK_BACK_SECONDS = 20, 10
+_BUSY_PERCENT = 20
+_LOOK_BACK_SECONDS = 10
 _SERVERS = re.compile(r"vllm|sglang|ollama|llama-server|prime\.engine|prime_trainer", re.I)
 
 
 def rival() -> str | None:
-    """Its name. The model's server is none, and nor is a process that cannot be seen from here."""
+    """Return the name of another process that keeps the GPU busy, if there is one.
+
+    Model servers and the trainer do not count, nor does a process that cannot be seen from here.
+    """
     import pynvml
 
     try:

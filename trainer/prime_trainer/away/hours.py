@@ -1,4 +1,4 @@
-"""Sleep hours, by the clock on the wall, so that they follow its changes."""
+"""Sleep hours go by the local clock, so that they follow daylight saving time."""
 
 import datetime
 import re
@@ -13,6 +13,7 @@ Span = tuple[int, int]  # from a minute of the day up to another
 
 
 def read_hours(text: str) -> list[Span]:
+    """Parse the `train_hours` setting into spans of minutes of the day."""
     if (text := text.strip().lower()) in ("", "none"):
         return []
     spans = [_SPAN.fullmatch(part.strip()) for part in re.split("[,;]", text) if part.strip()]
@@ -29,13 +30,18 @@ def read_hours(text: str) -> list[Span]:
 
 
 def is_within(spans: list[Span], now: datetime.datetime) -> bool:
-    """A span that ends where it begins is the whole day."""
+    """Return whether `now` is in any span. One that ends where it begins is the whole day."""
     minute = now.hour * 60 + now.minute
     return any((minute - start) % _DAY < ((end - start) % _DAY or _DAY) for start, end in spans)
 
 
 def _minute(hour: str, minute: str | None, half: str | None) -> int:
-    hours, minutes = int(hour), int(minute or 0)
+    hours = int(hour)
+    minutes = int(minute or 0)
     if minutes > 59 or hours * 60 + minutes > _DAY or (half and not 1 <= hours <= 12):
         raise ValueError
-    return (hours % 12 + 12 * (half == "p") if half else hours) * 60 + minutes
+    if half:
+        hours %= 12
+    if half == "p":
+        hours += 12
+    return hours * 60 + minutes

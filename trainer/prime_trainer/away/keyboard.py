@@ -1,4 +1,4 @@
-"""How long the keyboard and the mouse have been idle, on Linux and macOS."""
+"""This module finds how long the keyboard and the mouse have been idle, on Linux and macOS."""
 
 import contextlib
 import os
@@ -21,27 +21,33 @@ _DESKTOPS = [
 
 
 def idle_seconds(devices: Path = Path("/dev")) -> float | None:
-    """None on a desktop that does not say, as a quiet terminal then means nothing."""
-    desktop = next((idle for each in _DESKTOPS if (idle := _ask(*each)) is not None), None)
+    """Return the seconds since the last input to the desktop or a terminal.
+
+    Return None on a desktop that does not report that, as a quiet terminal then means nothing.
+    """
+    desktop = next((idle for each in _DESKTOPS if (idle := _desktop_idle(*each)) is not None), None)
     if desktop is None and {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
         return None
-    return min([*_terminals(devices), float("inf") if desktop is None else desktop])
+    return min([*_terminals_idle(devices), float("inf") if desktop is None else desktop])
 
 
-def _ask(command: str, pattern: str, unit: float) -> float | None:
+def _desktop_idle(command: str, pattern: str, unit: float) -> float | None:
     program, *words = command.split()
     # Under Wayland, X sees only the input to its own windows.
     if not shutil.which(program) or (program == "xprintidle" and "WAYLAND_DISPLAY" in os.environ):
         return None
     with contextlib.suppress(subprocess.TimeoutExpired):
-        said = subprocess.run([program, *words], capture_output=True, text=True, timeout=2)
-        if found := re.search(pattern, said.stdout):
+        result = subprocess.run([program, *words], capture_output=True, text=True, timeout=2)
+        if found := re.search(pattern, result.stdout):
             return int(found[1]) * unit
     return None
 
 
-def _terminals(devices: Path) -> list[float]:
-    """A terminal is read when it is typed in, over SSH too."""
+def _terminals_idle(devices: Path) -> list[float]:
+    """Return the seconds since each of the user's terminals was typed in, over SSH too.
+
+    Typing makes a program read the device, which sets its access time.
+    """
     idle = []
     for path in [*devices.glob("pts/[0-9]*"), *devices.glob("tty[0-9]*"), *devices.glob("ttys0*")]:
         with contextlib.suppress(FileNotFoundError):
