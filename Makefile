@@ -2,7 +2,7 @@ PYTHON ?= python3
 TASK ?= How many lines does the file LICENSE have?
 BIN := .venv/bin
 
-.PHONY: demo install test test-slow test-long lint bench
+.PHONY: demo install test test-slow test-long lint docs bench
 
 # Set everything up and ask a question.
 demo: install
@@ -25,6 +25,9 @@ lint: .venv/has-dev .venv/has-local
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/has-dev
+	$(BIN)/python docs/generate_commands.py
 
 bench: .venv/has-dev
 	$(BIN)/python benchmarks/overhead.py

@@ -1,6 +1,7 @@
-"""The manual names all that the product has."""
+"""The manual describes every command, setting, event and helper, and its links work."""
 
 import re
+import runpy
 import typing
 from pathlib import Path
 
@@ -16,6 +17,12 @@ ROOT = Path(__file__).parents[2]
 
 def page(name):
     return (ROOT / "docs" / name).read_text()
+
+
+def test_the_command_reference_is_up_to_date():
+    render = runpy.run_path(str(ROOT / "docs/generate_commands.py"))["render"]
+
+    assert page("commands.md") == render(), "The CLI has changed. Run `make docs`."
 
 
 def test_every_setting_is_described():
