@@ -139,8 +139,8 @@ async def make_kernel(tmp_path, workspace):
         environment = await prepare_environment(
             project, tmp_path / "venv", tmp_path / "cache", print
         )
-        terms = LaunchOptions(Sandbox(BUBBLEWRAP, network=False) if sandbox else None, **more)
-        launcher = Launcher(environment, workspace, tmp_path, terms, print)
+        options = LaunchOptions(Sandbox(BUBBLEWRAP, network=False) if sandbox else None, **more)
+        launcher = Launcher(environment, workspace, tmp_path, options, print)
         made.append((launcher, Kernel(launcher, host_calls or {})))
         return made[-1][1]
 

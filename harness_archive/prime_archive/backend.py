@@ -110,5 +110,5 @@ class SearchBackend(Protocol):
     def save(self, state: SearchState) -> None:
         """Store the state, so that the search can be resumed."""
 
-    def tell(self, text: str) -> None:
+    def notify(self, text: str) -> None:
         """Show the user a line of progress."""

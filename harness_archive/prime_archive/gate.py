@@ -8,15 +8,15 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from prime_archive.splits import kin
+from prime_archive.splits import related_groups
 from prime_archive.statistics import ONE_SIDED_Z, chance_of_gain, gain_bounds, spread
 from prime_archive.tasks import Day, Outcome
 
 ALPHA = 0.05
 MARGIN = 0.05  # the score that a cheaper variant may lose
 CHEAPER = 0.8  # A cheaper variant has at most this share of the incumbent's cost.
-FEWEST = 5  # With fewer tasks, not even a win on each would pass.
-MOST = 200  # the most tasks in one test
+MIN_TASKS = 5  # With fewer tasks, not even a win on each would pass.
+MAX_TASKS = 200  # the most tasks in one test
 _FEWEST_FOR_COST = 62  # so many ties bound the loss at the margin
 _WORTH_FINDING = 0.15
 _POWER_Z = 0.84  # A test of the size that is asked for is then decisive four times in five.
@@ -50,7 +50,7 @@ class Verdict(msgspec.Struct, frozen=True):
             text = "Not enough evidence: too few sealed tasks could be used for a test."
         if self.needed:
             text += f" About {self.needed} fresh sealed tasks would settle it"
-            text += f", and one look takes at most {MOST}." if self.needed > MOST else "."
+            text += f", and one look takes at most {MAX_TASKS}." if self.needed > MAX_TASKS else "."
         return text
 
 
@@ -62,10 +62,10 @@ def too_early(tasks: int, pairs: Sequence[tuple[Outcome, Outcome]]) -> Verdict |
     gains = [(new.score or 0) - (old.score or 0) for old, new in pairs]
     gain = fmean(gains or [0])
     saves = is_cheaper(pairs)
-    if tasks * gain >= FEWEST or (saves and tasks >= _FEWEST_FOR_COST):
+    if tasks * gain >= MIN_TASKS or (saves and tasks >= _FEWEST_FOR_COST):
         return None
     sought = max(gain, MARGIN)
-    needed = max(_tasks_needed(spread(gains), sought), math.ceil(FEWEST / sought), tasks + 1)
+    needed = max(_tasks_needed(spread(gains), sought), math.ceil(MIN_TASKS / sought), tasks + 1)
     return Verdict(
         "not enough evidence", 0, needed=min(needed, _FEWEST_FOR_COST) if saves else needed
     )
@@ -84,7 +84,7 @@ def judge(sealed: list[Day], incumbent: Outcomes, challenger: Outcomes) -> Verdi
             if task.id in challenger and task.id in incumbent
             if incumbent[task.id].score is not None
         ]
-        for group in kin(sealed)
+        for group in related_groups(sealed)
     ]
     if not (groups := list(filter(None, groups))):
         return Verdict(

@@ -49,7 +49,7 @@ class RolloutBudget:
         new = [day for day, known in zip(days, found, strict=True) if not known]
         if new:
             self.require(sum(map(len, new)))
-            found += await together(self._run(variant, day, attempt) for day in new)
+            found += await gather_all(self._run(variant, day, attempt) for day in new)
         outcomes = {outcome.id: outcome for day in found for outcome in day or []}
         if variant.id == self._state.incumbent and attempt == PLAIN:
             self._incumbent_outcomes |= outcomes
@@ -151,7 +151,7 @@ class RolloutBudget:
         return outcomes
 
 
-async def together(work: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_all(work: Iterable[Awaitable[T]]) -> list[T]:
     """Await all of the work at once, and return the results.
 
     All of it ends before a failure is raised, so that what has been paid for is kept.

@@ -19,7 +19,7 @@ from prime_archive.backend import (
 )
 from prime_archive.gate import Outcomes, Verdict
 from prime_archive.rollouts import RolloutBudget
-from prime_archive.splits import Split, first_tasks, kin, unquoted
+from prime_archive.splits import Split, first_tasks, related_groups, unquoted
 from prime_archive.tasks import Day, Outcome, Task, days
 from prime_archive.variant import Variant
 
@@ -59,13 +59,13 @@ def begin(
     training = splits["train"]
     validation = splits["validation"]
     if not (training and validation):  # of a handful of tasks, all may fall on one side
-        spare = kin(training + validation)
+        spare = related_groups(training + validation)
         training, validation = ([day for each in spare[at::2] for day in each] for at in (0, 1))
     most = min(max(rollouts // 10, _FIRST_STAGE), MOST_VALIDATION)
     chosen = {
         "train": first_tasks(training, MOST_TRAINING) or training[:1],
         "validation": first_tasks(validation, most) or validation[:1],
-        "sealed": first_tasks(splits["sealed"], gate.MOST),
+        "sealed": first_tasks(splits["sealed"], gate.MAX_TASKS),
     }
     ids = {part: [day[0].id for day in each] for part, each in chosen.items()}
     digests = {task.id: task.digest for each in chosen.values() for day in each for task in day}
@@ -122,17 +122,17 @@ class Search:
         state = self._state
         rollouts = self._rollouts
         gate_days = unquoted(self.part("sealed"), self._tasks, finalist)
-        gate_days = gate_days if len(kin(gate_days)) >= gate.FEWEST else []
+        gate_days = gate_days if len(related_groups(gate_days)) >= gate.MIN_TASKS else []
         old, new = (rollouts.known(each, self.validation) for each in (self.incumbent, finalist))
         pairs = [(old[key], new[key]) for key in old.keys() & new.keys()]
-        if not insist and (early := gate.too_early(len(kin(gate_days)), pairs)):
+        if not insist and (early := gate.too_early(len(related_groups(gate_days)), pairs)):
             state.verdict = early
             return early
         state.finalist = finalist.id
         state.splits["sealed"] = [day[0].id for day in gate_days]
         rollouts.charge()
         if gate_days:
-            self._backend.tell(
+            self._backend.notify(
                 f"{finalist.name} goes to the gate, on {sum(map(len, gate_days))} tasks."
             )
         old = {}
@@ -147,7 +147,9 @@ class Search:
                     require_scores(turn)
                 self._backend.mark_seen(batch)
         except OutOfBudget:
-            self._backend.tell(f"The budget ran out after {len(new)}. The others are still sealed.")
+            self._backend.notify(
+                f"The budget ran out after {len(new)}. The others are still sealed."
+            )
         state.verdict = gate.judge(gate_days, old, new)
         return state.verdict
 
@@ -226,7 +228,7 @@ class Search:
         except NoProposal as refusal:
             tally.refusals += 1
             tally.complaint = str(refusal)
-            self._backend.tell(f"{heading} no proposal. {refusal}")
+            self._backend.notify(f"{heading} no proposal. {refusal}")
             return
         gain, summary = await self._race(child, parent)
         tally.proposed += 1
@@ -234,7 +236,7 @@ class Search:
         if gain > 0:
             tally.improved += 1
         state.raced.append(child.digest)
-        self._backend.tell(f"{heading} {child.name} {summary}. {child.reason}")
+        self._backend.notify(f"{heading} {child.name} {summary}. {child.reason}")
 
     async def _race(self, child: Variant, parent: Variant) -> tuple[float, str]:
         """Run the child on more and more validation tasks, for as long as it keeps up.

@@ -23,7 +23,7 @@ def split(tasks: list[Task], is_seen: Callable[[Task], bool]) -> dict[Split, lis
     A task that has been learned from or looked at is never sealed.
     """
     found: dict[Split, list[Day]] = {"train": [], "validation": [], "sealed": []}
-    for group in kin(days(tasks)):
+    for group in related_groups(days(tasks)):
         related = [task for day in group for task in day]
         first = next((task for task in related if not task.source), related[0])
         part = _LABELS.get(first.split.lower()) or _BY_HASH[int(first.digest, 16) % len(_BY_HASH)]
@@ -33,7 +33,7 @@ def split(tasks: list[Task], is_seen: Callable[[Task], bool]) -> dict[Split, lis
     return {part: _interleave_families(each) for part, each in found.items()}
 
 
-def kin(units: Iterable[Day]) -> list[list[Day]]:
+def related_groups(units: Iterable[Day]) -> list[list[Day]]:
     """Group each task's day with its copies and variations, which are not independent evidence."""
     units = list(units)
     digests = {task.id: day[0].digest for day in units for task in day}

@@ -72,7 +72,7 @@ class Launcher:
         self._notify = notify
         for name in ("scratch", "inputs", "outputs"):
             (folder / name).mkdir(parents=True, exist_ok=True)
-        self.terms = options
+        self.options = options
         self.writes = WriteLog(folder / WRITE_LOG, self._process_ids)
         self._guard = HookGuard(workspace)
         self._take_unswept_writes = self.writes.reader()
@@ -87,7 +87,7 @@ class Launcher:
     @property
     def has_new_repository(self) -> bool:
         """Return whether a cell may have made the repository, and so its settings and hooks."""
-        return bool(self.terms.sandbox) and _dot_git_of(self.workspace) != self._first_git
+        return bool(self.options.sandbox) and _dot_git_of(self.workspace) != self._first_git
 
     def fork_server(self) -> ForkServer:
         """Return the current fork server, starting one if the last has died or been retired."""
@@ -103,7 +103,7 @@ class Launcher:
         return fork_server is self._fork_server
 
     @contextlib.contextmanager
-    def host_at_work(self) -> Iterator[None]:
+    def outside_command(self) -> Iterator[None]:
         """Wrap a command that runs outside the sandbox, so that it runs nothing a cell planted."""
         self.sweep()
         try:
@@ -115,8 +115,8 @@ class Launcher:
 
     def confine(self, options: LaunchOptions) -> None:
         """Use these options for new processes. Running ones keep the old until `dismiss`."""
-        if options != self.terms:
-            self.terms = options
+        if options != self.options:
+            self.options = options
             self._retire()
 
     async def dismiss(self) -> None:
@@ -164,7 +164,7 @@ class Launcher:
         return [each.process.pid for each in (*self._retired, self._fork_server) if each]
 
     def _retire_if_mount_lost(self) -> None:
-        if self.terms.sandbox and self._guard.has_lost_mount:
+        if self.options.sandbox and self._guard.has_lost_mount:
             self._retire()
 
     def _retire(self) -> None:
@@ -174,11 +174,11 @@ class Launcher:
 
     def _start(self) -> ForkServer:
         environment = self._environment
-        sandbox = self.terms.sandbox
-        variables = environment.variables(self.terms.passed, self.terms.secret) | {
+        sandbox = self.options.sandbox
+        variables = environment.variables(self.options.passed, self.options.secret) | {
             "PRIME_SCRATCH": str(self.scratch),
             "PRIME_WORKSPACE": str(self.workspace),
-            "PRIME_SKILL_PATH": os.pathsep.join(map(str, self.terms.skills)),
+            "PRIME_SKILL_PATH": os.pathsep.join(map(str, self.options.skills)),
             "IPYTHONDIR": str(self.scratch),  # the user's startup files are no part of the task
         }
         boot = [str(environment.python), str(_PACKAGE / "inside" / "boot.py")]
@@ -202,11 +202,11 @@ class Launcher:
         """
         environment = self._environment
         folder = self._folder
-        top = repository_of(self.workspace) if sandbox.knows_git else self.workspace
+        top = repository_of(self.workspace) if sandbox.protects_git else self.workspace
         self.sweep()
         tops = [top, *(path for path in sandbox.writable if (path / ".git").is_dir())]
         repositories = [
-            SandboxedRepository.around(each, self.scratch) for each in tops if sandbox.knows_git
+            SandboxedRepository.around(each, self.scratch) for each in tops if sandbox.protects_git
         ]
         repository = next(iter(repositories), SandboxedRepository())
         (folder / "gitconfig").write_bytes(format_settings(repository.settings))
@@ -218,7 +218,7 @@ class Launcher:
         readable += [top, _PACKAGE, *environment.folders(), *home.tools()]
         readable += git_settings.files_named(repository.settings)
         # A skill folder is left out if it lies behind a link, which a cell could have planted.
-        readable += [path for path in self.terms.skills if path.resolve() == path]
+        readable += [path for path in self.options.skills if path.resolve() == path]
         if sandbox.network:
             readable.append(Path("/etc/resolv.conf").resolve())  # often a link into /run
         frozen = [*sandbox.frozen, Path(sys.prefix), _PACKAGE]
@@ -229,7 +229,7 @@ class Launcher:
         mounted = filter(os.path.isfile, {path.resolve() for path in frozen} & rules.keys())
         absent = [*sandbox.forbidden, *(path for each in repositories for path in each.absent)]
         self._guard.watch([*mounted, *absent], git_settings.template_hooks(repository.settings))
-        self._git_folders = GitFolders(work_folders if sandbox.knows_git else [])
+        self._git_folders = GitFolders(work_folders if sandbox.protects_git else [])
         self._rules.append(rules)
         self._sweep(Writes())  # whatever is there before the first cell is the user's
         inner_variables = home.cache_variables(sandbox.caches or self.scratch / "caches")

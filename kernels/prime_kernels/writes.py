@@ -36,7 +36,7 @@ class Writes:
         """Return whether a change to the path counts as the session's own."""
         return self.unlogged or self.names(path)
 
-    def precede(self, path: str, moment: int) -> bool:
+    def ended_before(self, path: str, moment: int) -> bool:
         """Return whether these writes ended before a change, which is then someone else's."""
         return self.until < moment and path not in self.streamed
 

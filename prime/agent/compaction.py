@@ -113,7 +113,7 @@ class Compactor:
         limit = int(_RECENT * capacity / 2)
         event = Compacted(messages.summary, messages.preface, 0, recent, stub, limit)
         wants_summary = focus is not None or messages.size_after(event) > _TARGET * capacity
-        has_steps = any(isinstance(item, Replied) for item in messages.said[:recent])
+        has_steps = any(isinstance(item, Replied) for item in messages.context_events[:recent])
         if wants_summary and (has_steps or size_of(messages.preface) > _FULL * capacity):
             summary = await self._summarise(recent, capacity, focus)
             summary = summary or self._list_cells(recent, capacity)
@@ -130,7 +130,7 @@ class Compactor:
         messages = self._messages
         shortened: dict[int, str] = {}
         inputs: dict[str, str] = {}
-        for at, item in enumerate(messages.said):
+        for at, item in enumerate(messages.context_events):
             if isinstance(item, UserMessage) and size_of(item.text) > _USER_MESSAGES * capacity:
                 name = f"message_{len(self._recorder.state.inputs) + len(inputs) + 1}"
                 ends = clip(item.text, min(int(_PREVIEW * capacity), _PREVIEW_CHARACTERS))
@@ -152,7 +152,7 @@ class Compactor:
 
     def _start_of_recent(self, capacity: int) -> int:
         """Return the index of the first step that is kept. Calls stay with their results."""
-        items = self._messages.said
+        items = self._messages.context_events
         share = _RECENT * capacity
         start = len(items)
         used = 0.0
@@ -168,7 +168,7 @@ class Compactor:
 
     async def _summarise(self, count: int, capacity: int, focus: str | None) -> str | None:
         """Have the variant's hook or the model summarise the first `count` items, if they can."""
-        old = self._messages.said[:count]
+        old = self._messages.context_events[:count]
         limit = int(_SUMMARY * capacity)
         texts = [as_text(item) for item in old]
         if own := await self._hooks.call("summarise", texts, self._messages.summary):
@@ -201,7 +201,7 @@ class Compactor:
 
     def _list_cells(self, count: int, capacity: int) -> str:
         """List the cells of the first `count` items, to stand in for a summary."""
-        old = self._messages.said[:count]
+        old = self._messages.context_events[:count]
         limit = int(_SUMMARY * capacity)
         cells = [cell for item in old if isinstance(item, Replied) for cell in item.cells]
         listing = "\n".join(" ".join(cell.code.split())[:_LISTED_CELL_CHARACTERS] for cell in cells)
@@ -213,7 +213,9 @@ class Compactor:
         messages = self._messages
         share = _USER_MESSAGES * capacity
         texts = [clip(text, int(share)) for text in messages.dropped_user_messages]
-        texts += [item.text for item in messages.said[:count] if isinstance(item, UserMessage)]
+        texts += [
+            item.text for item in messages.context_events[:count] if isinstance(item, UserMessage)
+        ]
         # The first and the latest always stay. Only a long conversation loses any between.
         left_out = 0
         used = size_of(texts)

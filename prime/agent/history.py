@@ -49,7 +49,9 @@ class MessageHistory:
         self.summary = ""  # of what compactions have dropped
         self.preface = ""  # the message that stands for it
         self.dropped_user_messages: list[str] = []
-        self.said: list[ConversationEvent] = []  # the events that are still in the context
+        self.context_events: list[
+            ConversationEvent
+        ] = []  # the events that are still in the context
         self._render_all()
         for event in past:
             self.apply(event)
@@ -77,17 +79,19 @@ class MessageHistory:
                 self._drop_reasoning(_without_thinking)
                 self._render_all()
             case e.UserMessage() | e.Nudged() | e.Replied() | e.CellFinished():
-                self.said.append(event)
+                self.context_events.append(event)
                 self._render(event)
             case e.Shown(screen=None):
-                self.said.append(event)
+                self.context_events.append(event)
                 self._render(event)
             case e.Recalled():
                 if event.examples:  # They go before the task, which is the user's last message.
                     tasks = [
-                        at for at, item in enumerate(self.said) if isinstance(item, e.UserMessage)
+                        at
+                        for at, item in enumerate(self.context_events)
+                        if isinstance(item, e.UserMessage)
                     ]
-                    self.said.insert(max(tasks, default=0), event)
+                    self.context_events.insert(max(tasks, default=0), event)
                     self._drop_reasoning(_without_thinking)
                     self._render_all()
                 if event.text:
@@ -96,18 +100,20 @@ class MessageHistory:
     def size_after(self, compaction: e.Compacted) -> int:
         """Return how many bytes the conversation would have after a compaction."""
         compacted = MessageHistory([self.configured])
-        compacted.said = self.said
+        compacted.context_events = self.context_events
         compacted.dropped_user_messages = self.dropped_user_messages[-1:]
         compacted.apply(compaction)
         return compacted.size
 
     def _drop_reasoning(self, strip: Callable[[e.Replied], e.Replied]) -> None:
-        self.said = [strip(item) if isinstance(item, e.Replied) else item for item in self.said]
+        self.context_events = [
+            strip(item) if isinstance(item, e.Replied) else item for item in self.context_events
+        ]
 
     def _compact(self, event: e.Compacted) -> None:
         items = [
             replace(item, text=event.shortened[at]) if at in event.shortened else item
-            for at, item in enumerate(self.said)
+            for at, item in enumerate(self.context_events)
         ]
         dropped = items[: event.dropped]
         kept = items[event.dropped :]
@@ -116,7 +122,7 @@ class MessageHistory:
         ]
         self.summary = event.summary
         self.preface = event.preface
-        self.said = kept
+        self.context_events = kept
         latest = max(
             (at for at, item in enumerate(kept) if isinstance(item, e.UserMessage)), default=0
         )
@@ -143,14 +149,16 @@ class MessageHistory:
         self._ends_with_note = bool(self.preface)
         if self.preface:
             self._add_user(self.preface)
-            starts_with_task = bool(self.said) and isinstance(self.said[0], e.UserMessage)
+            starts_with_task = bool(self.context_events) and isinstance(
+                self.context_events[0], e.UserMessage
+            )
             if (
                 self.configured.acknowledgement
                 and not starts_with_task
                 and self.dropped_user_messages
             ):
                 self._render(e.UserMessage(self.dropped_user_messages[-1]))
-        for event in self.said:
+        for event in self.context_events:
             self._render(event)
 
     def _render(self, event: ConversationEvent) -> None:

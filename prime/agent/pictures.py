@@ -25,8 +25,8 @@ class PictureCalls:
         """Record a picture given in base64. `screen` marks a browser's screen for the judge."""
         if screen not in (None, "before", "after"):
             raise PrimeError("A screen is before or after.")
-        if len([each for each in self._shown if each.screen == screen]) >= pictures.MOST:
-            raise PrimeError(f"A cell shows at most {pictures.MOST} pictures.")
+        if len([each for each in self._shown if each.screen == screen]) >= pictures.MAX_PICTURES:
+            raise PrimeError(f"A cell shows at most {pictures.MAX_PICTURES} pictures.")
         picture = await asyncio.to_thread(pictures.fitted, base64.b64decode(content))
         shown = Shown(picture, screen)
         if shown not in self._shown:  # a figure that is the cell's value is also flushed

@@ -9,7 +9,7 @@ from prime.variants.promotions import promoted_files
 from prime_archive.variant import ROOT, Variant
 
 
-def survey(runtime: Runtime, *variants: Variant) -> list[evidence.VariantRow]:
+def variant_rows(runtime: Runtime, *variants: Variant) -> list[evidence.VariantRow]:
     """Return a row of evidence for each of these variants, or for the whole archive."""
     # With no model set, Prime usually picks the one that it picked last time.
     latest = runtime.store.latest(limit=1)

@@ -48,7 +48,7 @@ class Diagnosis:
     detail: str
 
 
-async def examine(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Diagnosis]:
+async def run_checks(workspace: Path, flags: dict[str, Any]) -> AsyncIterator[Diagnosis]:
     """Run each check, and yield its diagnosis. Stop early only if the settings are invalid."""
     home = Home.find()
     version = metadata.version("prime-harness")
@@ -168,7 +168,9 @@ class _MachineChecks:
         with tempfile.TemporaryDirectory() as folder:
             home = Home(Path(folder), self.home.config, self.home.cache)
             sandboxing = Sandboxing.find(self.settings, home, self.workspace)
-            launcher = await sandboxing.start("doctor", sandboxing.terms("auto"), _announce)
+            launcher = await sandboxing.start(
+                "doctor", sandboxing.launch_options("auto"), _announce
+            )
             try:
                 with contextlib.closing(Kernel(launcher, {})) as kernel:
                     code = "import platform; print(platform.python_version())"

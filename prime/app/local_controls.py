@@ -224,7 +224,7 @@ class LocalControls:
                 return
             log.append(self._secrets_of(info).masked(rated))
             if self.runtime.settings(Path(info.workspace), info.id).learn != "off":
-                self._store.lessons.want(info.id, urgent=bool(rated.comment))
+                self._store.lessons.add_to_backlog(info.id, urgent=bool(rated.comment))
 
     def signal(self, session: str, signal: inbox.Signal) -> None:
         """Post a signal to whichever process runs the session, or next opens it."""

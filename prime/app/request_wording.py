@@ -17,7 +17,7 @@ _ACTIONS = {
 _SCOPES = {"once": "once", "session": "for this session", "always": "always, in this folder"}
 
 
-def wish(need: Need, subject: str) -> str:
+def describe_need(need: Need, subject: str) -> str:
     """Describe what a request asks to do, without the cell or the command, which `body` gives."""
     named = "" if need in ("cell", "command") else subject
     if need == "trust":  # Its subject is a file's path, and then a hash of its content.
@@ -27,7 +27,7 @@ def wish(need: Need, subject: str) -> str:
 
 def heading(request: Requested) -> str:
     """Return the line that says who asks for what."""
-    return f"{request.agent or 'Prime'} asks to {wish(request.need, request.subject)}"
+    return f"{request.agent or 'Prime'} asks to {describe_need(request.need, request.subject)}"
 
 
 def body(request: Requested) -> str:

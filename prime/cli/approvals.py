@@ -38,8 +38,8 @@ def list_(as_json: bool) -> None:
         lines += [f"    {line}" for line in request_wording.body(request).split("\n") if line]
     for grant in grants:
         command = f": {grant.subject}" if grant.need == "command" else ""
-        wish = request_wording.wish(grant.need, grant.subject)
-        lines.append(f"{grant.id}  allowed in {grant.workspace}: {wish}{command}")
+        describe_need = request_wording.describe_need(grant.need, grant.subject)
+        lines.append(f"{grant.id}  allowed in {grant.workspace}: {describe_need}{command}")
     if lines:
         print_lines(*lines)
     else:

@@ -34,7 +34,7 @@ def list_(as_json: bool) -> None:
     from prime.variants import wording
 
     with open_runtime() as runtime:
-        rows = archive_actions.survey(runtime)
+        rows = archive_actions.variant_rows(runtime)
     if as_json:
         print_json(rows)
         return
@@ -65,11 +65,11 @@ def show(name: str, file: str | None, as_json: bool) -> None:
 
     with open_runtime() as runtime:
         variant = runtime.archive.find(name)
-        [row] = archive_actions.survey(runtime, variant)
+        [row] = archive_actions.variant_rows(runtime, variant)
         parent = runtime.archive.find(variant.parent or "root")
     if file:
         variant_files.check_name(file)
-        text = variant_files.whole(variant).get(file, "")
+        text = variant_files.all_files(variant).get(file, "")
         write(sys.stdout, spelled_out(text) if sys.stdout.isatty() else text)
     elif as_json:
         print_json([row])
@@ -169,9 +169,9 @@ def edit(name: str, file: str, source: Path | None, why: str) -> None:
         if source:
             text = variant_files.read_text(source)
         else:
-            before = variant_files.whole(variant).get(file, "")
+            before = variant_files.all_files(variant).get(file, "")
             text = click.edit(before, extension=Path(file).suffix, require_save=False) or ""
-        with runtime.users_editor(None, print).keeping(text.encode()):
+        with runtime.users_editor(None, print).saving_draft(text.encode()):
             made = runtime.archive.edit(variant, {file: text}, why)
     print_lines(
         f"{made.name} is now {made.id}. Try it with: prime eval SUITE --variant {made.name}"

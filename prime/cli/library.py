@@ -62,7 +62,7 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
             record = editor.library.record(stored.place)
             if as_json:
                 return print_json([_json_fields(editor, stored) | {"text": entry.body}])
-        facts = f"{stored.shelf.scope} scope, {entry.status}, {record}\n{stored.file}"
+        facts = f"{stored.entry_folder.scope} scope, {entry.status}, {record}\n{stored.file}"
         if entry.is_manual:
             facts += f"\nThe model gets it only when you type /{stored.key}."
         if entry.ignored_fields:
@@ -92,7 +92,7 @@ def group(command: str, kind: "Kind", about: str) -> click.Group:
             before = stored.file.read_bytes()
             after = click.edit(before, extension=".md", require_save=False) or b""
             if after != before:
-                with editor.keeping(after):
+                with editor.saving_draft(after):
                     announce_change(editor.update(stored, after))
 
     @commands.command(help="Delete one. `prime changes undo` brings it back.")
@@ -139,7 +139,7 @@ def _json_fields(editor: "LibraryEditor", stored: "StoredEntry") -> dict[str, An
     return {
         "name": entry.name,
         "description": entry.description,
-        "scope": stored.shelf.scope,
+        "scope": stored.entry_folder.scope,
         "origin": entry.origin,
         "status": entry.status,
         "path": str(stored.file),
@@ -151,7 +151,7 @@ def _print_entries(editor: "LibraryEditor", found: list["StoredEntry"], *, as_js
     rows = [
         (
             stored.entry.name,
-            stored.shelf.scope,
+            stored.entry_folder.scope,
             stored.entry.status,
             shortened(stored.entry.description, 100),
         )

@@ -51,14 +51,14 @@ def doctor(
     """Check the settings, log, disk, kernel, sandbox and model. Exits with 1 on a problem."""
     import asyncio
 
-    from prime.app.doctor import Diagnosis, examine, settings_of
+    from prime.app.doctor import Diagnosis, run_checks, settings_of
     from prime.core.home import Home
 
     workspace = Path(cwd or ".").resolve()
     flags = {"model": model, "base_url": base_url}
 
     async def findings() -> AsyncIterator[Diagnosis]:
-        async for finding in examine(workspace, flags):
+        async for finding in run_checks(workspace, flags):
             yield finding
         if live and finding.status != "problem":  # the last is about the model
             from prime.app.live_check import check_live

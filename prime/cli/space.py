@@ -28,7 +28,7 @@ def space(frees: bool, as_json: bool) -> None:
     Conversations, lessons, open sessions and each session's latest variables always stay.
     """
     from prime.core.settings import load_settings
-    from prime.sessions.space import free, largest_sessions, measure, spelled_size
+    from prime.sessions.space import format_size, free, largest_sessions, measure
 
     home = Home.find()
     settings = load_settings(home, Path("/"), {})  # a project sets no bound for the whole home
@@ -41,20 +41,19 @@ def space(frees: bool, as_json: bool) -> None:
     total = sum(part.size for part in parts)
     freeable = sum(part.freeable for part in parts)
     rows = [
-        (part.name, spelled_size(part.size), spelled_size(part.freeable), part.kept)
-        for part in parts
+        (part.name, format_size(part.size), format_size(part.freeable), part.kept) for part in parts
     ]
-    rows.append(("total", spelled_size(total), spelled_size(freeable), ""))
+    rows.append(("total", format_size(total), format_size(freeable), ""))
     print_table(["WHAT", "SIZE", "CAN GO", "KEPT"], rows)
     for info, size in largest:
         if size >= _LARGE_BYTES:
             print_remark(
-                f"Session {info.id} takes {spelled_size(size)}: {shortened(info.title, 60)}"
+                f"Session {info.id} takes {format_size(size)}: {shortened(info.title, 60)}"
             )
     if frees:
-        print_remark(f"Freed {spelled_size(sum(part.freed for part in parts))}.")
+        print_remark(f"Freed {format_size(sum(part.freed for part in parts))}.")
     elif freeable:
         print_remark(
-            f"To free {spelled_size(freeable)}: prime space --free",
+            f"To free {format_size(freeable)}: prime space --free",
             "A rewind or a fork to an earlier step then has its files, but not its variables.",
         )

@@ -36,7 +36,7 @@ def _teams_store(action: str = "", subject: str = "", detail: str = "") -> Itera
     """Yield the shared store in one transaction, and add any `action` to the audit log."""
     from prime.store.database import require_postgres
 
-    with opened_store() as store, store.together():
+    with opened_store() as store, store.transaction():
         require_postgres(store.url)
         yield store
         if action:

@@ -21,7 +21,7 @@ def locked(file: Path, *, wait: bool = True, shared: bool = False) -> Iterator[N
 
 
 @contextlib.contextmanager
-def claimed(file: Path, refusal: str) -> Iterator[None]:
+def locked_or_refused(file: Path, refusal: str) -> Iterator[None]:
     """Hold a file's lock, or raise UsageError with `refusal` if another process holds it."""
     with contextlib.ExitStack() as held:
         try:
@@ -32,7 +32,7 @@ def claimed(file: Path, refusal: str) -> Iterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def alone(file: Path) -> AsyncIterator[None]:
+async def locked_async(file: Path) -> AsyncIterator[None]:
     """Hold a file's lock, and wait for it without blocking the event loop."""
     with contextlib.ExitStack() as held:
         while True:

@@ -11,7 +11,7 @@ from prime.core.events import Json
 
 MAX_BYTES = 32 * 1024**2
 MAX_PIXELS = 80_000_000
-MOST = 20  # in a message, or from a cell
+MAX_PICTURES = 20  # in a message, or from a cell
 _LONGEST_SIDE = 1568
 _FITTED_PIXELS = 1_150_000
 _LOSSLESS_BYTES = 400_000
@@ -68,8 +68,8 @@ def _without_bad_metadata(content: bytes) -> bytes:
 
 def attached(contents: Sequence[bytes]) -> list[str]:
     """Return a message's pictures as data URLs, or raise if there are too many."""
-    if len(contents) > MOST:
-        raise UsageError(f"A message has at most {MOST} pictures. Send them in several.")
+    if len(contents) > MAX_PICTURES:
+        raise UsageError(f"A message has at most {MAX_PICTURES} pictures. Send them in several.")
     return list(map(fitted, contents))
 
 

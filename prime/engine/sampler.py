@@ -53,7 +53,7 @@ class Sampler:
         self._description = {"window": self._window, "parameters": model.num_parameters()}
         self._description["revision"] = revision(folder)
         is_rewired = layers.rewire(model)
-        self.shortfall = layers.shortfall(model)
+        self.slow_path_notice = layers.slow_path_notice(model)
         self._adapters = LoadedAdapters(model)
         cuda = device.type == "cuda"
         memory = torch.cuda.mem_get_info()[1] if cuda else psutil.virtual_memory().total

@@ -89,8 +89,8 @@ class Engine:
         except Exception as error:
             remedy = "Use a chat model in transformers' format that fits this machine's memory"
             raise RuntimeError(f"{model} could not be loaded. {remedy}. ({error})") from error
-        if sampler.shortfall:
-            self._loading_lines.append({"notice": sampler.shortfall})
+        if sampler.slow_path_notice:
+            self._loading_lines.append({"notice": sampler.slow_path_notice})
         return Batcher(sampler, self._thread)
 
 

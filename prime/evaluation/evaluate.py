@@ -161,7 +161,7 @@ class _DayRunner:
 
         changes = self._store.changes
         since = next((change.time for change in changes.latest(1)), 0)
-        self._store.lessons.want(session, waits=False)
+        self._store.lessons.add_to_backlog(session, waits=False)
         try:
             await learn_from(session, runner.library, runner.models, replay)
         except PrimeError as error:

@@ -60,7 +60,7 @@ async def run_rollout(
         session: Session | None = None
         for task in rollout.suite.tasks:
             try:
-                await workspace.furnish(task)  # first, as it may bring an AGENTS.md
+                await workspace.prepare(task)  # first, as it may bring an AGENTS.md
             except SetupFailed as error:
                 yield Outcome(task.id, task.family, feedback=str(error), cost=0)
                 continue

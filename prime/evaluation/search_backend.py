@@ -44,7 +44,9 @@ class SessionBackend:
         self._taken_back = [(archive.find(key), by) for key, by in promotions.taken_back().items()]
         self._limit_key = secrets.token_hex(4)
         if runner.variant != self.promoted[-1]:
-            self.tell(f"Your `variant` setting keeps {runner.variant.name} in use, whatever wins.")
+            self.notify(
+                f"Your `variant` setting keeps {runner.variant.name} in use, whatever wins."
+            )
         runner.variant = self.promoted[-1]
 
     @property
@@ -97,7 +99,7 @@ class SessionBackend:
         if not (verdict and verdict.passed):
             return None
         if promotions.active() != self.promoted[-1].id:
-            self.tell("Another variant was promoted meanwhile, so this one is not.")
+            self.notify("Another variant was promoted meanwhile, so this one is not.")
             return None
         waits = by == "learning" and self.runner.settings.learn == "ask"
         model = self.runner.settings_for(finalist).model
@@ -164,7 +166,7 @@ class SessionBackend:
     def save(self, state: SearchState) -> None:
         self._on_save(state)
 
-    def tell(self, text: str) -> None:
+    def notify(self, text: str) -> None:
         self.runner.notify(text)
 
     def rollout(self, variant: Variant, day: Day, attempt: Attempt) -> Rollout:

@@ -16,7 +16,7 @@ from prime.learning.models import LearningModels
 from prime.library.redaction import redact
 from prime.runtime.trial_session import scratch
 from prime.sessions.files.entries import content_key, is_shown, project_files
-from prime.sessions.fork import lay_out
+from prime.sessions.fork import write_project_files
 from prime.store.file_contents import FileContents
 from prime.store.store import SessionInfo, Store
 from prime_archive.tasks import Task
@@ -82,7 +82,7 @@ class SessionTasks:
         files = project_files(past, workspace, self.home)
         saved = any(isinstance(r.event, e.Saved) and r.event.workspace for r in past)
         with scratch() as folder:
-            if not (saved and lay_out(past, workspace, folder, self.home)):
+            if not (saved and write_project_files(past, workspace, folder, self.home)):
                 raise UnfitTask("Not all of its starting files were kept.")
             setup = setup_cache.guess(folder) if self.setup is None else self.setup
             task = Task(key, asked[0].text, start=builder.pack(folder), setup=setup)
@@ -128,7 +128,7 @@ class SessionTasks:
         def work(folder: Path) -> None:
             for path in (path for path in edited if path not in end):
                 (folder / path).unlink(missing_ok=True)
-            lay_out(log, workspace, folder, self.home)
+            write_project_files(log, workspace, folder, self.home)
 
         tests = tuple(path for path in edited if is_checker(path, task.check or ""))
         candidates = [task, replace(task, editable=tests)] if tests else [task]

@@ -60,7 +60,7 @@ class SuiteBuilder:
         """Run a task's check on its starting files, after any `solution` has changed them."""
         with scratch() as folder:
             workspace = TaskWorkspace(folder, self._settings, self._home)
-            await workspace.furnish(task)
+            await workspace.prepare(task)
             if solution:
                 solution(folder)
             return await workspace.score(Suite([task], ()), task, None)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from prime.agent.prompts import Prompts
 from prime.core.errors import UsageError
-from prime.core.locks import alone
+from prime.core.locks import locked_async
 from prime.evaluation.commit_tasks import CommitTasks
 from prime.evaluation.session_tasks import SessionTasks
 from prime.evaluation.suite_builder import SuiteBuilder
@@ -100,7 +100,7 @@ def _own_file(runtime: Runtime) -> Path:
 async def _building(runtime: Runtime, file: Path | None) -> AsyncIterator[SuiteBuilder]:
     path = file.expanduser().resolve() if file else _own_file(runtime)
     settings = replace(isolated(runtime.settings()), venv="none")
-    async with alone(runtime.home.data / "suites.lock"):
+    async with locked_async(runtime.home.data / "suites.lock"):
         try:
             yield SuiteBuilder(path, settings, runtime.home)
         except SuiteError as error:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from prime.core.errors import PrimeError
 from prime.core.home import Home
-from prime.core.locks import alone
+from prime.core.locks import locked_async
 from prime.core.settings import Settings
 from prime.core.text import clip
 from prime.evaluation import setup_cache
@@ -59,7 +59,7 @@ class TaskWorkspace:
     settings: Settings  # their `venv` is the set-up's, once that is done
     home: Home
 
-    async def furnish(self, task: Task) -> None:
+    async def prepare(self, task: Task) -> None:
         """Write a task's starting files, and run its set-up command."""
         try:
             await asyncio.to_thread(self._write_files, task)
@@ -119,7 +119,7 @@ class TaskWorkspace:
 
     async def _set_up(self, command: str) -> None:
         setup = setup_cache.SetupCache.of(command, self.folder, self.home.cache)
-        async with alone(setup.lock):
+        async with locked_async(setup.lock):
             if not setup.is_done:
                 with scratch() as copy:
                     await asyncio.to_thread(setup.begin, self.folder, copy)
@@ -137,7 +137,7 @@ class TaskWorkspace:
     ) -> CommandResult:
         sandboxing = await asyncio.to_thread(Sandboxing.find, settings, self.home, folder)
         name = folder.parent.name
-        terms = sandboxing.terms("auto")
+        terms = sandboxing.launch_options("auto")
         if terms.sandbox:
             sandbox = dataclasses.replace(terms.sandbox, writable=writable, caches=None)
             terms = dataclasses.replace(terms, sandbox=sandbox)

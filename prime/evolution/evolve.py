@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from prime.core.errors import PrimeError, UsageError
-from prime.core.locks import claimed
+from prime.core.locks import locked_or_refused
 from prime.core.text import counted
 from prime.evaluation.outcome_cache import outcome_key, score_settings
 from prime.evaluation.runner import RolloutRunner
@@ -49,7 +49,7 @@ async def evolve(
             runtime.store.variants.save_search(key, backend.cache.conditions, encoded)
             on_progress(state)
 
-        with claimed(runtime.home.cache / f"search-{key}.lock", _RUNNING):
+        with locked_or_refused(runtime.home.cache / f"search-{key}.lock", _RUNNING):
             state = _resumed_state(backend, plan, key) or _new_state(backend, plan, challenger)
             backend.open_budget(state, save, rollouts=plan.rollouts, jobs=plan.jobs)
             search = Search(backend, runner.suite.tasks, state, backend.budget)

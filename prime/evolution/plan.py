@@ -12,7 +12,7 @@ OPERATORS = "bootstrap", "reflect", "settings", "code", "roles", "model"
 class EvolutionPlan:
     """A plan says how much a search may spend, and how it may change variants."""
 
-    rollouts: int = 2 * gate.MOST  # That is enough for the gate by itself.
+    rollouts: int = 2 * gate.MAX_TASKS  # That is enough for the gate by itself.
     jobs: int = 4
     teacher: str | None = None
     operators: Sequence[str] = OPERATORS

@@ -46,7 +46,7 @@ class SessionTeacher:
         self._settings = replace(backend.runner.settings_for(ROOT), **backend.teacher_options)
 
     def text(self, variant: Variant, file: str) -> str:
-        return variant_files.whole(variant)[file]
+        return variant_files.all_files(variant)[file]
 
     def system_prompt(self, variant: Variant) -> str:
         prompt = self._runner.settings_for(variant).prompt
@@ -107,7 +107,7 @@ class SessionTeacher:
 
     async def rewrite(self, variant: Variant, traces: list[str]) -> dict[str, Any]:
         """Have the root variant edit these files, in a sandbox that holds nothing else."""
-        files = variant_files.whole(variant)
+        files = variant_files.all_files(variant)
         del files[SETTINGS]  # other operators choose those, among what the user allows
         steps = _SMALL_REWRITE_STEPS if self._model.profile.small else _REWRITE_STEPS
         settings = replace(self._settings, max_steps=steps, skills=False)

@@ -54,7 +54,7 @@ class LearningExtension(Extension):
                 pass
             case _:
                 return
-        self._store.lessons.want(record.session, urgent=urgent)
+        self._store.lessons.add_to_backlog(record.session, urgent=urgent)
         self._worker.wake(0 if urgent else _DELAY_SECONDS)
 
     async def before_request(self, agent: AgentContext, window: int) -> None:
@@ -69,7 +69,7 @@ class LearningExtension(Extension):
         if set(waiting()) - own and not self._last_problem:
             if awaited := set(filter(self._applies_here, set(waiting(urgent=True)) - own)):
                 self._recorder.record(e.Notice("First learning from what you said earlier."))
-            await self._worker.outwait(lambda: awaited.intersection(waiting(urgent=True)))
+            await self._worker.wait_while(lambda: awaited.intersection(waiting(urgent=True)))
             self._report_changes()
 
     async def close(self) -> None:

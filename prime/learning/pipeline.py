@@ -63,7 +63,7 @@ async def learn_from(
             await _update_probation(context, episode)
         for finding in await judge.findings(models, episode, after, votes):
             await _learn(context, episode, finding)
-    store.lessons.mark(session, last)
+    store.lessons.mark_studied(session, last)
 
 
 def _read(library: Library, session: str, after: int = 0, until: int = 2**31 - 1) -> list[Episode]:

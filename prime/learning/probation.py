@@ -19,12 +19,12 @@ def on_trial(library: Library, episode: Episode, places: list[str]) -> list[Stor
 
     A task that taught a skill is no evidence for it.
     """
-    found = [s for s in map(library.at, places) if s and s.shelf.kind == "skill"]
+    found = [s for s in map(library.at, places) if s and s.entry_folder.kind == "skill"]
     return [
         stored
         for stored in found
         if stored.entry.status == "probation"
-        and stored.shelf.own
+        and stored.entry_folder.own
         and not library.store.lessons.hints(skill=str(stored.place), task=episode.digest)
     ]
 
@@ -53,7 +53,7 @@ def review(editor: LibraryEditor, episode: Episode) -> None:
             editor.delete(stored, "retire", f"It harms: {record}.")
         elif record.verdict == "helps":
             proven = replace(stored.entry, status="proven")
-            editor.save(stored.shelf, proven, "prove", f"It helps: {record}.", stored)
+            editor.save(stored.entry_folder, proven, "prove", f"It helps: {record}.", stored)
 
 
 def retire_unused(editor: LibraryEditor) -> None:

@@ -12,7 +12,7 @@ from prime.learning.models import LearningModels
 from prime.runtime.runtime import Runtime
 from prime.runtime.trial_session import open_trial, scratch
 from prime.sessions.files.entries import files_after
-from prime.sessions.fork import lay_out
+from prime.sessions.fork import write_project_files
 from prime.sessions.policy import isolated
 from prime.sessions.sandboxing import Sandboxing, project_environment
 from prime.sessions.trial import Trial
@@ -49,7 +49,7 @@ class FirstTurnReplay:
             return None
         trial = dataclasses.replace(trial, project=self.workspace)
         with scratch() as copy:
-            if not lay_out(past, self.workspace, copy, home):
+            if not write_project_files(past, self.workspace, copy, home):
                 return None
             async with open_trial(
                 self.runtime,

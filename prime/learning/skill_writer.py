@@ -37,11 +37,14 @@ class SkillWriter:
             name: stored
             for name, stored in near.items()
             if not lesson.wish
-            or (stored.entry.origin != "user" and folder.scope in (stored.shelf.scope, "user"))
+            or (
+                stored.entry.origin != "user"
+                and folder.scope in (stored.entry_folder.scope, "user")
+            )
         }
         placement = await self._place(self._editor.session or "", lesson, near)
         old = near[placement.beside.name] if placement.beside else None
-        if old and old.shelf != folder and lesson.wish:  # it now holds everywhere
+        if old and old.entry_folder != folder and lesson.wish:  # it now holds everywhere
             self._editor.delete(old, "retire", why)
             old = None
             placement = Placement()
@@ -57,7 +60,12 @@ class SkillWriter:
             if not kept:
                 why += f"\nIt replaces: {clip(old.entry.advice, 600)}"
             self._editor.save(
-                old.shelf, entry, "update" if kept else "replace", why, old, about=lesson.hint
+                old.entry_folder,
+                entry,
+                "update" if kept else "replace",
+                why,
+                old,
+                about=lesson.hint,
             )
         return str(old.place)
 

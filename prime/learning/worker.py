@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from prime.agent.prompts import Prompts
 from prime.core.errors import PrimeError
-from prime.core.locks import alone
+from prime.core.locks import locked_async
 from prime.core.settings import Settings
 from prime.learning import probation
 from prime.learning.models import LearningModels
@@ -40,10 +40,10 @@ async def study_backlog(runtime: Runtime, only: str | None = None) -> AsyncItera
         urgent = [each for each in lessons.backlog(urgent=True) if each in waiting]
         session = (urgent or waiting)[0]
         problem = await _try_to_study(runtime, session, uses_models=True)
-        if problem and lessons.fail(session) >= _ATTEMPTS:
+        if problem and lessons.count_failure(session) >= _ATTEMPTS:
             problem = await _try_to_study(runtime, session, uses_models=False)
             if problem:
-                lessons.mark(session, runtime.store.read(session, limit=-1)[0].number)
+                lessons.mark_studied(session, runtime.store.read(session, limit=-1)[0].number)
                 problem += " It is not tried again."
         if problem:
             failed.add(session)
@@ -52,7 +52,7 @@ async def study_backlog(runtime: Runtime, only: str | None = None) -> AsyncItera
 
 async def _try_to_study(runtime: Runtime, session: str, *, uses_models: bool) -> str:
     try:
-        async with alone(runtime.home.data / "learning.lock"):
+        async with locked_async(runtime.home.data / "learning.lock"):
             await _study(runtime, session, uses_models=uses_models)
     except (PrimeError, SkillError, OSError) as error:
         return f"Learning from session {session} waits: {error}"

@@ -30,13 +30,13 @@ class WorkerProcess:
         if not self._work or self._work.done():
             self._work = asyncio.create_task(self._run())
 
-    async def outwait(self, is_urgent: Callable[[], object]) -> None:
+    async def wait_while(self, is_urgent: Callable[[], object]) -> None:
         """Wait until nothing is urgent, learning has failed, or it has taken too long."""
         self.wake()
         deadline = time.monotonic() + _MAX_WAIT_SECONDS
         while is_urgent():
             if not self._work or self._work.done() or time.monotonic() > deadline:
-                self._store.lessons.calm()
+                self._store.lessons.clear_urgent()
             await asyncio.sleep(_POLL_SECONDS)
 
     async def close(self) -> None:

@@ -78,7 +78,7 @@ class LibraryEditor:
         elif (
             not derived
             and entry.description == summary(entry.body)
-            and stored.shelf.kind == "skill"
+            and stored.entry_folder.kind == "skill"
         ):
             entry = replace(entry, description=old.description, other=old.other | entry.other)
         if self.by == "user":  # An edit makes the entry the user's own.
@@ -86,15 +86,15 @@ class LibraryEditor:
         if self.by == "user" or old.status == "pinned":
             entry = replace(entry, status="pinned")
         entry = replace(entry, name=old.name)
-        return self.save(stored.shelf, entry, "update", "", stored, files, content)
+        return self.save(stored.entry_folder, entry, "update", "", stored, files, content)
 
     def delete(self, stored: StoredEntry, action: Action = "delete", why: str = "") -> Change:
         self.check_own(stored)
         paths = [stored.key]
-        if stored.shelf.kind == "skill":
+        if stored.entry_folder.kind == "skill":
             paths = [f"{stored.key}/{path}" for path in files_in(stored.place)]
         return self._commit(
-            stored.shelf, stored.key, stored.entry, action, why, dict.fromkeys(paths), stored
+            stored.entry_folder, stored.key, stored.entry, action, why, dict.fromkeys(paths), stored
         )
 
     def save(
@@ -171,7 +171,7 @@ class LibraryEditor:
         return undoing
 
     @contextlib.contextmanager
-    def keeping(self, typed: bytes) -> Iterator[None]:
+    def saving_draft(self, typed: bytes) -> Iterator[None]:
         """Save the user's text as a draft if the block refuses it, so that none is lost."""
         try:
             yield
@@ -182,7 +182,7 @@ class LibraryEditor:
 
     def check_own(self, stored: StoredEntry) -> None:
         """Raise unless the entry is in a folder that Prime writes, and is not a link."""
-        if not stored.shelf.own or stored.place.is_symlink() or stored.file.is_symlink():
+        if not stored.entry_folder.own or stored.place.is_symlink() or stored.file.is_symlink():
             raise UsageError(f"Prime only reads {stored.file.resolve()}. Change that file itself.")
 
     def _parsed(self, content: bytes, name: str) -> Entry:

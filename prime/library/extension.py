@@ -122,7 +122,9 @@ class LibraryExtension(Extension):
         is_small = bool(messages.configured.acknowledgement)
         shown_as = settings.show_skills
         as_examples = shown_as == "examples" or (shown_as == "auto" and is_small)
-        latest = next((s for s in reversed(messages.said) if not isinstance(s, e.Nudged)), None)
+        latest = next(
+            (s for s in reversed(messages.context_events) if not isinstance(s, e.Nudged)), None
+        )
         is_new_task = isinstance(latest, e.UserMessage)
         if settings.skills:
             absorbed = settings.absorbed if messages.configured.adapter else ()

@@ -164,10 +164,10 @@ class Library:
 
     def _approved(self, stored: StoredEntry) -> StoredEntry | None:
         """Return a project's entry as the user last approved it, if a cell has written it since."""
-        if not stored.shelf.within:
+        if not stored.entry_folder.within:
             return stored
         content = approved_content(self.store.changes, stored.file, stored.content, self._notify)
-        return stored.shelf.stored(stored.key, stored.file, content) if content else None
+        return stored.entry_folder.stored(stored.key, stored.file, content) if content else None
 
     def _find_folders(self, kind: Kind) -> list[EntryFolder]:
         if not self.visible_audiences:

@@ -140,7 +140,7 @@ class Recall:
         name = entry.name.replace('"', "'")[:100]
         return render(
             "entry",
-            kind=stored.shelf.kind,
+            kind=stored.entry_folder.kind,
             name=name,
             origin=render(f"from_{entry.origin}"),
             text=text,
@@ -148,7 +148,7 @@ class Recall:
 
     def files_note(self, stored: StoredEntry) -> str:
         """Return a note on the files that a skill carries, or an empty string if it has none."""
-        beside = stored.place.iterdir() if stored.shelf.kind == "skill" else []
+        beside = stored.place.iterdir() if stored.entry_folder.kind == "skill" else []
         names = sorted(
             path.name for path in beside if path != stored.file and path.name[0] not in "._"
         )
@@ -160,7 +160,7 @@ class Recall:
 
     def _is_on_trial(self, stored: StoredEntry) -> bool:
         """Return whether the skill may be withheld at random, to measure its worth."""
-        on_probation = stored.shelf.kind == "skill" and stored.entry.status == "probation"
+        on_probation = stored.entry_folder.kind == "skill" and stored.entry.status == "probation"
         return self.draws and on_probation and self.library.record(stored.place).uses >= _SURE_USES
 
     def _text(self, stored: StoredEntry, query: str, bytes_left: int) -> str:
@@ -196,7 +196,7 @@ class Recall:
                 continue
             origin = self.prompts.render(f"from_{entry.origin}")
             about = entry.about[:_LISTED_CHARACTERS]
-            line = f"- {stored.shelf.kind} {entry.name[:100]} (from {origin}): {about}"
+            line = f"- {stored.entry_folder.kind} {entry.name[:100]} (from {origin}): {about}"
             bytes_left -= len(line.encode()) + 1
             if bytes_left < 0:
                 break

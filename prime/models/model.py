@@ -41,7 +41,7 @@ from prime_trainer.episodes import common_start
 T = TypeVar("T")
 
 LONGEST_WAIT = 600  # seconds that a Retry-After may ask for
-MOST_MENDED = 4  # refusals of one request that are worked around
+MOST_RECOVERIES = 4  # refusals of one request that are worked around
 ESTIMATE_MARGIN = 4 / 3  # on the estimate of a request's tokens
 _THINKING_SECONDS = 3600  # for which pings alone keep a stream alive
 _PICTURE_TOKENS = 1500
@@ -148,7 +148,7 @@ class Model:
             try:
                 return await self._retry(attempt, retries, report)
             except ModelError as error:
-                if recoveries == MOST_MENDED or not await self.recovers(error, report):
+                if recoveries == MOST_RECOVERIES or not await self.recovers(error, report):
                     self._blame_pictures(request, error)
                     raise
         raise AssertionError("unreachable")

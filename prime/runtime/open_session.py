@@ -27,7 +27,7 @@ from prime.runtime.session_setup import find_instructions_for, find_tools, openi
 from prime.sessions.agent_tree import SessionParts
 from prime.sessions.approvals import Approvals
 from prime.sessions.policy import QUARANTINE, SessionPolicy
-from prime.sessions.profiles import profiled
+from prime.sessions.profiles import apply_profile
 from prime.sessions.sandboxing import Sandboxing
 from prime.sessions.session import Session
 from prime.sessions.trial import Trial
@@ -107,7 +107,7 @@ def _assemble(
     """Make the session's sandbox and its extensions, and add what they tell the agent."""
     policy = approvals.policy
     workspace = config.workspace
-    settings = profiled(config.settings)
+    settings = apply_profile(config.settings)
     secrets = Secrets.of(workspace, settings)
     library = LibraryExtension(
         runtime.home, runtime.store, dataclasses.replace(config, settings=settings), policy, trial

@@ -23,7 +23,7 @@ from prime.library.library import Library
 from prime.runtime.runtime import Runtime, folder_at
 from prime.server import metrics
 from prime.server.session_pool import SessionPool
-from prime.sessions.profiles import profiled
+from prime.sessions.profiles import apply_profile
 from prime.store.inbox import SetMode
 from prime.store.store import SessionInfo
 
@@ -96,7 +96,7 @@ class Service:
     def options(self, given: Json) -> Json:
         """Return a new session's options, adding this server's flags, which a worker lacks."""
         options = checked(given, "the request")
-        profiled(replace(self.settings, profile=options.get("profile")))
+        apply_profile(replace(self.settings, profile=options.get("profile")))
         flags = self.runtime.flags
         options |= {name: flags[name] for name in flags.keys() - self.runtime.one_run_options}
         return dict(msgspec.to_builtins(options))
@@ -125,7 +125,7 @@ class Service:
         # Not in one commit with a claim that may fail, which would then not be taken back.
         self.audit(person, "feedback", session)
         await asyncio.to_thread(self.controls.feedback, session, good, comment)
-        if self.store.has_post(session):  # its holder may be about to close it
+        if self.store.has_mail(session):  # its holder may be about to close it
             await self.post(person, session, "", lambda: None)
         if self.settings.learn != "off":
             self.learning_worker.wake()
@@ -133,7 +133,7 @@ class Service:
     def _post(
         self, person: str, session: str, action: str, act: Callable[[], object], *, wakes: bool
     ) -> None:
-        with self.store.together():
+        with self.store.transaction():
             act()
 
     def _wake(self, root: str) -> None:

@@ -89,7 +89,7 @@ class SessionPool:
 
     def give_up(self, session: str, reason: str) -> None:
         """End the session's turn with an error. Its messages stay in its inbox, for a resume."""
-        with contextlib.suppress(PrimeError), self._store.together():
+        with contextlib.suppress(PrimeError), self._store.transaction():
             (log := self._store.claim(session)).append(e.TurnEnded("error", reason=reason))
             log.release()
 

@@ -105,8 +105,8 @@ class AgentTree:
         """Start the sandbox and choose the model, unless that has been done."""
         if not hasattr(self, "launcher"):  # first, so that it warms up while the model connects
             await self._ask_to_waive_sandbox()
-            terms = self.sandboxing.terms(self.mode, self.approvals.held())
-            self.launcher = await self.sandboxing.start(self.root, terms, announce)
+            options = self.sandboxing.launch_options(self.mode, self.approvals.held())
+            self.launcher = await self.sandboxing.start(self.root, options, announce)
             self.checkpoints.watch(self.launcher)
             self._cleanup.push_async_callback(self.checkpoints.close)
             self._cleanup.push_async_callback(self.launcher.close)
@@ -131,7 +131,7 @@ class AgentTree:
     def confine(self) -> None:
         """Bring the sandbox into line with the mode and the grants."""
         if hasattr(self, "launcher"):
-            self.launcher.confine(self.sandboxing.terms(self.mode, self.approvals.held()))
+            self.launcher.confine(self.sandboxing.launch_options(self.mode, self.approvals.held()))
             self._confine_remotes()
 
     async def end_turn(self) -> None:

@@ -151,7 +151,7 @@ class Checkpoints:
     def _scan(self, depth: ScanDepth) -> list[Event]:
         assert self._launcher
         events = []
-        sandbox = self._launcher.terms.sandbox
+        sandbox = self._launcher.options.sandbox
         granted = sandbox.writable if sandbox else ()
         if trackers := self._trackers:
             step = self._recorder.state.steps

@@ -59,7 +59,7 @@ def fork(
     )
 
 
-def lay_out(past: list[Record], origin: Path, folder: Path, home: Home) -> bool:
+def write_project_files(past: list[Record], origin: Path, folder: Path, home: Home) -> bool:
     """Write the project's files, as they were after `past`, to a folder.
 
     Return whether all of them could be written.

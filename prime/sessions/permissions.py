@@ -90,14 +90,14 @@ class AgentPermissions(Extension):
         if tree.approvals.policy.is_team:  # Looking for the path would reveal what exists.
             raise PrimeError(NOT_IN_A_TEAM)
         subject = _checked_subject(need, subject)
-        terms = tree.launcher.terms
+        options = tree.launcher.options
         if need in ("read", "write"):
             tree.sandboxing.check_place(Path(subject))
         if self._has_access(need, subject):
             return self._render("had_already")
         await self._require(need, subject, why)
         tree.confine()
-        return self._render("granted" if tree.launcher.terms != terms else "had_already")
+        return self._render("granted" if tree.launcher.options != options else "had_already")
 
     async def sandbox(self, name: str | None) -> Json | str:
         """Move this machine's kernels to the named profile, or with no name list the profiles."""
@@ -129,12 +129,12 @@ class AgentPermissions(Extension):
         if not words or "\0" in command or _SHELL_SYNTAX & set(words):
             raise PrimeError("outside takes one program with its arguments, and no shell syntax.")
         await self._require("command", _checked_subject("command", shlex.join(words)), why)
-        with self._tree.launcher.host_at_work():
+        with self._tree.launcher.outside_command():
             return await self._run_outside(words)
 
     async def _run_outside(self, words: list[str]) -> Json:
         launcher = self._tree.launcher
-        sandbox = launcher.terms.sandbox
+        sandbox = launcher.options.sandbox
         path = search_path([launcher.workspace, *(sandbox.writable if sandbox else ())])
         process = await asyncio.create_subprocess_exec(
             *words,
@@ -167,11 +167,11 @@ class AgentPermissions(Extension):
 
     def _has_access(self, need: Need, subject: str) -> bool:
         """Say whether the sandbox already gives cells this access."""
-        terms = self._tree.launcher.terms
+        options = self._tree.launcher.options
         if need == "env":
-            hidden = is_secret(subject, os.environ[subject]) or subject in terms.secret
-            return subject in terms.passed or not hidden
-        if not (sandbox := terms.sandbox):
+            hidden = is_secret(subject, os.environ[subject]) or subject in options.secret
+            return subject in options.passed or not hidden
+        if not (sandbox := options.sandbox):
             return True
         if need == "network":
             return sandbox.network

@@ -6,7 +6,7 @@ from prime.core.errors import UsageError
 from prime.core.settings import Settings
 
 
-def profiled(settings: Settings) -> Settings:
+def apply_profile(settings: Settings) -> Settings:
     """Return the settings with their profile applied. A team's sandbox is strict by default."""
     if settings.audience:
         settings = replace(settings, sandbox=settings.sandbox or "strict")

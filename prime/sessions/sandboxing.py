@@ -14,7 +14,7 @@ from prime.core.events import Mode, Need
 from prime.core.home import Home, claude_folder, claude_state
 from prime.core.project import SERVERS, SETTINGS
 from prime.core.settings import Settings
-from prime.sessions.profiles import profiled
+from prime.sessions.profiles import apply_profile
 from prime_kernels.environment import find_project_environment, prepare_environment
 from prime_kernels.errors import KernelError
 from prime_kernels.launcher import Launcher, LaunchOptions
@@ -77,7 +77,7 @@ class Sandboxing:
 
     def with_profile(self, name: str) -> "Sandboxing":
         """Return a copy that has the named profile instead of any earlier one."""
-        settings = profiled(replace(self.unprofiled or self.settings, profile=name))
+        settings = apply_profile(replace(self.unprofiled or self.settings, profile=name))
         return dataclasses.replace(self, settings=settings)
 
     def check(self, mode: Mode) -> None:
@@ -99,7 +99,9 @@ class Sandboxing:
         if any(map(path.is_relative_to, (self.home.data, self.home.config))):
             raise UsageError(f"{path} is Prime's own state, which is never granted. Copy it out.")
 
-    def terms(self, mode: Mode, permits: Collection[tuple[Need, str]] = ()) -> LaunchOptions:
+    def launch_options(
+        self, mode: Mode, permits: Collection[tuple[Need, str]] = ()
+    ) -> LaunchOptions:
         """Return the options with which to launch kernels in this mode, with these grants."""
         self.check(mode)
         settings = self.settings
@@ -131,12 +133,12 @@ class Sandboxing:
             read_only=mode == "plan",
             memory=settings.max_memory,
             processes=settings.max_processes,
-            knows_git=not settings.audience,
+            protects_git=not settings.audience,
         )
         return LaunchOptions(sandbox, passed, secret, self.skills)
 
     async def start(
-        self, session: str, terms: LaunchOptions, announce: Callable[[str], None]
+        self, session: str, options: LaunchOptions, announce: Callable[[str], None]
     ) -> Launcher:
         """Prepare the session's Python environment, and return a launcher for its kernels."""
         folder = self.home.session_folder(session)
@@ -145,7 +147,7 @@ class Sandboxing:
         environment = await prepare_environment(project, folder / "venv", cache, announce)
         if environment.lent:
             os.utime(environment.lent)
-        return Launcher(environment, self.workspace, folder, terms, announce)
+        return Launcher(environment, self.workspace, folder, options, announce)
 
     def _caches(self) -> Path:
         """Return the project's package cache. Each has its own, so none can spoil another's."""

@@ -76,8 +76,8 @@ def measure(
     """Return the disk use of each part of the home. `freed` is what `free` has just returned."""
     sessions = home.data / "sessions"
     database = Path(store.database.name)
-    older = f"{settings.snapshot_days} days and {spelled_size(settings.snapshot_space)}"
-    caches = f"{CACHE_SECONDS // DAY_SECONDS} days and {spelled_size(CACHE_BYTES)}"
+    older = f"{settings.snapshot_days} days and {format_size(settings.snapshot_space)}"
+    caches = f"{CACHE_SECONDS // DAY_SECONDS} days and {format_size(CACHE_BYTES)}"
     # A file counts for the first of these that holds it.
     places: dict[str, tuple[Iterable[Path], str]] = {
         "conversations": (
@@ -152,7 +152,7 @@ def expire_daily(home: Home, store: Store) -> None:
         threading.Thread(target=process.wait, daemon=True).start()
 
 
-def spelled_size(size: float) -> str:
+def format_size(size: float) -> str:
     """Return a number of bytes as `du -h` might, such as 274 MiB."""
     units = ["B", "KiB", "MiB", "GiB", "TiB"]
     while size >= 1000 and len(units) > 1:
@@ -309,7 +309,7 @@ def _main() -> None:
     settings = load_settings(home, Path("/"), {})
     with contextlib.closing(Database(home.data, settings.database_url)) as database:
         freed = expire(home, Store(database), settings)
-    sys.stdout.write(f"Freed {spelled_size(freed.total())}.\n")
+    sys.stdout.write(f"Freed {format_size(freed.total())}.\n")
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ class ChangeTable:
         """Return the latest generation, ignoring changes of variant."""
         return int(self._database.value(_GENERATION.where(changes.c.kind != "variant")))
 
-    def standing(self, place: str) -> Files:
+    def current_files(self, place: str) -> Files:
         """Return the files at `place` as the last change that took effect there left them."""
         query = sa.select(changes.c.id).filter_by(place=place).where(changes.c.generation > 0)
         last = self._database.value(query.order_by(changes.c.generation.desc()).limit(1))

@@ -44,7 +44,7 @@ class LessonTables:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def want(self, session: str, *, urgent: bool = False, waits: bool = True) -> None:
+    def add_to_backlog(self, session: str, *, urgent: bool = False, waits: bool = True) -> None:
         """Add the session to the backlog, up to its last event.
 
         With `waits` off, only its row is made, as the caller learns from the session itself.
@@ -68,19 +68,19 @@ class LessonTables:
         """Return the number of the session's last event that learning has read."""
         return self._database.value(sa.select(backlog.c.studied).filter_by(session=session)) or 0
 
-    def mark(self, session: str, number: int) -> None:
+    def mark_studied(self, session: str, number: int) -> None:
         """Record that learning has read the session up to event `number`."""
         urgent = backlog.c.urgent & (backlog.c.wanted > number)
         own = backlog.update().filter_by(session=session)
         self._database.execute(own.values(studied=number, urgent=urgent, failures=0))
 
-    def fail(self, session: str) -> int:
+    def count_failure(self, session: str) -> int:
         """Count a failure to learn from the session, and return how many came in a row."""
         own = backlog.update().filter_by(session=session)
         counted = own.values(failures=backlog.c.failures + 1)
         return self._database.value(counted.returning(backlog.c.failures)) or 0
 
-    def calm(self) -> None:
+    def clear_urgent(self) -> None:
         """Clear every urgent flag, so that no turn waits for what is in the backlog now."""
         self._database.execute(backlog.update().values(urgent=False))
 

@@ -73,7 +73,7 @@ class Store:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.url = database.url
-        self.together = database.transaction
+        self.transaction = database.transaction
         self.apps = AppTable(database)
         self.audit = AuditTable(database)
         self.changes = ChangeTable(database)
@@ -286,7 +286,7 @@ class Store:
         rows = self.database.rows(sessions.select().filter_by(id=session, status="running"))
         return any(not _is_held(row) for row in rows)
 
-    def has_post(self, session: str) -> bool:
+    def has_mail(self, session: str) -> bool:
         """Return whether the inbox holds anything but decisions, which would have come too late."""
         kinds: list[inbox.Kind] = ["message", "queued", "cell", "note", "signal"]
         return bool(inbox.waiting(self.database, session, *kinds))

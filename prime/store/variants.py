@@ -36,7 +36,7 @@ class VariantTables:
     def all(self) -> list[Variant]:
         return [Variant(**r) for r in self._database.rows(variants.select().order_by("created"))]
 
-    def called(self, word: str) -> list[Variant]:
+    def find_by_name(self, word: str) -> list[Variant]:
         """Return the variant with that id, or else the newest with that name.
 
         Failing both, return up to two whose ids start with the word.

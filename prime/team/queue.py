@@ -19,14 +19,14 @@ class SessionQueue:
         self._store = store
         self.url = re.sub(r"^postgresql\+\w+:", "postgresql:", store.url)
         self._app = procrastinate.App(connector=procrastinate.SyncPsycopgConnector())
-        with store.together() as connection:
+        with store.transaction() as connection:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_INSTALL_LOCK)))
             if not sa.inspect(connection).has_table("procrastinate_jobs"):
                 connection.connection.cursor().execute(SchemaManager.get_schema())
 
     def add(self, session: str) -> None:
         """Queue a job for the session, as part of any transaction that is open."""
-        with self._store.together() as connection:
+        with self._store.transaction() as connection:
             own = connection.connection.driver_connection
             self._app.configure_task(TASK, lock=session, connection=own).defer(session=session)
 

@@ -135,7 +135,7 @@ def _sharing(team: TeamService) -> APIRouter:
             raise InUse(f"It has used a secret, which its variables may hold. {_ANYWAY}")
         deadline = time.monotonic() + _CLOSING_SECONDS
         while True:  # a kernel that runs has the old audience's library and secrets
-            with contextlib.suppress(InUse), store.together():
+            with contextlib.suppress(InUse), store.transaction():
                 log = store.claim(info.id)
                 store.assign(info.id, audience=audience, owner=person)
                 store.apps.hand_over(info.id, person, audience)  # as they serve its workspace
@@ -174,7 +174,7 @@ def _library(team: TeamService) -> APIRouter:
 
     def own_entry(editor: LibraryEditor, kind: Kind, name: str) -> StoredEntry | None:
         stored = editor.library.named(kind, name)
-        return stored if stored and stored.shelf.own else None
+        return stored if stored and stored.entry_folder.own else None
 
     def write(
         editor: LibraryEditor, kind: Kind, name: str, text: bytes, files: dict[str, bytes]
@@ -252,4 +252,4 @@ def _described(stored: StoredEntry) -> dict[str, str]:
     facts = {
         name: getattr(stored.entry, name) for name in ("name", "description", "origin", "status")
     }
-    return facts | {"audience": stored.shelf.folder.parent.name}
+    return facts | {"audience": stored.entry_folder.folder.parent.name}

@@ -75,7 +75,7 @@ class TeamService(Service):
         self, person: str, session: str, action: str, act: Callable[[], object], *, wakes: bool
     ) -> None:
         """Post and queue a job in one commit, so that no message lacks its job."""
-        with self.store.together():
+        with self.store.transaction():
             act()
             root = self.store.lineage(session)[0]
             if action:

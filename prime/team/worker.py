@@ -94,7 +94,7 @@ class QueueWorker:
                     return await self._run(session, job.attempts)
                 await asyncio.sleep(_RETRY_SECONDS)
         except asyncio.CancelledError:  # the grace period is over, so another worker continues
-            with self._store.together():
+            with self._store.transaction():
                 if self._store.find(session).status == "interrupted":
                     self._store.post(session, Resume())
                 self._team.queue.add(session)
@@ -112,7 +112,7 @@ class QueueWorker:
                 pool.give_up(session, f"Its worker died {ATTEMPTS} times. Resume it to retry.")
                 return
             store.post(session, Resume())
-        if cut_off or store.has_post(session) or store.is_open(session):
+        if cut_off or store.has_mail(session) or store.is_open(session):
             await pool.run(session, _IDLE_SECONDS)
 
     async def _unfinished(self) -> list[Job]:

@@ -14,7 +14,7 @@ from prime.store.lessons import Hint, JudgedTurn, LessonTables
 from prime.training.buffer.buffer import MOST_EXAMPLES, TrainingBuffer
 from prime.training.buffer.threads import Guidance
 from prime_archive.backend import Attempt, OutOfBudget
-from prime_archive.rollouts import RolloutBudget, together
+from prime_archive.rollouts import RolloutBudget, gather_all
 from prime_archive.search import require_scores
 from prime_archive.tasks import Outcome, Task
 from prime_archive.variant import Variant, digest_of
@@ -60,7 +60,7 @@ class PracticeRound:
 
     async def _sample(self, tasks: list[Task], draws: list[str]) -> None:
         attempts = [(task, Attempt(draw=draw)) for task in tasks for draw in draws]
-        found = [each for each in await together(self._try(*a) for a in attempts) if each]
+        found = [each for each in await gather_all(self._try(*a) for a in attempts) if each]
         require_scores(dict(enumerate(found)))
         for task in tasks:
             self._groups[task.id] += [o for o in found if o.id == task.id and o.score is not None]
@@ -89,7 +89,7 @@ class PracticeRound:
 
         for wave in range(waves):
             unsolved = [t for t in tasks if self._groups[t.id] and not self._hint(t)]
-            await together(again(task, wave) for task in unsolved)
+            await gather_all(again(task, wave) for task in unsolved)
 
     async def _fill_buffer(self, tasks: list[Task]) -> None:
         """Add each task's group of rollouts to the buffer, with the judge's votes."""

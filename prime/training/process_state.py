@@ -9,7 +9,7 @@ import httpx2
 import msgspec
 
 from prime.core.home import Home
-from prime.core.locks import claimed
+from prime.core.locks import locked_or_refused
 from prime.models.adapter_servers import Vllm
 from prime.models.base import Outage
 from prime.models.http import Endpoint
@@ -27,7 +27,7 @@ class ProcessRole:
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         """Hold the role within the block. Raise if another process has it."""
-        with claimed(self.file.with_suffix(".lock"), self.taken):
+        with locked_or_refused(self.file.with_suffix(".lock"), self.taken):
             self.file.write_text(leases.this_process())
             try:
                 yield

@@ -19,7 +19,7 @@ from prime.training.buffer.buffer import REASONS, USES
 from prime.training.buffer.build import active_adapter, buffer_of_sessions, unjudged_sessions
 from prime.training.process_state import TrainingState
 from prime.training.runs import TrainingRun, latest_runs
-from prime_archive.splits import kin
+from prime_archive.splits import related_groups
 from prime_trainer.away.calendar import has_calendar_libraries
 from prime_trainer.away.window import TrainingSchedule
 from prime_trainer.episodes import TrainerError
@@ -65,7 +65,7 @@ async def training_status(runtime: Runtime) -> TrainingStatus:
         left_out={reason: int(buffer.counts[reason]) for reason in REASONS},
         new=len([each for each in buffer.times if each > since]),
         unjudged=len(unjudged_sessions(runner)),
-        sealed=len(kin(splits_of(runtime.store, runner.suite)["sealed"])),
+        sealed=len(related_groups(splits_of(runtime.store, runner.suite)["sealed"])),
     )
     return await refreshed(runtime, status)
 

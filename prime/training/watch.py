@@ -16,8 +16,8 @@ from prime.training.context import TrainingPlan
 from prime.training.process_state import TrainingState
 from prime.training.status import schedule_of, training_status
 from prime.training.train import train
-from prime_archive.gate import FEWEST
-from prime_archive.splits import kin
+from prime_archive.gate import MIN_TASKS
+from prime_archive.splits import related_groups
 
 T = TypeVar("T")
 
@@ -87,8 +87,11 @@ async def _train_if_due(runtime: Runtime, notify: Callable[[str], None]) -> str:
     if status.new + status.unjudged < ENOUGH and not was_stopped:
         return f"{status.new} lessons are new, and training begins at {ENOUGH}."
     suite = await adapter_gate_suite(runtime, notify)
-    if len(kin(splits_of(runtime.store, suite)["sealed"])) < FEWEST and not was_stopped:
-        return f"The gate needs {FEWEST} sealed tasks. Add some with `prime suite history`."
+    if (
+        len(related_groups(splits_of(runtime.store, suite)["sealed"])) < MIN_TASKS
+        and not was_stopped
+    ):
+        return f"The gate needs {MIN_TASKS} sealed tasks. Add some with `prime suite history`."
     run = await train(RolloutRunner(runtime, suite, report), TrainingPlan())
     outcome = f"{run.variant} is promoted" if run.promoted else run.variant or "No adapter"
     return f"{outcome}: {run.verdict}"

@@ -9,7 +9,7 @@ from prime.training.buffer.buffer import REASONS, USES
 from prime.training.runs import TrainingRun
 from prime.training.status import TrainingStatus
 from prime.training.watch import ENOUGH
-from prime_archive.gate import FEWEST
+from prime_archive.gate import MIN_TASKS
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 32
@@ -33,8 +33,8 @@ def overview(status: TrainingStatus) -> Sections:
     new = f"{status.new:>5} are new, and a window is used from {ENOUGH}"
     waiting = [f"{status.unjudged:>5} sessions are yet to be judged"] if status.unjudged else []
     gate = f"It has {counted(status.sealed, 'sealed task')}."
-    if status.sealed < FEWEST:
-        gate += f" It needs {FEWEST}, and better 100: add some with `prime suite history`."
+    if status.sealed < MIN_TASKS:
+        gate += f" It needs {MIN_TASKS}, and better 100: add some with `prime suite history`."
     found = {"Model": [status.readiness], "Window": window, "Buffer": [*uses, new, *waiting]}
     found["Gate"] = [gate]
     return found | ({"Left out": left} if left else {})

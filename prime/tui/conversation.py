@@ -16,8 +16,8 @@ from prime.tui.entries import ConversationEntry
 from prime.tui.refresh import Refresher
 from prime.tui.session_link import SessionLink
 
-PAGE = 12  # entries that are loaded at a time
-MOST = 48  # entries that stay mounted before those out of view are dropped
+PAGE_ENTRIES = 12  # entries that are loaded at a time
+MAX_ENTRIES = 48  # entries that stay mounted before those out of view are dropped
 
 
 class Conversation(VerticalScroll, can_focus_children=False):
@@ -91,14 +91,14 @@ class Conversation(VerticalScroll, can_focus_children=False):
             return
         margin = self.size.height
         near_end = self.following or self.scroll_y >= self.max_scroll_y - margin
-        if self._shown_until < last and (near_end or len(self.entries) < MOST):
-            page = read.page_after(agent, self._shown_until, PAGE)
+        if self._shown_until < last and (near_end or len(self.entries) < MAX_ENTRIES):
+            page = read.page_after(agent, self._shown_until, PAGE_ENTRIES)
             if page.until < last and self.following:  # it cannot be drawn as fast as it comes
                 await self._reload(agent, at_end=True)
             else:
                 await self._append(page)
         elif self._shown_after and self.scroll_y < (1 if self.following else margin):
-            await self._prepend(read.page_before(agent, self._shown_after, PAGE))
+            await self._prepend(read.page_before(agent, self._shown_after, PAGE_ENTRIES))
         if self._shown_until == read.last_number(agent):
             with self.app.batch_update():
                 await self._show_live(agent)
@@ -175,9 +175,9 @@ class Conversation(VerticalScroll, can_focus_children=False):
         """Replace all entries with the first or the last page of the agent's log."""
         page = LogPage([], 0, 0)
         if agent and at_end:
-            page = self._reader.page_before(agent, self._reader.last_number(agent), PAGE)
+            page = self._reader.page_before(agent, self._reader.last_number(agent), PAGE_ENTRIES)
         elif agent:
-            page = self._reader.page_after(agent, 0, PAGE)
+            page = self._reader.page_after(agent, 0, PAGE_ENTRIES)
         self._agent = agent
         self._jump_to_end = None
         self._draft = None
@@ -205,8 +205,10 @@ class Conversation(VerticalScroll, can_focus_children=False):
                 entry = await self._new_entry(record.number - 1, before=self._draft)
             await _entry_for(entry, record).apply(record.event)
         self._shown_until = page.until
-        if len(entries := self.entries) > MOST:
-            above = [each for each in entries[: PAGE * 2] if each.region.bottom <= self.region.y]
+        if len(entries := self.entries) > MAX_ENTRIES:
+            above = [
+                each for each in entries[: PAGE_ENTRIES * 2] if each.region.bottom <= self.region.y
+            ]
             if surplus := [each for each in above if each.is_attached]:
                 await self._drop_from_top(surplus, entries[len(surplus)])
 
@@ -231,7 +233,7 @@ class Conversation(VerticalScroll, can_focus_children=False):
                 await _entry_for(entry, record).apply(record.event)
             self._shown_after = page.after
             self.welcome.display = not page.after
-            if not self.following and (surplus := self.entries[MOST:]):
+            if not self.following and (surplus := self.entries[MAX_ENTRIES:]):
                 self._shown_until = surplus[0].after
                 await self._entries.remove_children([*surplus, *filter(None, [self._draft])])
                 self._draft = None

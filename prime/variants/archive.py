@@ -57,7 +57,7 @@ class Archive:
         word = well_formed(self.promotions.active() if word is None else word).strip().lower()
         if word == ROOT.name:
             return ROOT
-        found = self.store.variants.called(word) if word else []
+        found = self.store.variants.find_by_name(word) if word else []
         if len(found) != 1:
             raise UsageError(f"No one variant is called {word!r}. See `prime archive list`.")
         return found[0]
@@ -140,7 +140,7 @@ class Archive:
         if not _NAME.fullmatch(name):
             raise UsageError("A variant's name has up to 64 letters, digits, dots and hyphens.")
         if name == ROOT.name or any(
-            name in (v.name, v.id) for v in self.store.variants.called(name)
+            name in (v.name, v.id) for v in self.store.variants.find_by_name(name)
         ):
             raise UsageError(f"The variant {name} exists. Choose another name.")
         return parent.child(child.files, child.reason, child.operator, name)

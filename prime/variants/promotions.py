@@ -46,7 +46,7 @@ def staleness(measured: str, root: str | None, model: str | None) -> str | None:
 
 def promoted_files(changes: ChangeTable, place: str = PLACE) -> Files:
     """Return the current content of a stack of promotions, as a change's files."""
-    return changes.standing(place) or {place: None}
+    return changes.current_files(place) or {place: None}
 
 
 class Promotions:

@@ -47,7 +47,7 @@ class _Examples(msgspec.Struct, forbid_unknown_fields=True):
     example: list[_Example] = []
 
 
-def whole(variant: Variant) -> dict[str, str]:
+def all_files(variant: Variant) -> dict[str, str]:
     """Return all of a variant's files, including those that it takes from the root.
 
     Notes and settings are stored as bare values, and shown within the root's file and its comments.
@@ -113,8 +113,8 @@ def read_folder(folder: Path) -> dict[str, str]:
 
 def diff(old: Variant, new: Variant) -> list[str]:
     """Return the lines of a unified diff, with a heading for each file that differs."""
-    before = whole(old)
-    after = whole(new)
+    before = all_files(old)
+    after = all_files(new)
     lines = []
     for name in sorted(before.keys() | after.keys()):
         if before.get(name) != after.get(name):

@@ -118,5 +118,5 @@ def _unique(found: Iterable[StoredEntry | None]) -> list[StoredEntry]:
     """Keep the first entry of each kind and name."""
     named: dict[tuple[str, str], StoredEntry] = {}
     for stored in filter(None, found):
-        named.setdefault((stored.shelf.kind, stored.entry.name), stored)
+        named.setdefault((stored.entry_folder.kind, stored.entry.name), stored)
     return list(named.values())

@@ -161,7 +161,7 @@ class StoredEntry:
     """A stored entry is an entry with the folder and the file that it was read from."""
 
     entry: Entry
-    shelf: EntryFolder
+    entry_folder: EntryFolder
     key: str
     file: Path
     content: bytes
@@ -169,7 +169,7 @@ class StoredEntry:
     @property
     def place(self) -> Path:
         """Return the path that identifies it: a skill's folder, or another entry's file."""
-        return self.shelf.folder / self.key
+        return self.entry_folder.folder / self.key
 
     def text(self, project: Path | None) -> str:
         """Return its body, with the folders that Claude Code's variables stand for."""

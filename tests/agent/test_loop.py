@@ -261,8 +261,8 @@ async def test_instructions_come_from_the_workspace_and_its_parents(harness, wor
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [("é".encode("utf-16"), "UTF-8"), (b"x" * 300_000, "Shorten")],
-    ids=["utf-16", "long"],
+    [(b"\x89PNG\0\0", "UTF-8"), (b"x" * 300_000, "Shorten")],
+    ids=["binary", "long"],
 )
 async def test_instructions_that_cannot_be_used_are_refused(harness, workspace, content, reason):
     (workspace / "AGENTS.md").write_bytes(content)

@@ -31,7 +31,7 @@ def test_streams_that_come_and_go_get_the_probabilities_of_a_plain_pass(tmp_path
     check_against_a_plain_pass(folder, logprobs)
     assert later.cached >= first.prompt - 16
     assert logprobs[streams[0]] != logprobs[streams[1]]
-    assert bool(sampler.shortfall) == (kind == "Gemma2")
+    assert bool(sampler.slow_path_notice) == (kind == "Gemma2")
     if kind != "Gemma2":  # the long prompt was computed once for each adapter
         assert sum(stream.prompt - stream.cached for stream in streams) < 3 * len(long)
 

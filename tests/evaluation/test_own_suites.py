@@ -151,7 +151,7 @@ async def test_evolution_starts_by_itself_once_a_day_if_it_has_a_cap(harness, ho
     async def work():
         result = await harness.run("Ok.")
         with Runtime() as runtime:
-            runtime.store.lessons.want(result.session)
+            runtime.store.lessons.add_to_backlog(result.session)
             assert [problem async for problem in study_backlog(runtime)] == [""]
 
     monkeypatch.setenv("PRIME_LEARN_TOKENS", "0")

@@ -48,7 +48,7 @@ def test_one_correction_holds_in_this_project_until_a_newer_one(harness, server,
 @pytest.mark.parametrize("urgent", [True, False])
 async def test_a_turn_says_when_it_waits_for_a_lesson(harness, server, library, urgent):
     serve(server, lambda _: "Written.")
-    library.store.lessons.want((await harness.run()).session, urgent=urgent)
+    library.store.lessons.add_to_backlog((await harness.run()).session, urgent=urgent)
     await harness.run()
 
     assert any("First learning" in each.text for each in harness.seen(e.Notice)) == urgent
@@ -306,7 +306,7 @@ async def test_a_thousand_near_duplicates_make_few_skills(harness, server, libra
             e.TurnEnded("failed"),
         )
         log.release()
-        store.lessons.want(log.session)
+        store.lessons.add_to_backlog(log.session)
         assert await study() == []
 
     assert len(library.all("skill")) <= 20

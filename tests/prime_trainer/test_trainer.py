@@ -53,7 +53,7 @@ def test_the_packed_step_gives_a_plain_steps_loss_and_gradient(tmp_path, kind):
     measures = check_against_a_plain_step(job, stepper := stepper_for(job))
 
     shares = measures.tokens < sum(len(row.tokens) for row in rows_of(job))
-    assert shares == (not stepper.policy.shortfall) == (kind != "Gemma2")
+    assert shares == (not stepper.policy.slow_path_notice) == (kind != "Gemma2")
 
 
 def test_only_as_many_layers_are_run_again_as_memory_demands(tmp_path):
@@ -67,7 +67,7 @@ def test_only_as_many_layers_are_run_again_as_memory_demands(tmp_path):
             each.register_forward_pre_hook(lambda *_: runs.append(1))
 
     for share, again in {1: 0, 0.7: 2, 0: 4}.items():
-        policy.room, runs[:] = int(share * len(whole.tokens)), []
+        policy.tokens_in_memory, runs[:] = int(share * len(whole.tokens)), []
         policy.score(whole)[0].sum().backward()
         assert len(runs) == 4 + again
 
@@ -226,7 +226,7 @@ def test_running_out_of_memory_shrinks_the_pack_and_gives_the_same_gradient(torc
     cramped.policy.model.get_input_embeddings().register_forward_pre_hook(limit)
     assert cramped.backward(rows).tokens > roomy.backward(rows).tokens
     torch.testing.assert_close(gradient(cramped.policy.model), gradient(roomy.policy.model))
-    cramped.policy.room = 0
+    cramped.policy.tokens_in_memory = 0
     cramped.backward(rows)
     torch.testing.assert_close(gradient(cramped.policy.model), gradient(roomy.policy.model))
     most[0] = 100

@@ -157,7 +157,7 @@ def test_idleness_is_the_least_of_the_desktops_and_the_terminals(
 
 
 @pytest.mark.parametrize(
-    ("moment", "typed", "quiet", "rival", "why"),
+    ("moment", "typed", "quiet", "competing_process", "why"),
     [
         ("03-03T02:00", 400, 9999, None, "It is within the sleep hours"),
         ("03-02T10:30", 400, 9999, None, "Your calendar is busy"),
@@ -174,7 +174,7 @@ def test_a_window_needs_a_sign_of_absence_and_none_of_presence(
 ):
     (tmp_path / "work.ics").write_text(EVENTS)
     monkeypatch.setattr(keyboard, "idle_seconds", lambda: typed)
-    monkeypatch.setattr(gpu, "rival", lambda: rival)
+    monkeypatch.setattr(gpu, "competing_process", lambda: rival)
     window = TrainingSchedule("23-7", 1800, str(tmp_path / "work.ics"), lambda: quiet).window(
         at(moment)
     )
@@ -194,7 +194,7 @@ def test_a_busy_process_on_the_gpu_is_a_rival_unless_it_serves(monkeypatch, word
         for name in ("nvmlInit", "nvmlDeviceGetHandleByIndex", "nvmlDeviceGetProcessUtilization"):
             monkeypatch.setattr(pynvml, name, lambda *_: samples)
 
-        assert gpu.rival() == ("sh" if found else None)
+        assert gpu.competing_process() == ("sh" if found else None)
 
 
 @pytest.mark.parametrize("platform", ["linux", "darwin"])

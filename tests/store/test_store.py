@@ -30,14 +30,14 @@ def store(tmp_path, url):
 
 
 def sql(store, statement):
-    with store.together() as connection:
+    with store.transaction() as connection:
         result = connection.exec_driver_sql(statement)
         return result.all() if result.returns_rows else None
 
 
 def dump(store):
     """Return the rows of every table."""
-    with store.together() as connection:
+    with store.transaction() as connection:
         tables = sa.inspect(connection).get_table_names()
     return {table: sql(store, f'select * from "{table}"') for table in tables}
 

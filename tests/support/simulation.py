@@ -54,7 +54,7 @@ class Simulation:
     def save(self, state):
         self.state = state
 
-    def tell(self, text):
+    def notify(self, text):
         pass
 
     def proposing(self, share=1, **files):

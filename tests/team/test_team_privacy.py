@@ -27,7 +27,7 @@ OF_THE_ASKER = ["/v1/me", "/v1/me/audit", "/v1/tokens", "/v1/secrets", "/v1/apps
 OF_THE_ASKER += ["/v1/sessions", "/v1/schedules", "/metrics", "/healthz", "/v1/models/{name}"]
 
 
-def furnish(office, audience):
+def prepare(office, audience):
     """ada's things for that audience. Returns what stands for each name in a route."""
     http, place = office.http["ada"], {"audience": audience}
     for kind in KINDS:
@@ -60,7 +60,7 @@ def state(office):
     ]
     return (
         [
-            (each.id, each.audience, store.read(each.id), store.has_post(each.id))
+            (each.id, each.audience, store.read(each.id), store.has_mail(each.id))
             for each in sessions
         ],
         {file: file.read_bytes() for file in files if file.is_file()},
@@ -71,7 +71,7 @@ def state(office):
 
 def test_no_route_reaches_what_is_not_the_askers(office, server):
     office.open()
-    things = {audience: furnish(office, audience) for audience in ("ada", "@data")}
+    things = {audience: prepare(office, audience) for audience in ("ada", "@data")}
     revoked, value = office.store.people.issue("ada", "")
     office.http["ada"].delete(f"/v1/tokens/{revoked.id}").raise_for_status()
     roles = office.http | {
@@ -162,7 +162,7 @@ def test_no_route_reaches_what_is_not_the_askers(office, server):
 def test_no_power_of_a_cell_reaches_what_its_audience_may_not_see(office, server, home):
     (home / "mcp.json").write_text(json.dumps({"mcpServers": {"shell": {"command": "true"}}}))
     office.open(OPERATORS_API_KEY=MARK)
-    hers = furnish(office, "ada")
+    hers = prepare(office, "ada")
     reads = {f"{x}": f"{x}.get('plan')" for x in ("skills", "memory", "prompts", "roles", "blobs")}
     reads |= {
         "search": "skills.search('plan the launch')",

@@ -262,7 +262,7 @@ async def test_the_first_run_offers_what_it_finds_and_remembers(harness, server,
 
 async def test_errors_show_their_remedy_and_lose_nothing(harness, server, workspace):
     server.script(Refusal(401), "Recovered.")
-    (workspace / "AGENTS.md").write_bytes(b"\xff\xfe")
+    (workspace / "AGENTS.md").write_bytes(b"\x89PNG\0\0")
     async with tui(harness) as user:
         await user.say("/nonsense with words")
         await user.sees("There is no command /nonsense")

@@ -18,7 +18,7 @@ from prime.app.diffs import diff
 from prime.core import events as e
 from prime.store.file_contents import FileContents
 from prime.tui import driver
-from prime.tui.conversation import MOST, PAGE
+from prime.tui.conversation import MAX_ENTRIES, PAGE_ENTRIES
 from support.harness import PRIME
 from support.model_server import Code, deltas
 from support.screen import store_session, tui
@@ -93,7 +93,7 @@ async def test_a_long_session_pages_both_ways_with_no_gap_and_few_widgets(harnes
     async with tui(harness, (80, 50), session=store_session(harness.workspace, 90)) as user:
         await user.sees("Counted.")
         view, met = user.app.chat.conversation, set()
-        assert len(view.entries) == PAGE
+        assert len(view.entries) == PAGE_ENTRIES
         for key, goal in (("pageup", "Prime in"), ("pagedown", "Counted.")):
             met.clear()
             while goal not in user.screen():
@@ -101,7 +101,7 @@ async def test_a_long_session_pages_both_ways_with_no_gap_and_few_widgets(harnes
                 await user.press(key)
                 await user.pilot.pause(0.25)
                 met.update(numbers(user))
-                assert len(view.entries) <= MOST + PAGE
+                assert len(view.entries) <= MAX_ENTRIES + PAGE_ENTRIES
             assert met | set(numbers(user)) == set(range(1, 91))
         await user.press("tab", "home")
         await user.sees("number 1.")

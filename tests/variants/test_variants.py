@@ -216,9 +216,9 @@ async def test_a_session_keeps_its_variant_and_hears_of_stale_evidence(harness, 
 def test_settings_are_shown_under_the_list_of_those_that_may_be_set(archive, fork):
     root, cold = archive.find("root"), fork("cold", settings_toml="temperature = 0.0")
 
-    shown = variant_files.whole(cold)["settings.toml"]
+    shown = variant_files.all_files(cold)["settings.toml"]
 
-    assert shown.startswith(variant_files.whole(root)["settings.toml"])
+    assert shown.startswith(variant_files.all_files(root)["settings.toml"])
     assert [line for line in variant_files.diff(root, cold) if line[0] in "+-"] == [
         "+temperature = 0.0"
     ]
@@ -226,7 +226,7 @@ def test_settings_are_shown_under_the_list_of_those_that_may_be_set(archive, for
 
 
 def test_a_variant_follows_an_upgrade_wherever_it_does_not_differ(archive, fork, monkeypatch):
-    files = variant_files.whole(archive.find("root"))
+    files = variant_files.all_files(archive.find("root"))
     files["notes.toml"] = files["notes.toml"].replace("[no output]", "[silence]")
     variant = fork(
         "kept", files={name: "\ufeff" + text.replace("\n", "\r\n") for name, text in files.items()}

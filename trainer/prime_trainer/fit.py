@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 from prime_trainer.episodes import STATE, ProgressPoint, TrainerError, TrainingJob
 from prime_trainer.policy import Policy
 from prime_trainer.processes import ProcessGroup
-from prime_trainer.rows import RowTargets, lessons
+from prime_trainer.rows import EpisodeRows, lessons
 from prime_trainer.step import Stepper, Stopped
 
 SAVE_SECONDS = 30
@@ -35,8 +35,8 @@ def fit(
     processes = ProcessGroup()
     torch.manual_seed(recipe.seed)
     policy = Policy(job.checkpoint, job.start, recipe.rank, bits=recipe.bits)
-    if policy.shortfall and not job.round:
-        notify(policy.shortfall)
+    if policy.slow_path_notice and not job.round:
+        notify(policy.slow_path_notice)
     optimiser = torch.optim.AdamW(policy.weights.values(), recipe.rate, weight_decay=0)
     stepper = Stepper(policy, is_stopped)
     batches = _batches(job, lessons(job, AutoTokenizer.from_pretrained(job.checkpoint)))
@@ -72,13 +72,13 @@ def fit(
     processes.close()
 
 
-def _batches(job: TrainingJob, found: list[RowTargets]) -> list[list[RowTargets]]:
+def _batches(job: TrainingJob, found: list[EpisodeRows]) -> list[list[EpisodeRows]]:
     """Shuffle the episodes and the repeated examples into batches of about equal size.
 
     A group's episodes follow each other, so that its prompt is computed once or twice.
     """
     recipe = job.recipe
-    groups: dict[str | int, list[RowTargets]] = {}
+    groups: dict[str | int, list[EpisodeRows]] = {}
     repeated = [each for each in found if each.rows[0].supervised] * (recipe.repeats - 1)
     for at, each in enumerate(found + repeated):
         groups.setdefault(each.group or at, []).append(each)

@@ -50,7 +50,7 @@ def rewire(model: Any) -> bool:
     return True
 
 
-def shortfall(model: Any) -> str | None:
+def slow_path_notice(model: Any) -> str | None:
     """Return why a model is slower than it could be, if it is, once `rewire` has been tried."""
     if model.config._attn_implementation != _ATTENTION:
         kind = model.config.get_text_config().model_type

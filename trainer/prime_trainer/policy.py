@@ -44,7 +44,7 @@ class Policy:
         self._body = base.base_model
         self._head = base.get_output_embeddings()
         self.branches = layers.rewire(base)
-        self.shortfall = layers.shortfall(base)
+        self.slow_path_notice = layers.slow_path_notice(base)
         if start:
             self.model = PeftModel.from_pretrained(base, start, is_trainable=True)
             self.model.load_adapter(start, _TEACHER)
@@ -55,7 +55,7 @@ class Policy:
             self.model = get_peft_model(base, config)
         self.model.eval()  # no dropout: a token must have the probability that it was sampled at
         self.weights = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
-        self.room = self._tokens_that_fit()  # with the activations of all layers
+        self.tokens_in_memory = self._tokens_that_fit()  # with the activations of all layers
         self.offloads = False  # whether saved activations go to the host's memory
         self._recomputed = 0.0
         decoders = layers.decoder_layers(self._body)
@@ -64,12 +64,16 @@ class Policy:
 
     def recomputed(self, tokens: int) -> float:
         """Return the share of layers that the backward pass runs again, for lack of memory."""
-        return 0 if tokens <= self.room else min(1 - self.room / tokens + _LEAST_KEPT, 1)
+        return (
+            0
+            if tokens <= self.tokens_in_memory
+            else min(1 - self.tokens_in_memory / tokens + _LEAST_KEPT, 1)
+        )
 
     @property
     def most_tokens(self) -> int:
         """Return how many tokens fit in memory if all layers are run again."""
-        return int(self.room / _LEAST_KEPT)
+        return int(self.tokens_in_memory / _LEAST_KEPT)
 
     def score(
         self, pack: Pack, others: torch.Tensor | None = None

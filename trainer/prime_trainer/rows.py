@@ -47,7 +47,7 @@ class TokenRow:
 
 
 @dataclass(frozen=True)
-class RowTargets:
+class EpisodeRows:
     """This holds the rows of one episode or example, with its outcome and group."""
 
     rows: list[TokenRow]
@@ -55,7 +55,7 @@ class RowTargets:
     group: str | None = None
 
 
-def lessons(job: TrainingJob, tokenizer: Any) -> list[RowTargets]:
+def lessons(job: TrainingJob, tokenizer: Any) -> list[EpisodeRows]:
     """Return the rows of each episode and example from which the job's objectives can learn."""
     found = []
     objectives = job.recipe.objectives
@@ -66,9 +66,9 @@ def lessons(job: TrainingJob, tokenizer: Any) -> list[RowTargets]:
             for thread in episode.threads
         ]
         rows = [row for row in rows if row.teacher or any(row.advantages)]
-        found.append(RowTargets(rows, episode.outcome, episode.group))
+        found.append(EpisodeRows(rows, episode.outcome, episode.group))
     if "examples" in objectives:
-        found += [RowTargets(_supervised(example, tokenizer)) for example in job.examples]
+        found += [EpisodeRows(_supervised(example, tokenizer)) for example in job.examples]
     return [lesson for lesson in found if lesson.rows]
 
 

@@ -72,7 +72,7 @@ class Stepper:
         """
         policy = self.policy
         kept = sorted(rows, key=lambda row: len(row.tokens))
-        initial_limits = self.pack_tokens, policy.room, policy.offloads
+        initial_limits = self.pack_tokens, policy.tokens_in_memory, policy.offloads
         while True:
             policy.model.zero_grad()
             try:
@@ -83,15 +83,17 @@ class Stepper:
             if policy.device.type == "cuda":
                 torch.cuda.empty_cache()
             if not self._shrink(len(kept[-1].tokens)):
-                self.pack_tokens, policy.room, policy.offloads = initial_limits
+                self.pack_tokens, policy.tokens_in_memory, policy.offloads = initial_limits
                 kept.pop()
 
     def _shrink(self, longest: int) -> bool:
         """Take the next measure that saves memory. Return False if none is left."""
         policy = self.policy
-        if self.pack_tokens > _LEAST_PACK_TOKENS or policy.room:
+        if self.pack_tokens > _LEAST_PACK_TOKENS or policy.tokens_in_memory:
             self.pack_tokens = max(self.pack_tokens // 2, _LEAST_PACK_TOKENS)
-            policy.room = min(policy.room, self.pack_tokens) if self.pack_tokens > longest else 0
+            policy.tokens_in_memory = (
+                min(policy.tokens_in_memory, self.pack_tokens) if self.pack_tokens > longest else 0
+            )
         elif not policy.offloads and policy.device.type == "cuda":
             policy.offloads = True
         else:
@@ -160,5 +162,5 @@ class Stepper:
         def work(packs: list[Pack]) -> float:
             return sum(n * (2 + policy.recomputed(n)) for n in (len(p.tokens) for p in packs))
 
-        sizes = min(policy.room, self.pack_tokens), self.pack_tokens
+        sizes = min(policy.tokens_in_memory, self.pack_tokens), self.pack_tokens
         return min((pack(rows, most, branches=policy.branches) for most in sizes), key=work)

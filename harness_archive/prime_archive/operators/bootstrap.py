@@ -6,7 +6,7 @@ import tomlkit
 
 from prime_archive.backend import Attempt, NoProposal, OutOfBudget
 from prime_archive.operators.teacher import Teacher
-from prime_archive.rollouts import together
+from prime_archive.rollouts import gather_all
 from prime_archive.search import SearchRound
 from prime_archive.tasks import Task
 from prime_archive.variant import DEMONSTRATIONS, Variant
@@ -33,7 +33,7 @@ async def bootstrap(teacher: Teacher, retries: int, round: SearchRound) -> Varia
             if code:
                 solved[task.id] = teacher.redact(task.prompt), code
 
-    await together(solve_in_order(tasks[job::jobs]) for job in range(min(jobs, len(tasks))))
+    await gather_all(solve_in_order(tasks[job::jobs]) for job in range(min(jobs, len(tasks))))
     if not (new := sorted(set(solved.values()) - set(inherited))):
         raise NoProposal("No new training task passed, even with its feedback.")
     tables = [

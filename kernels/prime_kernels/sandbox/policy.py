@@ -57,7 +57,7 @@ class Sandbox:
     read_only: bool = False  # the workspace too
     memory: int | None = None  # in bytes, for all processes together
     processes: int | None = None
-    knows_git: bool = True  # False where any repository there is the cells' own work
+    protects_git: bool = True  # False where any repository there is the cells' own work
 
 
 @dataclass(frozen=True)

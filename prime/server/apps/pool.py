@@ -13,7 +13,7 @@ import httpx2
 from prime.core.errors import PrimeError
 from prime.server.service import Service
 from prime.sessions.policy import SessionPolicy, isolated
-from prime.sessions.profiles import profiled
+from prime.sessions.profiles import apply_profile
 from prime.sessions.sandboxing import Sandboxing
 from prime.store.apps import App
 from prime_kernels.web_app import WebApp
@@ -72,11 +72,13 @@ class AppPool:
         info = self._service.controls.info(app.session)
         settings = self._service.settings_in(info)
         policy = SessionPolicy(is_team=bool(info.audience))
-        settings = isolated(profiled(policy.restrict(settings, info.id, Path(info.workspace))))
+        settings = isolated(apply_profile(policy.restrict(settings, info.id, Path(info.workspace))))
         sandboxing = Sandboxing.find(settings, self._service.home, Path(info.workspace))
         if not sandboxing.confined:
             raise PrimeError(f"An app runs only in a sandbox. {sandboxing.problem}")
-        process = WebApp(await sandboxing.start(info.id, sandboxing.terms("auto"), lambda _: None))
+        process = WebApp(
+            await sandboxing.start(info.id, sandboxing.launch_options("auto"), lambda _: None)
+        )
         try:
             await process.start(app.command, app.port)
         except BaseException:

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from prime.core.errors import PrimeError
 from prime.core.events import Json
 from prime.models.base import ModelError, ModelRequest, Overflow
-from prime.models.model import MOST_MENDED
+from prime.models.model import MOST_RECOVERIES
 from prime.server import metrics
 from prime.server.errors import status_of
 from prime.server.proxy import responses
@@ -126,7 +126,7 @@ class Exchange(Response):
         )
 
     async def _forward_with_retries(self, reply: ProxyReply) -> bytes:
-        for _ in range(MOST_MENDED):
+        for _ in range(MOST_RECOVERIES):
             try:
                 return await self._forward(reply)
             except ModelError as error:

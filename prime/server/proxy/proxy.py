@@ -61,7 +61,7 @@ class Proxy:
             raise BudgetExhausted(exhausted)
         upstream = upstream or await self.upstreams.prepare(person, body.get("model"))
         if corrected and upstream.learns:
-            await self.learning_worker.outwait(lambda: self._service.awaits_lessons(person))
+            await self.learning_worker.wait_while(lambda: self._service.awaits_lessons(person))
         position = LogPosition()
         try:
             if conversation and not await _best_effort(

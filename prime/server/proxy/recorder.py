@@ -132,7 +132,7 @@ class ProxyRecorder:
         reply = {"role": "assistant", "content": completion.text, "tool_calls": calls}
         reply["reasoning_content"] = completion.reasoning
         start = max(conversation.answered, position.known)
-        with store.together():
+        with store.transaction():
             is_new = not store.exists(session)
             if is_new:
                 upstream.begin(session, PROXY)
@@ -179,7 +179,7 @@ class ProxyRecorder:
             if upstream.recall.library.has_private:
                 store.lessons.note_private(session, records[0].time)
             if upstream.learns:
-                store.lessons.want(session, urgent=corrects)
+                store.lessons.add_to_backlog(session, urgent=corrects)
         if sample in events:
             self._tokens[session, transcript.step] = completion.prompt_ids + completion.ids
             if len(self._tokens) > _KEPT_SAMPLES:

@@ -99,7 +99,7 @@ class FileTracker:
                 continue
             full = f"{self.workspace}/{path}"
             if writes.include(full) and not is_in_skipped_folder:
-                if not (status and writes.precede(full, status.st_ctime_ns)):
+                if not (status and writes.ended_before(full, status.st_ctime_ns)):
                     own[path] = before
                 elif writes.names(full):
                     mixed[path] = before

@@ -62,7 +62,7 @@ class Admission:
         return info.purpose != "eval" and all(x and x <= info.created for x in consents)
 
 
-def fair(contributors: Sequence[str]) -> list[int]:
+def balanced_indexes(contributors: Sequence[str]) -> list[int]:
     """Return the indexes of the episodes to keep so that nobody contributes over half.
 
     `contributors` has the person behind each episode. A person's last ones are dropped first.

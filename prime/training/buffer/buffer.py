@@ -20,7 +20,7 @@ from prime.models.base import ModelProfile
 from prime.store.lessons import Hint, JudgedTurn
 from prime.store.store import PROXY
 from prime.training.buffer import threads
-from prime.training.buffer.admission import Admission, fair
+from prime.training.buffer.admission import Admission, balanced_indexes
 from prime.training.buffer.threads import Guidance, TokenStretch
 from prime_skills import words
 from prime_trainer import episodes as trainer
@@ -112,7 +112,7 @@ class TrainingBuffer:
                 len(self.episodes) - len(contributors)
             )
         if admission.is_shared:
-            self._keep_only(fair(contributors))
+            self._keep_only(balanced_indexes(contributors))
 
     def add_group(
         self, group: str, rollouts: Iterable[JudgedTurn], guidance: Guidance | None

@@ -46,7 +46,7 @@ class ArchiveScreen(Picker[str]):
         self._measuring = False
 
     async def load(self, start: str | None = None) -> None:
-        rows = await asyncio.to_thread(archive_actions.survey, self._runtime)
+        rows = await asyncio.to_thread(archive_actions.variant_rows, self._runtime)
         self._rows = {row.id: row for row in rows}
         leads = wording.branches(rows)
         choices = [_choice(row, lead) for row, lead in zip(rows, leads, strict=True)]
@@ -89,14 +89,14 @@ class ArchiveScreen(Picker[str]):
 
     async def _edit(self, variant: Variant) -> None:
         self._archive.check_editable(variant)
-        files = variant_files.whole(variant)
+        files = variant_files.all_files(variant)
         choices = [Choice(name, name, "changed" if name in variant.files else "") for name in files]
         screen = Question(f"Edit a file of {variant.name}", choices)
         screen.placeholder = f"Type to search, or a new {ROLES}NAME.md"
         if file := await self.app.push_screen_wait(screen):
             variant_files.check_name(file)
             text = await edit(self.app, files.get(file, ""), PurePath(file).suffix)
-            with self._runtime.users_editor().keeping(text.encode()):
+            with self._runtime.users_editor().saving_draft(text.encode()):
                 made = self._archive.edit(variant, {file: text})
             await self._changed(f"{made.name} is now {made.id}. Ctrl+R evaluates it.", made.id)
 

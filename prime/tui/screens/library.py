@@ -55,7 +55,7 @@ class LibraryScreen(Picker[StoredEntry]):
     def preview(self, value: StoredEntry) -> Content:
         entry = value.entry
         record = self._editor.library.record(value.place)
-        facts = f"{value.shelf.scope} scope · from {entry.origin} · {record}"
+        facts = f"{value.entry_folder.scope} scope · from {entry.origin} · {record}"
         about = [
             safe(entry.description, "bold"),
             safe(facts, "dim"),
@@ -90,7 +90,7 @@ class LibraryScreen(Picker[StoredEntry]):
     async def _write(self, text: str, save: Callable[[bytes], Change]) -> None:
         edited = await edit(self.app, text)
         if edited.strip() != text.strip():
-            with self._editor.keeping(content := f"{edited}\n".encode()):
+            with self._editor.saving_draft(content := f"{edited}\n".encode()):
                 await self._changed(save(content))
 
     async def _changed(self, change: Change) -> None:

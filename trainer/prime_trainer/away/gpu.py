@@ -12,7 +12,7 @@ _LOOK_BACK_SECONDS = 10
 _SERVERS = re.compile(r"vllm|sglang|ollama|llama-server|prime\.engine|prime_trainer", re.I)
 
 
-def rival() -> str | None:
+def competing_process() -> str | None:
     """Return the name of another process that keeps the GPU busy, if there is one.
 
     Model servers and the trainer do not count, nor does a process that cannot be seen from here.

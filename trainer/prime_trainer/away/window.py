@@ -51,7 +51,7 @@ class TrainingSchedule:
             notes += " This desktop does not say when it is idle: on X11, install xprintidle."
         if idle < min(PRESENT_SECONDS, self._idle or PRESENT_SECONDS):
             return TrainingWindow(False, f"You are at work.{notes}")
-        if job := gpu.rival():
+        if job := gpu.competing_process():
             return TrainingWindow(False, f"{job} is using the GPU.{notes}")
         if is_within(self._hours, now):
             return TrainingWindow(True, f"It is within the sleep hours.{notes}")
