@@ -111,7 +111,7 @@ class _MachineChecks:
     async def instructions(self) -> Outcome:
         problems: list[str] = []
         personal = claude_code.personal_instructions(problems.append)
-        files = personal | find_instructions(self.workspace)
+        files = personal | find_instructions(self.workspace, on_problem=problems.append)
         return _listing([*map(str, files)] or ["no AGENTS.md"], problems)
 
     async def commands(self) -> Outcome:

@@ -116,7 +116,7 @@ def _print_report(report: "EvolutionReport") -> None:
         print_table(["OPERATOR", "TRIES", "PROPOSED", "IMPROVED", "ROLLOUTS", "POINTS"], rows)
         print_lines("")
     if report.figures:
-        rows = [
+        figure_rows = [
             (
                 name,
                 figures.model,
@@ -130,7 +130,7 @@ def _print_report(report: "EvolutionReport") -> None:
             for name, figures in report.figures.items()
         ]
         headings = ["MODEL", "TASKS", "SCORE", "TIME", "TOKENS", "COST", "ENERGY"]
-        print_table([report.split.upper(), *headings], rows)
+        print_table([report.split.upper(), *headings], figure_rows)
         print_lines("")
     spent = f"It took {counted(report.rollouts, 'rollout')} and {report.seconds:,.0f} s"
     spent += f", and cost {dollars(report.cost)}." if report.cost else "."

@@ -94,6 +94,8 @@ async def llama_server(file: Path, window: int, log: Path) -> AsyncIterator[str]
                 if process.returncode is not None or await chat_models(url, None):
                     break
             await asyncio.sleep(1 / _POLLS_A_SECOND)
+        else:
+            raise PrimeError(f"llama-server took too long to load {file}. {log} has its output.")
         if process.returncode is not None:
             raise PrimeError(f"llama-server could not load {file}. {log} has its output.")
         yield url

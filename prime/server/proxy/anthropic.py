@@ -15,11 +15,10 @@ END = b'event: message_stop\ndata: {"type": "message_stop"}\n\n'
 MESSAGES = "messages"
 REPLY_LIMITS = ["max_tokens"]
 LAST_EVENTS: list[str] = []
+from prime.server.errors import error_body
 
 _SAMPLING = {"max_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
 _SAMPLING |= {"stop_sequences": "stop"}
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error"}
-_ERROR_TYPES |= {413: "request_too_large", 429: "rate_limit_error", 529: "overloaded_error"}
 _INPUT_COUNTS = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"
 
 
@@ -113,9 +112,8 @@ def frame(event: Json) -> bytes:
 
 
 def error(status: int, message: str, overflow: bool = False) -> Json:
-    kind = _ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     lead = "prompt is too long: " if overflow else ""  # by which clients know to compact
-    return {"type": "error", "error": {"type": kind, "message": lead + message}}
+    return error_body(status, lead + message)
 
 
 def _blocks(content: str | list[Json]) -> list[Json]:
