@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from prime.core.events import Json
 from prime.core.pictures import picture_part, text_part
 from prime.models.chunks import Completion
+from prime.server.errors import error_body
 from prime.server.proxy.anthropic_writer import FINISHES, AnthropicWriter
 from prime.server.proxy.dialect import plain_content
 
@@ -15,7 +16,6 @@ END = b'event: message_stop\ndata: {"type": "message_stop"}\n\n'
 MESSAGES = "messages"
 REPLY_LIMITS = ["max_tokens"]
 LAST_EVENTS: list[str] = []
-from prime.server.errors import error_body
 
 _SAMPLING = {"max_tokens": "max_tokens", "temperature": "temperature", "top_p": "top_p"}
 _SAMPLING |= {"stop_sequences": "stop"}
