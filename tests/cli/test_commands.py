@@ -9,7 +9,7 @@ import nbformat
 import psutil
 import pytest
 
-from prime.app.doctor import examine
+from prime.app.doctor import run_checks
 from support.harness import alive, json_lines, wait_until
 from support.model_server import Code, Refusal, deltas
 
@@ -259,7 +259,7 @@ def test_doctor_tries_things_and_reports_a_problem(harness, workspace):
 async def test_doctor_reports_a_full_disk(workspace, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=5 * 2**20))
 
-    found = await anext(each async for each in examine(workspace, {}) if each.name == "disk")
+    found = await anext(each async for each in run_checks(workspace, {}) if each.name == "disk")
 
     assert found.status == "problem" and "only 5 MiB" in found.detail
 

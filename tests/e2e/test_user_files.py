@@ -77,7 +77,7 @@ def test_instructions_bring_in_their_imports_and_rules(workspace):
     write(workspace, files | {"docs/unread.md": "No."})
     told = []
 
-    found = find_instructions(workspace, tell=told.append)
+    found = find_instructions(workspace, on_problem=told.append)
 
     assert [*found.values()] == [*files.values()] and not told
 
@@ -89,7 +89,7 @@ def test_an_import_that_is_missing_or_private_is_named_and_left_out(workspace):
     write(workspace, private | {"AGENTS.md": imports, ".gitignore": "key.txt"})
     told = []
 
-    assert [*find_instructions(workspace, tell=told.append).values()] == [imports]
+    assert [*find_instructions(workspace, on_problem=told.append).values()] == [imports]
     gone, outside, dotted, ignored = told
     assert "not there" in gone and "outside the project" in outside
     assert "may be private" in dotted and "may be private" in ignored

@@ -13,7 +13,7 @@ from prime.core.home import Home
 from prime.evaluation.runner import RolloutRunner
 from prime.evaluation.suites import read_suite
 from prime.runtime.runtime import Runtime
-from prime.training.buffer.admission import fair
+from prime.training.buffer.admission import balanced_indexes
 from prime.training.buffer.build import buffer_of_sessions
 from prime.training.status import inspect_model
 from prime.variants.archive import Archive
@@ -115,7 +115,7 @@ async def test_a_personal_adapter_is_trained_and_promoted_for_its_person(
 
 @given(st.lists(st.sampled_from("abc")))
 def test_nobody_gives_over_half(givers):
-    kept = [givers[at] for at in fair(givers)]
+    kept = [givers[at] for at in balanced_indexes(givers)]
 
     assert all(2 * kept.count(each) <= len(kept) for each in kept)
     assert len(kept) == min(len(givers), 2 * (len(givers) - max(map(givers.count, "abc"))))
