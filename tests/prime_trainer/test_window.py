@@ -157,7 +157,7 @@ def test_idleness_is_the_least_of_the_desktops_and_the_terminals(
 
 
 @pytest.mark.parametrize(
-    ("moment", "typed", "quiet", "competing_process", "why"),
+    ("moment", "typed", "quiet", "rival", "why"),
     [
         ("03-03T02:00", 400, 9999, None, "It is within the sleep hours"),
         ("03-02T10:30", 400, 9999, None, "Your calendar is busy"),
