@@ -94,7 +94,12 @@ def test_no_route_reaches_what_is_not_the_askers(office, server):
         with roles[role].stream(method, url, json=body, params=params) as response:
             return response.status_code, "" if path.endswith("events") else response.read().decode()
 
-    asks_model = {"/v1/chat/completions", "/v1/messages", "/v1/messages/count_tokens"}
+    asks_model = {
+        "/v1/chat/completions",
+        "/v1/responses",
+        "/v1/messages",
+        "/v1/messages/count_tokens",
+    }
     own_only = {("put", "/v1/me/training"), ("post", "/v1/tokens")}
     routes = [(m, p) for p in paths.keys() - asks_model for m in paths[p] if (m, p) not in own_only]
     for audience, strangers in {"ada": ["ben", *shut_out], "@data": shut_out}.items():
@@ -127,9 +132,11 @@ def test_no_route_reaches_what_is_not_the_askers(office, server):
         host = {"Host": httpx2.URL(things[audience]["url"]).netloc.decode()}
         assert (MARK in roles[role].get("/AGENTS.md", headers=host).text) == sees
     server.answer = lambda _: "Fine."
-    for role, path in [(r, p) for r in roles for p in ("/v1/chat/completions", "/v1/messages")]:
+    dialects = {"/v1/chat/completions": "messages", "/v1/messages": "messages"}
+    dialects["/v1/responses"] = "input"
+    for role, path in [(r, p) for r in roles for p in dialects]:
         server.requests.clear()
-        ask = {"messages": [{"role": "user", "content": "Plan the launch"}], "max_tokens": 9}
+        ask = {dialects[path]: [{"role": "user", "content": "Plan the launch"}], "max_tokens": 9}
         response = roles[role].post(path, json=ask, headers={"X-Session-Id": "same"})
         assert (MARK in str(server.requests)) == (role in ("ada", "ben"))
         if session := response.headers.get("x-prime-session"):

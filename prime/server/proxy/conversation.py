@@ -99,9 +99,14 @@ class ProxiedConversation:
 
     @functools.cached_property
     def task_at(self) -> int:
-        """Return the first task's index. Some harnesses send messages of their own before it."""
+        """Return the first task's index.
+
+        Some harnesses send messages of their own before it. Others drop a reply that they cannot
+        use, so that their complaint comes right after it.
+        """
         opening = itertools.takewhile(lambda each: each["role"] == "user", self.messages)
-        return max(len([*opening]) - 1, 0)
+        asks = [at for at, each in enumerate(opening) if not _OUTPUT.match(text_of(each))]
+        return max(asks, default=0)
 
     def words(self, at: int) -> tuple[str, str]:
         """Split a message in the user's role into what a person wrote and what a harness added."""
