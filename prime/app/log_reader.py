@@ -61,8 +61,8 @@ class Overview:
 
 
 @dataclass(frozen=True)
-class SessionView:
-    """All that a screen asks a server for, beside the log."""
+class Glance:  # /openapi.json publishes this name, so it must stay.
+    """A glance holds all that a screen asks a server for, beside the log."""
 
     overview: Overview
     requests: list[e.Requested]

@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 
 from prime.app import diffs
 from prime.app.export import json_line
-from prime.app.log_reader import SessionView
+from prime.app.log_reader import Glance
 from prime.core import events as e
 from prime.core.errors import Forbidden, Missing
 from prime.server.request_guard import Person, tokens_in
@@ -141,7 +141,7 @@ def routes(service: Service) -> APIRouter:
         records = store.read(session, *kind, after=after, until=until, limit=limit)
         return Response(f"[{','.join(map(json_line, records))}]", media_type="application/json")
 
-    @router.get("/{session}/overview", **returns(SessionView))
+    @router.get("/{session}/overview", **returns(Glance))
     def overview(person: Person, session: str) -> Response:
         """What a screen shows beside the log, of a session or a subagent."""
         agent = service.find_session(person, session).id
@@ -150,7 +150,7 @@ def routes(service: Service) -> APIRouter:
         shown = {"model": settings.model, "mode": settings.mode, "sandbox": settings.sandbox}
         seen = service.controls.read.overview(root.id, agent)
         variant = service.archive.find(root.variant).name
-        return json_response(SessionView(seen, service.controls.requests(root.id), shown, variant))
+        return json_response(Glance(seen, service.controls.requests(root.id), shown, variant))
 
     @router.get("/{session}/diff", **returns(diffs.Diff))
     def diff(

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import httpx2
 import msgspec
 
-from prime.app.log_reader import SessionView
+from prime.app.log_reader import Glance
 from prime.core import events as e
 from prime.core.api_keys import key_in
 from prime.core.errors import PrimeError, UsageError
@@ -58,8 +58,8 @@ class ServerApi:
     def info(self, session: str) -> SessionInfo:
         return self.call("GET", session_path(session), SessionInfo)
 
-    def view(self, agent: str) -> SessionView:
-        return self.call("GET", session_path(agent, "overview"), SessionView)
+    def view(self, agent: str) -> Glance:
+        return self.call("GET", session_path(agent, "overview"), Glance)
 
     def post(self, session: str, route: str, **body: object) -> None:
         """Post to one of a session's routes, which answer with nothing."""

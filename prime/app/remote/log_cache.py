@@ -3,7 +3,7 @@
 import itertools
 import threading
 
-from prime.app.log_reader import LogReader, Overview, SessionView
+from prime.app.log_reader import Glance, LogReader, Overview
 from prime.app.remote.api import ServerApi
 from prime.core import events as e
 
@@ -54,7 +54,7 @@ class RemoteLogReader(LogReader):
         self._api = api
         self._cache = cache
         self.root = ""  # the session that the screen shows
-        self.last_view: SessionView | None = None
+        self.last_view: Glance | None = None
 
     def overview(self, root: str, agent: str) -> Overview:
         self.root = root
