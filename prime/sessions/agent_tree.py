@@ -98,8 +98,6 @@ class AgentTree:
         self._first_address: ModelAddress | None = None  # the one that the settings describe
         self._models: dict[ModelAddress, Model] = {}
         self._cleanup = contextlib.AsyncExitStack()
-        for extension in reversed(self.extensions):
-            self._cleanup.push_async_callback(extension.close)
 
     async def start(self, announce: Callable[[str], None]) -> None:
         """Start the sandbox and choose the model, unless that has been done."""
@@ -163,10 +161,12 @@ class AgentTree:
         """Pass on what any agent has recorded. What an extension records in reply comes after."""
         if isinstance(update, Record):
             self.budget.apply(update.event)
-        self._listener(update)
-        if isinstance(update, Record):
-            for extension in self.extensions:
-                extension.on_event(update)
+        try:
+            self._listener(update)
+        finally:  # Even if the listener fails, the library must note a reply's secrets.
+            if isinstance(update, Record):
+                for extension in self.extensions:
+                    extension.on_event(update)
 
     def after_writes(self, writes: Writes, granted: Sequence[Path]) -> list[Event]:
         """Return the events that the extensions record about the files that cells have written."""
@@ -178,6 +178,9 @@ class AgentTree:
             await next(iter(self.idle.values())).close()
 
     async def close(self) -> None:
+        # Extensions close first, or learning would start its process while the sandbox ends.
+        for extension in reversed(self.extensions):
+            self._cleanup.push_async_callback(extension.close)
         await self._cleanup.aclose()
 
     async def _ask_to_waive_sandbox(self) -> None:
