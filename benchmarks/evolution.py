@@ -1,6 +1,6 @@
-"""Does a search find a better harness for a real model? Beside it, dspy.GEPA at its defaults.
+"""Measure whether a search finds a better harness for a real model, beside a default dspy.GEPA.
 
-Skills are off, and the agent's own model proposes for both. Exits with 1 if the target is missed.
+Skills are off, and the agent's own model proposes for both. A missed target exits with 1.
 """
 
 import argparse
@@ -26,11 +26,12 @@ from prime_archive.variant import ROOT, Variant
 
 TARGET = 0.15
 JOBS = 2
+HINTED_RETRIES = 8  # The published figures were measured with so many.
 PROMPT = "system-short.md"
 
 
 class Peer:
-    """Runs Prime's own rollouts for another optimiser."""
+    """A peer runs Prime's own rollouts for another optimiser."""
 
     def __init__(self, runner: RolloutRunner) -> None:
         self.runner = runner
@@ -60,7 +61,7 @@ class Peer:
         return self.runner.runtime.archive.derive(ROOT, {PROMPT: text}, "From dspy.GEPA.", "gepa")
 
     def plain_gepa(self, rollouts: int, wait: Wait) -> Variant:
-        """It tunes the system prompt of the same agent, on the same tasks and feedback."""
+        """Have dspy.GEPA tune the same agent's system prompt, on the same tasks and feedback."""
         import dspy
 
         by_prompt, peer = {task.prompt: task for task in self.runner.suite.tasks}, self
@@ -129,6 +130,7 @@ async def compare(report: dict) -> int:
 def main(options: argparse.Namespace, home: Path) -> int:
     settings = {"HOME": home, "MODEL": options.model, "BASE_URL": options.base_url, "SKILLS": False}
     settings |= {"TEMPERATURE": 0, "MAX_REPLY_TOKENS": 120, "MAX_STEPS": 2, "CELL_TIMEOUT": 10}
+    settings["HINTED_RETRIES"] = HINTED_RETRIES
     os.environ |= {f"PRIME_{name}": str(value) for name, value in settings.items()}
     if not (kept := home / "report.json").exists():
         command = [sys.executable, "-P", "-m", "prime", "evolve", "house", "--json", "--seed=0"]

@@ -1,4 +1,6 @@
-"""How often a model answers a one-line question about a file exactly. Cells run in the sandbox.
+"""Measure how often a model answers a one-line question about a file exactly.
+
+Cells run in the sandbox. Run it as:
 
 python benchmarks/file_questions.py MODEL [train|test] [short|full]
 """

@@ -1,4 +1,4 @@
-"""A loopback model that answers at once, so that all the time that passes is the harness's."""
+"""This loopback model answers at once, so that all the time that passes is the harness's."""
 
 import json
 import threading
@@ -12,7 +12,7 @@ Reply = Callable[[int, bytes], Json]
 
 
 class InstantModel(ThreadingHTTPServer):
-    """Answers step n with `reply(n, body)`. It parses no long request, as that would take time."""
+    """The model answers step n with `reply(n, body)`. To save time, it parses no long request."""
 
     daemon_threads = True
 

@@ -1,6 +1,6 @@
-"""Does a real model learn? It starts with an empty library, and is then tested on unseen tasks.
+"""Measure what a real model learns, from an empty library to a test on unseen tasks.
 
-Exits with 1 if the house suite's target is missed.
+It exits with 1 if the house suite's target is missed.
 """
 
 import argparse
@@ -37,7 +37,7 @@ def evaluate(options: argparse.Namespace, suite: str, split: str, *flags: str) -
 
 
 def with_pasted_feedback(tests: list[Task], past: list[tuple[Task, str]]) -> list[Task]:
-    """The baseline: each task with the feedback on the most similar one that failed."""
+    """Return the baseline's tasks, each with the feedback on the most similar one that failed."""
     prompts = [task.prompt for task, _ in past]
     notes = [next((past[at][1] for at in rank(task.prompt, prompts)), "") for task in tests]
     return [

@@ -1,6 +1,7 @@
-"""Prime's overhead beside its peers', on one instant model. Exits with 1 if a target is missed.
+"""Measure Prime's overhead beside its peers', on one instant model.
 
-The peers go into an environment of their own, under .venv/peers. Linux only, for PSS.
+The peers go into an environment of their own, under .venv/peers. It needs Linux, to read PSS.
+It exits with 1 if a target is missed.
 """
 
 import compileall
@@ -29,6 +30,8 @@ STARTS, RUNS, STEPS = 5, 1, 500
 
 @dataclass(frozen=True)
 class Harness:
+    """A harness is a command to time, with the replies that keep it working."""
+
     command: list[str]  # {url} stands for the server
     reply: Reply
     files: int = 0  # in the workspace
@@ -56,6 +59,8 @@ HARNESSES = {
 
 @dataclass(frozen=True)
 class Run:
+    """A run holds the measurements of one harness."""
+
     start: float  # seconds to the first request
     steps: list[float]  # milliseconds from each request to the next
     first: Json

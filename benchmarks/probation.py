@@ -1,6 +1,6 @@
-"""Is a harmful skill retired on its record, and a helpful one kept? Both are planted on probation.
+"""Plant a harmful and a helpful skill on probation, and check that only the first is retired.
 
-It takes the flags of `prime eval`, such as --model. Exits with 1 if either is misjudged.
+It takes the flags of `prime eval`, such as --model. It exits with 1 if either is misjudged.
 """
 
 import dataclasses

@@ -1,6 +1,6 @@
-"""What `prime serve` adds to the time to a first token, beside the LiteLLM proxy.
+"""Measure what `prime serve` adds to the time to a first token, beside the LiteLLM proxy.
 
-Exits with 1 if the target is missed. LiteLLM goes into an environment of its own, .venv/litellm.
+It exits with 1 if the target is missed. LiteLLM gets an environment of its own, .venv/litellm.
 """
 
 import contextlib
@@ -59,7 +59,7 @@ def first_token(connection: http.client.HTTPConnection, messages: list[Json]) ->
 
 
 def measure(ports: dict[str, int]) -> dict[str, list[float]]:
-    """They take turns, so that learning in the background slows all alike."""
+    """Time the endpoints in turn, so that learning in the background slows all alike."""
     connections = {name: http.client.HTTPConnection("127.0.0.1", p) for name, p in ports.items()}
     times: dict[str, list[float]] = {name: [] for name in ports}
     for number in range(CONVERSATIONS + 2):

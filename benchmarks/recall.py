@@ -1,4 +1,7 @@
-"""Recall from a large library, beside a bare LanceDB query. Exits with 1 if a target is missed."""
+"""Time recall from a large library, beside a bare LanceDB query.
+
+It exits with 1 if a target is missed.
+"""
 
 import itertools
 import os
@@ -44,7 +47,7 @@ def pairs(table: str) -> list[list[str]]:
 
 
 def cases() -> list[tuple[str, str]]:
-    """10,000 skills with their tasks. Each has dozens that differ from it in one part only."""
+    """Make 10,000 skills with their tasks. Each has dozens that differ from it in one part."""
     found = [
         (f"How to {a[0]} the {t[0]} of the {o} office.", f"Please {a[1]} our {t[1]} from {o}")
         for a, t, o in itertools.product(pairs(ACTIONS), pairs(THINGS), OWNERS.split())
@@ -68,7 +71,7 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 
 
 def row(home: Path, size: int) -> tuple[float, int]:
-    """Returns recall's time over the bare query's, and the most bytes that it showed."""
+    """Return recall's time over the bare query's, and the most bytes that it showed."""
     shelve(home, skills := cases()[:size])
     tasks = [task for _, task in skills[:QUERIES]]
     with Runtime(home) as runtime:

@@ -1,4 +1,4 @@
-"""A step in a repository of 5,000 files, beside release 0.1's. Exits with 1 if it is slower."""
+"""Time a step in a repository of 5,000 files, and exit with 1 if release 0.1 was faster."""
 
 import compileall
 import statistics

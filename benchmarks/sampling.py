@@ -1,4 +1,4 @@
-"""The embedded engine beside transformers' `generate`: 64 tokens for each prompt, from no cache.
+"""Time the embedded engine beside transformers' `generate`, on 64 tokens for each uncached prompt.
 
 A shape gets one stream and 32 rollouts of one prompt. A real model gets one agent and eight, with
 their first requests on the house suite, and then runs `prime eval`.
@@ -44,7 +44,7 @@ def engine(sampler: Sampler, adapter: str, prompts: Prompts) -> None:
 
 
 def generate(model: PeftModel, prompts: Prompts) -> None:
-    """Rollouts of one prompt go as one batch, and different agents in turn."""
+    """Generate the rollouts of one prompt as one batch, and those of different agents in turn."""
     alike = all(each == prompts[0] for each in prompts)
     for batch in [prompts] if alike else [[each] for each in prompts]:
         ids = torch.tensor(batch, device=model.device)
@@ -55,7 +55,7 @@ def generate(model: PeftModel, prompts: Prompts) -> None:
 
 
 def speed(sample: Callable[[Prompts], None], prompts: Prompts, repeats: int) -> tuple[float, float]:
-    """Tokens a second, and the seconds of the first time, which only warms up if more follow."""
+    """Return tokens a second, and the seconds of the first run, which warms up any others."""
     times = []
     for _ in range(repeats):
         for each in prompts:

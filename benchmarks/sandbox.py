@@ -1,4 +1,4 @@
-"""What the sandbox adds to a step and to the start. Exits with 1 if the target is missed."""
+"""Measure what the sandbox adds to a step and to the start. A missed target exits with 1."""
 
 import statistics
 import sys

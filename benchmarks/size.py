@@ -1,4 +1,4 @@
-"""Each kind of large input at two sizes, ten times apart. Exits with 1 if a target is missed."""
+"""Measure each kind of large input at two sizes, ten times apart. A missed target exits with 1."""
 
 import os
 import statistics
@@ -32,7 +32,7 @@ PEAK = "import resource; print('peak', resource.getrusage(resource.RUSAGE_SELF).
 
 @dataclass(frozen=True)
 class Figure:
-    """One measurement at both sizes, and the most that their ratio may be."""
+    """A figure holds one measurement at both sizes, and the most that their ratio may be."""
 
     name: str
     small: float
@@ -41,7 +41,7 @@ class Figure:
 
 
 class Folder:
-    """A workspace with a home of its own, in which `prime run` talks to an instant model."""
+    """A folder is a workspace with its own home, where `prime run` talks to an instant model."""
 
     def __init__(self, files: int = 0) -> None:
         self._temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -89,7 +89,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class Run:
-    """What one `prime run` did."""
+    """A run holds what one `prime run` did."""
 
     status: int
     errors: str

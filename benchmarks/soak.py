@@ -1,4 +1,4 @@
-"""10,000 steps in an 8k window. Each changes a variable, prints, and now and then writes a file."""
+"""Run 10,000 steps in an 8k window. Each changes a variable and prints, and some write a file."""
 
 import os
 import subprocess

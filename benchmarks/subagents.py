@@ -1,4 +1,4 @@
-"""1,000 subagents that each keep a variable, and the start of one beside that of an ipykernel."""
+"""Run 1,000 subagents that each keep a variable, and time one's start beside an ipykernel's."""
 
 import contextlib
 import json
@@ -44,7 +44,7 @@ def reply(n: int, body: bytes) -> Json:
 
 
 def fresh_start(folder: str) -> float:
-    """Seconds from asking for a plain ipykernel to the running of its first cell."""
+    """Return the seconds from asking for a plain ipykernel to the running of its first cell."""
     manager = KernelManager(transport="ipc", ip=f"{folder}/kernel")
     begun = time.time()
     manager.start_kernel()

@@ -1,6 +1,7 @@
-"""A team's server with 100 sessions at once: on one worker, on three, and on three that are killed.
+"""Run 100 of a team's sessions at once: on one worker, on three, and on three that are killed.
 
-It starts its own PostgreSQL. Exits with 1 if a message is lost, or a cell or a schedule runs twice.
+It starts its own PostgreSQL, and exits with 1 if a message is lost, or if a cell or a schedule
+runs twice.
 """
 
 import contextlib
@@ -31,7 +32,7 @@ PRIME, TOKEN = [sys.executable, "-m", "prime"], "benchmark"
 
 
 def reply(number: int, body: bytes) -> Json:
-    """For each task, one cell that leaves a mark of its own."""
+    """Answer each task with one cell that leaves a mark of its own."""
     time.sleep(MODEL_SECONDS)
     messages = json.loads(body)["messages"]
     tasks = sum(each["role"] == "user" and "Task" in each["content"] for each in messages)

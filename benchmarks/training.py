@@ -1,6 +1,6 @@
-"""Do a real model's weights learn, and from which signal? Each arm starts with an empty home.
+"""Measure what a real model's weights learn from each signal. Each arm starts with an empty home.
 
-Exits with 1 if a target is missed. With --homes, an arm that has ended is not run again.
+It exits with 1 if a target is missed. With --homes, an arm that has ended is not run again.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from prime_archive.suites import load_suite
 
 Outcomes = dict[str, dict]
 TARGET = 0.3
+HINTED_RETRIES = 6  # The published figures for training on a suite were measured with so many.
 OBJECTIVES = {
     "Default": [],
     "Both": ["rewards", "hints"],
@@ -34,13 +35,16 @@ _LIMITS = {"temperature": 0, "max_reply_tokens": 120, "max_steps": 2, "cell_time
 
 
 class Arm:
+    """An arm trains and tests in one way, in a home of its own."""
+
     def __init__(self, name: str, options: argparse.Namespace) -> None:
         self._name, self._options, self._home = name, options, options.homes / name.lower()
         self._home.mkdir(parents=True, exist_ok=True)
 
-    def prime(self, note: str, *words: str) -> list[dict]:
+    def prime(self, note: str, *words: str, **more: object) -> list[dict]:
+        """Run a command with any more settings, unless its output is kept, and return that."""
         if not (file := self._home / f"{note}.jsonl").exists():
-            settings = _LIMITS | {"home": self._home, "model": self._options.model}
+            settings = _LIMITS | more | {"home": self._home, "model": self._options.model}
             variables = {f"PRIME_{name.upper()}": str(value) for name, value in settings.items()}
             command = [sys.executable, "-P", "-m", "prime", *words, "--json", "--jobs", "16"]
             variables["OMP_NUM_THREADS"] = "1"  # the arms run side by side
@@ -58,13 +62,14 @@ class Arm:
         return {each["id"]: each for each in outcomes}
 
     def weights(self) -> dict[str, tuple[Outcomes, str]]:
-        """The default goes through the gate, which measures the base too."""
+        """Train on the suite and test. The default arm takes the gate, and tests the base too."""
         gated = self._name == "Default" and self._options.split == "test"
         checked = sum(task.split != "train" for task in load_suite("house").tasks)
         budget = self._options.rollouts
         flags = [f"--objective={each}" for each in OBJECTIVES[self._name]]
         flags += [f"--max-rollouts={budget + 2 * checked * gated}", *["--no-gate"] * (not gated)]
-        [run] = self.prime("train", "train", "house", "--no-skills", "--seed=0", *flags)
+        words = "train", "house", "--no-skills", "--seed=0", *flags
+        [run] = self.prime("train", *words, hinted_retries=HINTED_RETRIES)
         spent = f"{run['rollouts'] - 2 * checked * gated}, {len(run['points'])}"
         found = {self._name: (self.test("after", run["variant"] or "root", "--no-skills"), spent)}
         if self._name == "Default":
@@ -78,7 +83,7 @@ class Arm:
         return found
 
     def skills(self) -> dict[str, tuple[Outcomes, str]]:
-        """The weights then learn from the same rollouts, as they would from a user's sessions."""
+        """Learn skills, and then train on the same rollouts, as if they were a user's sessions."""
         self.prime("learn", "eval", "house", "--split=train", "--learn")
         before = self.test("skills", "root")
         [run] = self.prime("train", "train", "--no-gate", "--seed=0")

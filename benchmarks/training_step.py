@@ -1,4 +1,4 @@
-"""A step of the trainer beside TRL's GRPOTrainer, on the same groups and with the same adapter.
+"""Time a training step beside TRL's GRPOTrainer, on the same groups and with the same adapter.
 
 Each runs in a process of its own. The first group warms it up, and includes any compiling.
 """
@@ -49,7 +49,7 @@ def prime(folder: Path, groups: Groups, scratch: str, bits: int) -> Iterator[flo
 
 
 def grpo(folder: Path, groups: Groups, scratch: str, **tuning: object) -> Iterator[float]:
-    """With weights in Prime's precision, and no time spent on sampling."""
+    """Run TRL's trainer with weights in Prime's precision, and no time spent on sampling."""
     from datasets import Dataset
     from peft import LoraConfig
     from transformers import TrainerCallback
@@ -98,7 +98,7 @@ def grpo(folder: Path, groups: Groups, scratch: str, **tuning: object) -> Iterat
 
 
 def measure(train: Callable, folder: Path, groups: Groups, memory: float | None) -> list[float]:
-    """The first step's seconds, the mean of the others, and the peak in GiB."""
+    """Return the first step's seconds, the mean of the others, and the peak in GiB."""
     spare = max(torch.cuda.mem_get_info()[1] - int(memory * GIB), 0) if memory else 0
     ballast = torch.empty(spare, dtype=torch.uint8, device=devices.best_device())
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):

@@ -1,4 +1,4 @@
-"""The TUI in a pseudo-terminal: its start, and a session of 10,000 steps against one of 10."""
+"""Time the TUI in a pseudo-terminal: its start, and a session of 10,000 steps against one of 10."""
 
 import contextlib
 import fcntl
@@ -35,11 +35,13 @@ Empty().run()
 
 
 class Terminal:
+    """A terminal types into a program, and times what it writes."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
 
     def time(self, keys: str, until: str) -> float:
-        """Seconds from these keys until that text is written."""
+        """Return the seconds from these keys until that text is written."""
         started, written = time.perf_counter(), b""
         os.write(self._descriptor, keys.encode())
         while until.encode() not in written:
@@ -57,7 +59,7 @@ class Terminal:
 
 @contextlib.contextmanager
 def fresh_folder() -> Iterator[Path]:
-    """In a used home, a turn would wait for the endless model to judge the session before it."""
+    """Make a new home, as in a used one a turn would wait for the last session to be judged."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         folder = Path(temporary).resolve()
         for name in ("home", "work"):
@@ -88,7 +90,7 @@ def terminal(folder: Path, *arguments: str) -> Iterator[Terminal]:
 
 
 class Streaming(BaseHTTPRequestHandler):
-    """A reply of Markdown that never ends, at 100 words a second."""
+    """This handler streams a reply of Markdown that never ends, at 100 words a second."""
 
     def log_message(self, *_: object) -> None:
         pass
@@ -112,7 +114,7 @@ class Streaming(BaseHTTPRequestHandler):
 
 
 def store_session(store: Store, workspace: Path, steps: int) -> str:
-    """With the events of a real run, which compacts every 50 steps."""
+    """Store a session with the events of a real run, which compacts every 50 steps."""
     past: list[e.Event] = [e.UserMessage("Count")]
     for step in range(1, steps + 1):
         if step % 50 == 0:
@@ -141,7 +143,7 @@ def start(folder: Path, prime: list[str]) -> tuple[float, float]:
 
 
 def use(folder: Path, prime: list[str], steps: int) -> tuple[float, float, float, float]:
-    """Seconds to open it, to the reply's first word, and for a key: the median and the slowest."""
+    """Return the seconds to open a session, to the first word, and for a median and slowest key."""
     with contextlib.closing(Database(folder / "home")) as database:
         session = store_session(Store(database), folder / "work", steps)
     with terminal(folder, *prime) as screen:

@@ -1,4 +1,4 @@
-"""A simulated working week on a real small model, with skills, evolution and training all on.
+"""Simulate a working week on a real small model, with skills, evolution and training all on.
 
 Each day brings one new task of each family, with feedback. One night Prime evolves, and another it
 trains. Every morning it is tested on tasks that nothing learns from, and that no gate has seen.
@@ -19,11 +19,14 @@ from prime_archive.tasks import Task
 DAYS, NIGHTS = 5, {3: "evolve", 4: "train"}
 HELD_OUT, SEALED, VALIDATION = 4, 3, 1  # tasks of each family
 SEARCH_ROLLOUTS = 110
+HINTED_RETRIES = {"evolve": 8, "train": 6}  # The published figures were measured with so many.
 WEIGHTS = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _LIMITS = {"temperature": 0, "max_reply_tokens": 120, "max_steps": 2, "cell_timeout": 10}
 
 
 class Week:
+    """A week runs its days, nights and morning tests in one folder, and can be resumed."""
+
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self._folder, self._tasks = folder, load_suite("house").tasks
         settings = _LIMITS | {"home": folder / "home", "model": options.model, "sandbox": "strict"}
@@ -33,7 +36,7 @@ class Week:
         self._tested = 0  # tokens, which are no part of the work's cost
 
     def prime(self, note: str, *words: str, **variables: str) -> list[dict]:
-        """What has ended is not run again."""
+        """Run a command, unless its output is kept already, and return that output."""
         if not (file := self._folder / f"{note}.jsonl").exists():
             command = [sys.executable, "-P", "-m", "prime", *words, "--json"]
             given = os.environ | self._variables | variables
@@ -41,7 +44,7 @@ class Week:
         return [json.loads(line) for line in file.read_text().splitlines()]
 
     def share(self, split: str, start: int, count: int) -> list[Task]:
-        """So many of each family."""
+        """Return `count` of each family's tasks in the split, beginning at `start`."""
         families = dict.fromkeys(task.family for task in self._tasks)
         own = ([t for t in self._tasks if (t.family, t.split) == (x, split)] for x in families)
         return [task for tasks in own for task in tasks[start : start + count]]
@@ -60,12 +63,13 @@ class Week:
         )
 
     def night(self, day: int) -> str:
-        """Each night's gate has sealed tasks of its own. Returns what came of it."""
+        """Evolve or train, with sealed tasks that no other night has, and return the result."""
         job, sealed = NIGHTS[day], HELD_OUT + SEALED * list(NIGHTS).index(day)
         tasks = self.share("train", 0, day) + self.share("dev", 0, VALIDATION)
         suite = self.suite(job, tasks + self.share("test", sealed, SEALED))
         words = [suite, f"--max-rollouts={SEARCH_ROLLOUTS}"] if job == "evolve" else []
-        *_, result = self.prime(job, job, *words, "--seed=0", "--jobs=8", PRIME_TRAIN_SUITE=suite)
+        variables = {"PRIME_TRAIN_SUITE": suite, "PRIME_HINTED_RETRIES": str(HINTED_RETRIES[job])}
+        *_, result = self.prime(job, job, *words, "--seed=0", "--jobs=8", **variables)
         return f"{job}: {'promoted' if result.get('promoted') else 'not promoted'}"
 
     def morning(self, day: int, news: str) -> dict:

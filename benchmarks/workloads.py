@@ -1,4 +1,4 @@
-"""Models and episodes to time: random ones in a real model's shape, or a real model's rollouts."""
+"""Make models and episodes to time: random ones in a real model's shape, or real rollouts."""
 
 import contextlib
 import json
@@ -58,7 +58,7 @@ def checkpoint(model: str, scratch: Path, layers: int | None = None) -> Path:
 
 
 def made_up_groups(count: int, size: int = 8) -> list[list[Thread]]:
-    """A prompt of 1,700 tokens, then 8 replies of 120 with 250 between, each give or take 15%."""
+    """Make up a prompt of 1,700 tokens, then 8 replies of 120 with 250 between, all within 15%."""
     random = Random(0)
 
     def ids(usual: int) -> list[int]:
@@ -72,7 +72,7 @@ def made_up_groups(count: int, size: int = 8) -> list[list[Thread]]:
 
 
 def real_groups(model: str, count: int, size: int) -> list[list[Thread]]:
-    """Its rollouts on the first training tasks of the house suite."""
+    """Return the model's rollouts on the first training tasks of the house suite."""
     from prime.store.database import Database
     from prime.store.store import Store
     from prime.training.buffer.threads import stretches
@@ -88,7 +88,7 @@ def real_groups(model: str, count: int, size: int) -> list[list[Thread]]:
 
 
 def evaluate(model: str, home: Path, tasks: int, jobs: int, **more: float) -> tuple[float, list]:
-    """The seconds that the whole command takes, and its outcomes."""
+    """Return the seconds that the whole of `prime eval` takes, and its outcomes."""
     settings = _LIMITS | more | {"home": home, "model": f"local/{model}"}
     variables = {f"PRIME_{name.upper()}": str(value) for name, value in settings.items()}
     words = f"-P -m prime eval house --split=train --limit={tasks} --jobs={jobs} --json".split()
