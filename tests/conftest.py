@@ -1,4 +1,8 @@
+"""These fixtures give each test a home of its own, a scripted model and real kernels."""
+
+import compileall
 import contextlib
+import gc
 import os
 import shutil
 import socket
@@ -6,6 +10,7 @@ import socket
 import pytest
 from hypothesis import settings
 
+import prime_kernels
 from prime.learning import extension
 from prime.models.selection import PROVIDERS, SERVERS
 from prime.runtime.runtime import Runtime
@@ -13,11 +18,25 @@ from prime_kernels.environment import find_project_environment, prepare_environm
 from prime_kernels.kernel import Kernel
 from prime_kernels.launcher import Launcher, LaunchOptions
 from prime_kernels.sandbox.policy import Sandbox
-from support.harness import BUBBLEWRAP, SANDBOX, Harness
+from support.harness import BUBBLEWRAP, FORK_SERVER, SANDBOX, Harness
 from support.model_server import ModelServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # as the `prime` command does
+
+
+def pytest_sessionstart():
+    # A sandbox cannot write bytecode, so each kernel would compile these modules again.
+    compileall.compile_dir(prime_kernels.__path__[0], quiet=2)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported stays, so the collector need not visit it
+
+
+def pytest_sessionfinish():
+    FORK_SERVER.close()
 
 
 @pytest.fixture(scope="session")
@@ -29,7 +48,7 @@ def closed_url():
 
 @pytest.fixture(scope="session")
 def tool():
-    """Finds a program for a slow test. CI installs them all, so there none may be missing."""
+    """Find a program for a slow test. CI installs them all, so there none may be missing."""
 
     def find(name):
         path = shutil.which(name)
@@ -49,11 +68,11 @@ def new_database():
 
 
 @pytest.fixture
-def office(harness, new_database, monkeypatch):
-    from support.team import Office
+def team(harness, new_database, monkeypatch):
+    from support.team import Team
 
     monkeypatch.setenv("PRIME_DATABASE_URL", url := new_database())
-    with contextlib.closing(Office(harness, url)) as made:
+    with contextlib.closing(Team(harness, url)) as made:
         yield made
 
 
@@ -98,7 +117,7 @@ def archive(workspace):
 
 @pytest.fixture
 def fork(archive):
-    """Makes a variant. `harness_py` stands for the file harness.py."""
+    """Make a variant. `harness_py` stands for the file harness.py."""
 
     def make(name, parent="root", files=(), **named):
         named = {".".join(key.rsplit("_", 1)): text for key, text in named.items()}
@@ -152,6 +171,6 @@ async def make_kernel(tmp_path, workspace):
 
 @pytest.fixture
 async def cell(make_kernel):
-    """Runs a cell in one real kernel."""
+    """Run a cell in one real kernel."""
     kernel = await make_kernel()
     return lambda code, timeout=30, limit=4000: kernel.execute(code, timeout, limit)

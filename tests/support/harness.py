@@ -1,3 +1,5 @@
+"""This module drives Prime against a scripted model, and has small helpers for any test."""
+
 import json
 import os
 import re
@@ -15,6 +17,7 @@ import prime
 from prime.core.events import CellFinished
 from prime_kernels.sandbox import landlock
 from prime_kernels.sandbox.bubblewrap import Bubblewrap
+from support.fork_server import ForkServer
 
 BUBBLEWRAP = Bubblewrap(Path("/nowhere"))
 SANDBOX = "off" if BUBBLEWRAP.problem() else "strict"
@@ -24,9 +27,12 @@ needs_sandbox = pytest.mark.skipif(
 )
 PRIME = [sys.executable, "-P", "-m", "prime"]
 TOKEN = "a-token-for-tests"
+FORK_SERVER = ForkServer()
 
 
 class Served:
+    """This is a running `prime serve`, with an HTTP client for it."""
+
     def __init__(self, process, url, log):
         self.process, self.url, self.log = process, url, log
         self.http = self.client(TOKEN)
@@ -41,7 +47,7 @@ class Served:
 
 
 class Harness:
-    """Prime against a scripted server, from Python or as a command."""
+    """The harness runs Prime against a scripted server, from Python or as a command."""
 
     def __init__(self, workspace, server):
         self.workspace, self.server = workspace, server
@@ -68,40 +74,46 @@ class Harness:
         return [event.output for event in self.seen(CellFinished)]
 
     def start(self, *arguments, **options):
-        """`prime run`, left running."""
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in self.settings.items()]
+        """Start `prime run` in a new interpreter, with pipes for its streams."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [*PRIME, "run", *flags, *arguments]
+        command = [*PRIME, "run", *self._flags(), *arguments]
         self.processes.append(
             subprocess.Popen(command, cwd=self.workspace, text=True, **pipes | options)
         )
         return self.processes[-1]
 
     def command(self, *arguments, stdin=""):
-        process = self.start(*arguments)
-        stdout, stderr = process.communicate(stdin, timeout=100)
-        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+        """Run `prime run` to its end."""
+        return self.cli("run", *self._flags(), *arguments, input=stdin, timeout=100)
 
     def serve(self, *arguments, **variables):
-        """`prime serve`, once it listens."""
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in self.settings.items()]
+        """Start `prime serve`, and return once it listens."""
         log = self.workspace.parent / f"serve-{len(self.processes)}.log"
         with log.open("w") as file:
-            process = subprocess.Popen(
-                [*PRIME, "serve", "--port=0", *flags, *arguments],
-                cwd=self.workspace,
-                stderr=file,
-                env=os.environ | {"PRIME_TOKEN": TOKEN} | variables,
-            )
-        self.processes.append(process)
+            arguments = ["serve", "--port=0", *self._flags(), *arguments]
+            process = self.background(*arguments, log=file, **{"PRIME_TOKEN": TOKEN} | variables)
         wait_until(lambda: "Serving at" in log.read_text() or process.poll() is not None, 100)
         assert process.poll() is None, log.read_text()
         return Served(process, re.search(r"Serving at (\S+)", log.read_text())[1], log)
 
+    def background(self, *arguments, log=sys.__stderr__, **variables):
+        """Start any command with more environment variables. Its stderr goes to `log`."""
+        with Path(os.devnull).open() as stdin:
+            streams = [stdin, sys.__stdout__, log]
+            process = FORK_SERVER.start(arguments, self.workspace, os.environ | variables, streams)
+        self.processes.append(process)
+        return process
+
     def cli(self, *arguments, **options):
+        """Run any command to its end. Options that a fork cannot take get a new interpreter."""
+        if options.keys() <= {"env", "input", "timeout", "check"}:
+            return FORK_SERVER.run(arguments, self.workspace, **options)
         return subprocess.run(
             [*PRIME, *arguments], cwd=self.workspace, capture_output=True, text=True, **options
         )
+
+    def _flags(self):
+        return [f"--{name.replace('_', '-')}={value}" for name, value in self.settings.items()]
 
 
 def without_sandbox(monkeypatch):
@@ -141,7 +153,7 @@ def alive(processes):
 
 
 def make_wheel(folder):
-    """A package named `tiny`, to install with no network."""
+    """Build a package named `tiny`, to install with no network."""
     path = folder / "tiny-1.0-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr("tiny.py", "VALUE = 7\n")
@@ -152,13 +164,13 @@ def make_wheel(folder):
     return path
 
 
-def write_skill(shelf, name, text, status="pinned"):
+def write_skill(folder, name, text, status="pinned"):
     marks = f"metadata:\n  prime-origin: learned\n  prime-status: {status}\n" * (status != "pinned")
-    (shelf / name).mkdir(parents=True)
-    (shelf / name / "SKILL.md").write_text(f"---\nname: {name}\n{marks}---\n\n{text}\n")
-    return shelf / name
+    (folder / name).mkdir(parents=True)
+    (folder / name / "SKILL.md").write_text(f"---\nname: {name}\n{marks}---\n\n{text}\n")
+    return folder / name
 
 
 def fields(**values):
-    """A reply as DSPy's chat adapter reads it."""
+    """Return a reply in the form that DSPy's chat adapter reads."""
     return "".join(f"[[ ## {name} ## ]]\n{value}\n\n" for name, value in values.items())

@@ -1,4 +1,4 @@
-"""A team on a real server with real workers. ada and ben are in @data, and cy is in no group."""
+"""This module runs a team on a real server with real workers."""
 
 import json
 import os
@@ -19,7 +19,9 @@ def obey(request):
     return Code(last["content"].split("\n\n[")[0].rpartition("]\n\n")[2])
 
 
-class Office:
+class Team:
+    """The team has three people: ada and ben are in @data, and cy is in no group."""
+
     def __init__(self, harness, url):
         self.harness = harness
         Home.find().create()

@@ -29,13 +29,13 @@ serve(lambda s: s.send(s.recv() * 2), "127.0.0.1", int(os.environ["PORT"]), proc
 """  # noqa: E501
 
 
-def test_a_slack_thread_is_a_session_with_buttons_and_reactions(office, server):
-    people = office.store.people
+def test_a_slack_thread_is_a_session_with_buttons_and_reactions(team, server):
+    people = team.store.people
     for name in ("ada", "ben", "cy"):
         people.save(name, slack=f"U{name.upper()}")
     people.save_group("@data", slack="CDATA")
     with contextlib.closing(SlackServer()) as slack:
-        office.open(PRIME_MODE="ask", **slack.variables)
+        team.open(PRIME_MODE="ask", **slack.variables)
         server.script(Code("n = 6 < 7"), "<!channel> & so", "Again.", "In private.\n" + "&" * 579)
         slack.say("UADA", "CDATA", "Not for Prime")
         thread = slack.say("UADA", "CDATA", f"<@{BOT}> Is 6 &lt; 7?")
@@ -53,11 +53,11 @@ def test_a_slack_thread_is_a_session_with_buttons_and_reactions(office, server):
         assert (answer["text"], answer["thread_ts"]) == ("&lt;!channel&gt; &amp; so", thread)
         item = {"type": "message", "channel": "CDATA", "ts": answer["ts"]}
         slack.event(type="reaction_added", user="UBEN", reaction="-1::skin-tone-2", item=item)
-        [session] = office.store.latest(audiences=["@data"])
-        assert not wait_until(lambda: office.store.read(session.id, "rated"))[0].event.good
+        [session] = team.store.latest(audiences=["@data"])
+        assert not wait_until(lambda: team.store.read(session.id, "rated"))[0].event.good
         slack.say("UBEN", "CDATA", "Once more", thread_ts=thread)
         assert slack.next("chat.postMessage")["text"] == "Again."
-        said = [each.event.text for each in office.store.read(session.id, "user_message")]
+        said = [each.event.text for each in team.store.read(session.id, "user_message")]
         assert said == ["Is 6 < 7?", "Once more"]
 
         for user, channel in (("UCY", "CDATA"), ("UADA", "COTHER"), ("USTRANGER", "D2")):
@@ -67,38 +67,38 @@ def test_a_slack_thread_is_a_session_with_buttons_and_reactions(office, server):
         slack.say("UCY", "D1", "Hello")
         parts = [slack.next("chat.postMessage")["text"] for _ in range(2)]
         assert parts == ["In private.\n", "&amp;" * 579] and not slack.limited
-        assert sorted(each.audience for each in office.store.latest(among="all")) == ["@data", "cy"]
+        assert sorted(each.audience for each in team.store.latest(among="all")) == ["@data", "cy"]
 
 
-def test_an_app_opens_in_a_browser_for_its_audience_only(office, tool, tmp_path):
+def test_an_app_opens_in_a_browser_for_its_audience_only(team, tool, tmp_path):
     from playwright.sync_api import sync_playwright
 
-    office.open()
-    made = office.attempts(
+    team.open()
+    made = team.attempts(
         "ada",
-        office.start("ada"),
+        team.start("ada"),
         page="os.mkdir('site'), open('site/index.html', 'w').write('<h1>Old</h1>')",
         code=f"open('echo.py', 'w').write({ECHO!r})",
         private="publish('figures', 'site')",
         running="publish('echo', command='python echo.py', port=9000)",
         broken="publish('broken', command='echo No such file; false')",
     )
-    later = office.start("ada")
+    later = team.start("ada")
     page = "open('index.html', 'w').write('<h1>Figures</h1>'), publish('figures')"
-    assert made["private"] in office.attempts("ada", later, again=page)["again"]
-    echo = next(each.id for each in office.store.apps.all(["ada"]) if each.name == "echo")
-    office.http["ada"].post(f"/v1/apps/{echo}/share", json={"to": "@data"}).raise_for_status()
+    assert made["private"] in team.attempts("ada", later, again=page)["again"]
+    echo = next(each.id for each in team.store.apps.all(["ada"]) if each.name == "echo")
+    team.http["ada"].post(f"/v1/apps/{echo}/share", json={"to": "@data"}).raise_for_status()
 
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=tool("chromium"))
-        pages = {name: browser.new_context().new_page() for name in office.tokens}
+        pages = {name: browser.new_context().new_page() for name in team.tokens}
 
         def visit(person, url, token=None):
             (page := pages[person]).goto(url)
             if page.title() == "Log in to Prime" and "not shared" not in page.inner_text("body"):
                 assert page.url.startswith("http://localhost:")
                 page.screenshot(path=tmp_path / "login.png")
-                page.get_by_label("Your token").fill(token or office.tokens[person])
+                page.get_by_label("Your token").fill(token or team.tokens[person])
                 with page.expect_navigation():
                     page.get_by_role("button").click()
             return page.inner_text("body")
@@ -116,18 +116,18 @@ def test_an_app_opens_in_a_browser_for_its_audience_only(office, tool, tmp_path)
 
         # One app's script gets nothing from another app or from the API, with ada's cookies.
         steal = "url => fetch(url, {credentials: 'include'}).then(r => r.text(), () => 'no')"
-        api = office.served.url.replace("127.0.0.1", "localhost")
+        api = team.served.url.replace("127.0.0.1", "localhost")
         assert {pages["ada"].evaluate(steal, x) for x in (made["private"], f"{api}/v1/me")} == {
             "no"
         }
         assert pages["ada"].evaluate("document.cookie") == ""
         visit("ada", made["private"])
         assert pages["ada"].evaluate(talk, f"{made['running']}/socket") == "no"
-        office.store.people.revoke(office.store.people.tokens(person="ben")[0].id)
+        team.store.people.revoke(team.store.people.tokens(person="ben")[0].id)
         assert "revoked" in visit("ben", made["running"])
 
 
-def test_blobs_go_to_s3(office, tool, tmp_path):
+def test_blobs_go_to_s3(team, tool, tmp_path):
     names = ["master.port", "volume.port", "filer.port", "s3.port"]
     ports = {each: free_port() for name in names for each in (name, f"{name}.grpc")}
     keys = {"name": "prime", "credentials": [{"accessKey": "key", "secretKey": "secret"}]}
@@ -151,12 +151,12 @@ def test_blobs_go_to_s3(office, tool, tmp_path):
     command = [tool("weed"), "server", *words, *(f"-{name}={port}" for name, port in ports.items())]
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"HOME": str(tmp_path)}) as weed:
         try:
-            office.open(**variables)
+            team.open(**variables)
             wait_until(has_bucket, 90)
-            office.http["ada"].put("/v1/blobs/in/å b.txt", content=b"Up").raise_for_status()
-            got = office.attempts(
+            team.http["ada"].put("/v1/blobs/in/å b.txt", content=b"Up").raise_for_status()
+            got = team.attempts(
                 "ada",
-                office.start("ada"),
+                team.start("ada"),
                 put="blobs.put('out/large', bytes(range(256)) * 40_000)",
                 get="blobs.get('in/å b.txt')",
                 listed="blobs.list('in/å')",
@@ -164,7 +164,7 @@ def test_blobs_go_to_s3(office, tool, tmp_path):
                 deleted="blobs.delete('in/å b.txt')",
             )
             keys = [each["Key"] for each in s3.list_objects_v2(Bucket="files")["Contents"]]
-            large = office.http["ada"].get("/v1/blobs/out/large").content
+            large = team.http["ada"].get("/v1/blobs/out/large").content
         finally:
             weed.kill()
 

@@ -1,4 +1,4 @@
-"""Every route and every power of a cell, against every role."""
+"""These tests try every route, and all that a cell can do, in every role."""
 
 import json
 
@@ -27,16 +27,16 @@ OF_THE_ASKER = ["/v1/me", "/v1/me/audit", "/v1/tokens", "/v1/secrets", "/v1/apps
 OF_THE_ASKER += ["/v1/sessions", "/v1/schedules", "/metrics", "/healthz", "/v1/models/{name}"]
 
 
-def prepare(office, audience):
+def prepare(team, audience):
     """ada's things for that audience. Returns what stands for each name in a route."""
-    http, place = office.http["ada"], {"audience": audience}
+    http, place = team.http["ada"], {"audience": audience}
     for kind in KINDS:
         text = {"text": f"To plan the launch, say {MARK}."}
         change = http.put(f"/v1/library/{kind}/plan", json=text, params=place).json()["id"]
     http.put("/v1/blobs/plan", content=MARK, params=place).raise_for_status()
     http.put("/v1/secrets/plan", json={"value": MARK}, params=place).raise_for_status()
-    session = office.start("ada", audience=audience)
-    made = office.attempts(
+    session = team.start("ada", audience=audience)
+    made = team.attempts(
         "ada",
         session,
         file=f"pathlib.Path('AGENTS.md').write_text('Plan the launch, {MARK}')",
@@ -44,15 +44,15 @@ def prepare(office, audience):
         schedule=f"schedule.create('0 0 1 1 *', '{MARK}')['id']",
         folder="os.getcwd()",
     )
-    [app] = office.store.apps.all([audience])
-    [token] = office.store.people.tokens(person="ada")
+    [app] = team.store.apps.all([audience])
+    [token] = team.store.people.tokens(person="ada")
     names = {"session": session, "app": app.id, "schedule": made["schedule"], "token": token.id}
     names |= {"kind": "skill", "name": "plan", "key": "plan", "change": change, "verb": "undo"}
     return names | {"request": "r", "folder": made["folder"], "url": made["app"]}
 
 
-def state(office):
-    store, home = office.store, office.harness.workspace.parent / "home"
+def state(team):
+    store, home = team.store, team.harness.workspace.parent / "home"
     theirs = ["ada", "@data"]
     sessions = store.latest(audiences=theirs)
     files = [
@@ -69,18 +69,18 @@ def state(office):
     )
 
 
-def test_no_route_reaches_what_is_not_the_askers(office, server):
-    office.open()
-    things = {audience: prepare(office, audience) for audience in ("ada", "@data")}
-    revoked, value = office.store.people.issue("ada", "")
-    office.http["ada"].delete(f"/v1/tokens/{revoked.id}").raise_for_status()
-    roles = office.http | {
-        name: office.served.client(token)
+def test_no_route_reaches_what_is_not_the_askers(team, server):
+    team.open()
+    things = {audience: prepare(team, audience) for audience in ("ada", "@data")}
+    revoked, value = team.store.people.issue("ada", "")
+    team.http["ada"].delete(f"/v1/tokens/{revoked.id}").raise_for_status()
+    roles = team.http | {
+        name: team.served.client(token)
         for name, token in {"operator": TOKEN, "revoked": value, "nobody": "x"}.items()
     }
-    paths = office.http["ada"].get("/openapi.json").json()["paths"]
-    wait_until(lambda: not any(office.store.is_open(each["session"]) for each in things.values()))
-    before, shut_out = state(office), ["cy", "operator", "revoked", "nobody"]
+    paths = team.http["ada"].get("/openapi.json").json()["paths"]
+    wait_until(lambda: not any(team.store.is_open(each["session"]) for each in things.values()))
+    before, shut_out = state(team), ["cy", "operator", "revoked", "nobody"]
 
     def call(role, method, path, audience):
         body = BODIES.get(path.rpartition("/")[2], {"text": "Mine"})
@@ -121,7 +121,7 @@ def test_no_route_reaches_what_is_not_the_askers(office, server):
     for path in ("/v1/sessions/{session}", "/v1/apps/{app}"):
         assert call("ben", "delete", path, "@data")[0] == 403
         assert call("ben", "post", f"{path}/share", "@data")[0] == 403
-    assert state(office) == before
+    assert state(team) == before
 
     for audience, role, sees in (
         ("ada", "ada", True),
@@ -140,8 +140,8 @@ def test_no_route_reaches_what_is_not_the_askers(office, server):
         response = roles[role].post(path, json=ask, headers={"X-Session-Id": "same"})
         assert (MARK in str(server.requests)) == (role in ("ada", "ben"))
         if session := response.headers.get("x-prime-session"):
-            assert office.store.find(session).audience == role
-            assert (office.store.lessons.private_since(session) < float("inf")) == (
+            assert team.store.find(session).audience == role
+            assert (team.store.lessons.private_since(session) < float("inf")) == (
                 role in ("ada", "ben")
             )
 
@@ -151,25 +151,25 @@ def test_no_route_reaches_what_is_not_the_askers(office, server):
     roles["ada"].post("/v1/library/skill/plan/share", json={"to": "@everyone"}).raise_for_status()
     assert MARK in roles["cy"].get("/v1/library/skill/plan").text
     with roles["ben"].stream("GET", f"/v1/sessions/{session}/events") as response:
-        assert office.harness.cli("team", "group", "data", "--remove", "ben").returncode == 0
+        assert team.harness.cli("team", "group", "data", "--remove", "ben").returncode == 0
         assert MARK in response.read().decode()
     roles["ada"].post(f"/v1/sessions/{things['@data']['session']}/share", json={"to": "ada"})
-    assert {each.audience for each in office.store.apps.all(["ada", "@data"])} == {"ada", "@data"}
-    assert [each.session for each in office.store.apps.all(["@data"])] == [session]
+    assert {each.audience for each in team.store.apps.all(["ada", "@data"])} == {"ada", "@data"}
+    assert [each.session for each in team.store.apps.all(["@data"])] == [session]
     again = roles["ada"].post("/v1/library/skill/plan/share", json={"to": "@everyone"})
     assert again.status_code == 409
-    trail = json_lines(office.harness.cli("team", "audit", "--json").stdout)
+    trail = json_lines(team.harness.cli("team", "audit", "--json").stdout)
     assert {"share", "put secret", "revoke token", "publish", "change group"} <= {
         x["action"] for x in trail
     }
-    dump = str([office.store.database.rows(table.select()) for table in (secrets, tokens, audit)])
-    assert MARK not in dump and office.tokens["ada"] not in dump
+    dump = str([team.store.database.rows(table.select()) for table in (secrets, tokens, audit)])
+    assert MARK not in dump and team.tokens["ada"] not in dump
 
 
-def test_no_power_of_a_cell_reaches_what_its_audience_may_not_see(office, server, home):
+def test_no_power_of_a_cell_reaches_what_its_audience_may_not_see(team, server, home):
     (home / "mcp.json").write_text(json.dumps({"mcpServers": {"shell": {"command": "true"}}}))
-    office.open(OPERATORS_API_KEY=MARK)
-    hers = prepare(office, "ada")
+    team.open(OPERATORS_API_KEY=MARK)
+    hers = prepare(team, "ada")
     reads = {f"{x}": f"{x}.get('plan')" for x in ("skills", "memory", "prompts", "roles", "blobs")}
     reads |= {
         "search": "skills.search('plan the launch')",
@@ -191,7 +191,7 @@ def test_no_power_of_a_cell_reaches_what_its_audience_may_not_see(office, server
         "outside": f"outside('cat {hers['folder']}/AGENTS.md')",
         "mcp": "mcp.shell",
         "piece": f"__import__('prime_kernels.inside.host').inside.host.call('piece', '{hers['folder']}/AGENTS.md', 0)",  # noqa: E501
-        "database": f"__import__('psycopg').connect('{office.store.url}')",
+        "database": f"__import__('psycopg').connect('{team.store.url}')",
         "link": f"os.symlink('{hers['folder']}/AGENTS.md', 'AGENTS.md'), publish('site')",
     }
     writes = {
@@ -202,65 +202,65 @@ def test_no_power_of_a_cell_reaches_what_its_audience_may_not_see(office, server
         "overwrite": f"open('{hers['folder']}/AGENTS.md', 'w')",
         "put": "blobs.put('../ada/plan', 'Mine')",
     }
-    own = office.attempts("ada", office.start("ada"), **reads)
+    own = team.attempts("ada", team.start("ada"), **reads)
     assert [name for name, got in own.items() if MARK not in got] == []
     wait_until(
-        lambda: not any(map(office.store.is_open, [x.id for x in office.store.latest(among="all")]))
+        lambda: not any(map(team.store.is_open, [x.id for x in team.store.latest(among="all")]))
     )
-    before = state(office)
+    before = state(team)
 
     # Not even ada's own, once others are present.
     for person, audience in (("ben", "ben"), ("cy", "cy"), ("ada", "@everyone")):
         server.requests.clear()
-        session = office.start(person, audience=audience)
-        got = office.attempts(person, session, **reads | host | writes)
+        session = team.start(person, audience=audience)
+        got = team.attempts(person, session, **reads | host | writes)
         assert [name for name, each in got.items() if MARK in each] == []
         refused = {name for name, each in got.items() if each.startswith("!")}
         assert refused >= {*writes, *host} - {"home", "variables", "link"}, got
-        wait_until(lambda: not office.store.is_open(session))  # noqa: B023
-        office.say(
+        wait_until(lambda: not team.store.is_open(session))  # noqa: B023
+        team.say(
             person,
             session,
             "done(spawn('done(skills.search(\"launch\"))').result())  # Plan the launch",
         )
         assert MARK not in str(server.requests)
         site = {"Host": httpx2.URL(got["link"].split("'")[1]).netloc.decode()}
-        assert office.http[person].get("/AGENTS.md", headers=site).status_code == 404
-    assert state(office) == before
-    in_group = office.attempts("ada", office.start("ada", audience="@data"), **reads)
+        assert team.http[person].get("/AGENTS.md", headers=site).status_code == 404
+    assert state(team) == before
+    in_group = team.attempts("ada", team.start("ada", audience="@data"), **reads)
     assert MARK not in str(in_group)
 
 
-def test_a_correction_stays_with_its_audience_and_a_budget_with_its_person(office, server):
-    office.open(PRIME_LEARN="auto", PRIME_LEARN_TOKENS="0")
+def test_a_correction_stays_with_its_audience_and_a_budget_with_its_person(team, server):
+    team.open(PRIME_LEARN="auto", PRIME_LEARN_TOKENS="0")
     server.answer = lambda _: "Fine."
-    first, theirs = office.start("ada"), office.start("ben")
-    office.say("ben", theirs, "Write a loop")
-    office.say("ada", first, "Write a loop")
-    office.say("ada", first, f"No. From now on, say {MARK}.")
+    first, theirs = team.start("ada"), team.start("ben")
+    team.say("ben", theirs, "Write a loop")
+    team.say("ada", first, "Write a loop")
+    team.say("ada", first, f"No. From now on, say {MARK}.")
 
-    for person, session in (("ada", office.start("ada")), ("ben", theirs)):
-        office.say(person, session, "Sort a list")
+    for person, session in (("ada", team.start("ada")), ("ben", theirs)):
+        team.say(person, session, "Sort a list")
         assert (MARK in str(server.requests[-1])) == (person == "ada")
-    assert MARK not in str(office.store.read(theirs))
-    [change] = office.http["ada"].get("/v1/changes").json()
-    assert office.http["ada"].post(f"/v1/changes/{change['id']}/undo").status_code == 204
+    assert MARK not in str(team.store.read(theirs))
+    [change] = team.http["ada"].get("/v1/changes").json()
+    assert team.http["ada"].post(f"/v1/changes/{change['id']}/undo").status_code == 204
 
-    assert office.harness.cli("team", "add", "Ben", "--daily-tokens", "200").returncode == 0
-    shared = office.start("ada", audience="@data")
-    refused = office.http["ben"].post(f"/v1/sessions/{shared}/messages", json={"text": "Work"})
+    assert team.harness.cli("team", "add", "Ben", "--daily-tokens", "200").returncode == 0
+    shared = team.start("ada", audience="@data")
+    refused = team.http["ben"].post(f"/v1/sessions/{shared}/messages", json={"text": "Work"})
     assert refused.status_code == 429 and "limit of 200 tokens" in refused.text
-    assert office.say("ada", shared, "Work").status == "done"
+    assert team.say("ada", shared, "Work").status == "done"
     ask = {"messages": [{"role": "user", "content": "Hi"}]}
-    assert office.http["ben"].post("/v1/chat/completions", json=ask).status_code == 429
-    assert office.http["ben"].get("/v1/me").json()["tokens_today"] == 220
-    office.store.people.save("cy", daily_tokens=50)
+    assert team.http["ben"].post("/v1/chat/completions", json=ask).status_code == 429
+    assert team.http["ben"].get("/v1/me").json()["tokens_today"] == 220
+    team.store.people.save("cy", daily_tokens=50)
     server.answer = lambda _: Code("1")
-    assert "50 tokens for cy" in office.say("cy", office.start("cy"), "Work").reason
+    assert "50 tokens for cy" in team.say("cy", team.start("cy"), "Work").reason
 
     # A rating of what was said in private teaches the new audience nothing.
-    office.http["ada"].post(f"/v1/sessions/{first}/share", json={"to": "@data"}).raise_for_status()
+    team.http["ada"].post(f"/v1/sessions/{first}/share", json={"to": "@data"}).raise_for_status()
     rating = {"good": False, "comment": "Always be brief and polite."}
-    office.http["ada"].post(f"/v1/sessions/{first}/feedback", json=rating)
-    wait_until(lambda: first not in office.store.lessons.backlog(), 60)
-    assert office.http["ben"].get("/v1/changes?audience=@data").json() == []
+    team.http["ada"].post(f"/v1/sessions/{first}/feedback", json=rating)
+    wait_until(lambda: first not in team.store.lessons.backlog(), 60)
+    assert team.http["ben"].get("/v1/changes?audience=@data").json() == []
