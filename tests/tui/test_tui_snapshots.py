@@ -1,8 +1,13 @@
-"""Each screen, as a picture. After a change, look at them: pytest --snapshot-update."""
+"""These tests compare each screen with a picture.
+
+After a change, look at them: pytest --snapshot-update.
+"""
 
 import asyncio
 import itertools
 import json
+import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -63,14 +68,36 @@ SCREENS = {
 }
 
 
+@dataclass
+class Scene:
+    """A scene is a saved home and workspace, with their session and the next id to give out."""
+
+    folder: Path
+    session: str | None = None
+    next_id: int = 0xA11CE0000000
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    return Scene(tmp_path_factory.mktemp("scene"))
+
+
 @pytest.fixture
-def session(harness, server, workspace, monkeypatch):
-    """A real session, with all that differs from run to run held still."""
-    (workspace / "sales.csv").write_text("month,amount\n1,111\n2,222\n3,333\n")
-    (workspace / "report.py").write_text(
-        "def mean(amounts):\n    return sum(amounts) / (len(amounts) - 1)\n"
-    )
-    ids = itertools.count(0xA11CE0000000)
+def tmp_path(scene):
+    """Give every test the same path, emptied, as the saved session names its workspace."""
+    folder = scene.folder / "current"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def session(harness, server, scene, tmp_path, monkeypatch):
+    """Return a real session, with all that differs from run to run held still.
+
+    The first test makes it, and each later one gets a copy of its files.
+    """
+    ids = itertools.count(scene.next_id)
     monkeypatch.setattr(store, "secrets", type("", (), {"token_hex": lambda _: f"{next(ids):x}"}))
     monkeypatch.setattr(formats, "duration", lambda _: "0.4s")
     monkeypatch.setattr(formats, "ago", lambda _: "5m ago")
@@ -78,11 +105,31 @@ def session(harness, server, workspace, monkeypatch):
     monkeypatch.setattr(selection, "has_extra", lambda: False)
     monkeypatch.setenv("GROQ_API_KEY", "unused")
     harness.settings |= {"context_window": 4000, "prices": {"openai/scripted": (30, 150)}}
+    monkeypatch.setattr("prime.store.changes.secrets", store.secrets)
+    monkeypatch.setattr(wording, "title", lambda _: "2025-01-31 02:10")
+    saved = scene.folder / "saved"
+    if scene.session:
+        shutil.copytree(saved, tmp_path, symlinks=True, dirs_exist_ok=True)
+    else:
+        made = make_session(harness, server, harness.workspace)
+        shutil.copytree(tmp_path, saved, symlinks=True)
+        scene.session = made
+        scene.next_id = next(ids)
+        ids = itertools.count(scene.next_id)
+    server.pages.clear()  # its port would be in the list of models
+    return scene.session
+
+
+def make_session(harness, server, workspace):
+    """Run a session, and add a skill, a grant, variants and a training run to its home."""
+    (workspace / "sales.csv").write_text("month,amount\n1,111\n2,222\n3,333\n")
+    (workspace / "report.py").write_text(
+        "def mean(amounts):\n    return sum(amounts) / (len(amounts) - 1)\n"
+    )
     thought = {"reasoning": "The data and the code, before any change."}
     first = deltas(thought, {"content": "I'll look at both."}, call(json.dumps({"code": LOOK})))
     server.script_by_task(Why=[first, Code(FIX), ANSWER], Check=[Code("done(666 / 3)")])
     session = asyncio.run(harness.run(task="Why is the mean in @report.py too high?")).session
-    monkeypatch.setattr("prime.store.changes.secrets", store.secrets)
     with Runtime(workspace) as runtime:
         text = b"Dates in reports are written as 2025-01-31.\n\nUse `date.isoformat()`."
         runtime.users_editor(None, print).create("skill", "dates", text)
@@ -110,8 +157,6 @@ def session(harness, server, workspace, monkeypatch):
         run.verdict = "Better: +40 points on 105 sealed tasks (p = 0.001)."
         run.advice = "It was promoted for new sessions. To go back: prime archive rollback"
         run.save(runtime.archive.store)
-    monkeypatch.setattr(wording, "title", lambda _: "2025-01-31 02:10")
-    server.pages.clear()  # its port would be in the list of models
     return session
 
 
