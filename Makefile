@@ -11,7 +11,7 @@ demo: install
 install: .venv/has-local
 
 test: .venv/has-dev
-	$(BIN)/pytest -n 3 -q --timeout 300
+	$(BIN)/pytest -n 3 -q --dist worksteal --timeout 300
 
 # One thread each, as torch's would spin against those of the other worker.
 test-slow: .venv/has-dev .venv/has-local

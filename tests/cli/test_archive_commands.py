@@ -71,6 +71,7 @@ def test_code_is_shown_and_imported_only_on_trust(harness, fork, listed, tmp_pat
 
 
 @needs_sandbox
+@pytest.mark.slow
 def test_scores_compare_pass_the_gate_and_go_stale(
     harness, fork, suite, listed, server, monkeypatch
 ):
@@ -136,6 +137,7 @@ async def test_the_screen_forks_edits_evaluates_compares_promotes_and_chats(
 
 
 @needs_sandbox
+@pytest.mark.slow
 def test_the_gate_takes_no_score_of_another_model_nor_tasks_that_a_rival_has_done(
     harness, fork, suite, server, archive, monkeypatch
 ):

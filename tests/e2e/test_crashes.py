@@ -1,4 +1,4 @@
-"""`kill -9` at seeded random points, and a resume after each."""
+"""These tests kill Prime at seeded random points, and resume after each kill."""
 
 import json
 import random
@@ -32,7 +32,9 @@ def answer(request, may_finish=False):
     return Code(f"{mark}squares.append({square})\nprint('next', len(squares))\n# {'pad ' * 99}")
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))]
+)
 def test_kills_lose_no_event_and_repeat_no_cell(harness, workspace, seed):
     chance, printed = random.Random(seed), []
     harness.server.answer, harness.server.window = answer, 2000

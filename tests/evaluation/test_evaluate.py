@@ -88,6 +88,7 @@ def test_a_day_shares_a_session_and_never_sees_its_checker(evaluate, server, tmp
 
 
 @needs_sandbox
+@pytest.mark.slow
 def test_feedback_becomes_an_example_that_pairs_prove_while_a_harmful_skill_retires(
     evaluate, harness, server, home
 ):

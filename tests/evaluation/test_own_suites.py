@@ -81,6 +81,7 @@ async def test_a_corrected_turn_gets_variations_that_share_its_split(harness, se
     assert variation.split == source.split == "train" and variation.start == source.start
 
 
+@pytest.mark.slow
 def test_commits_whose_tests_go_from_failing_to_passing(harness, server, workspace, tmp_path, home):
     def commit(message, **files):
         for name, text in files.items():

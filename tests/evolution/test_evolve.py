@@ -117,6 +117,7 @@ def rewriting(*codes):
     return answer
 
 
+@pytest.mark.slow
 def test_the_agent_rewrites_the_code_and_code_that_crashes_is_passed_over(
     evolve, archive, other_server, monkeypatch
 ):
@@ -130,6 +131,7 @@ def test_the_agent_rewrites_the_code_and_code_that_crashes_is_passed_over(
     assert not any("max_tokens" in request for request in other_server.requests)
 
 
+@pytest.mark.slow
 def test_cheating_is_not_promoted(evolve, archive, home):
     tasks = [
         {"id": t["id"], "prompt": t["prompt"], "split": t["split"], "feedback": "Double it."}
@@ -160,6 +162,7 @@ def test_when_every_proposal_fails_nothing_is_gained(evolve):
     assert "Nothing was gained. No proposal" in ran.stdout and "could not be read" in ran.stdout
 
 
+@pytest.mark.slow
 def test_an_outage_is_no_score_and_can_be_resumed(evolve, harness, server):
     server.answer = lambda _: Refusal(500)
     down = harness.cli(*evolve.words)
@@ -204,6 +207,7 @@ def test_roles_are_added_changed_and_removed(evolve, archive):
     assert report["promoted"]
 
 
+@pytest.mark.slow
 def test_only_what_the_user_left_unset_is_varied(evolve, harness, archive, monkeypatch):
     monkeypatch.setenv("PRIME_TEMPERATURE", "0.1")
     flags = "--json", "--operator=settings", "--operator=model", "--try-model=larger"
@@ -216,6 +220,7 @@ def test_only_what_the_user_left_unset_is_varied(evolve, harness, archive, monke
 
 
 @pytest.mark.parametrize("paid", [5, 14])
+@pytest.mark.slow
 def test_a_killed_search_resumes_without_paying_twice(evolve, server, other_server, paid):
     revisions = (fields(diagnosis="Why.", revised=f"Double it, {n}.") for n in range(99))
     other_server.answer = lambda request: agent(request) if is_task(request) else next(revisions)
