@@ -225,7 +225,7 @@ def test_a_word_is_found_whatever_is_joined_to_it(tmp_path):
         "sunucu": "Günlükler sunucularda durur",
     }
     source, index = (
-        IndexSource("shelf", lambda: texts, texts.get),
+        IndexSource("folder", lambda: texts, texts.get),
         SearchIndex(tmp_path / "index", None),
     )
 

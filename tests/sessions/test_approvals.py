@@ -117,14 +117,16 @@ async def test_the_network_and_a_variable_are_granted_to_a_subagent(harness, ser
     await answering(
         harness,
         [(True, "once")] * 2,
-        Code("print(spawn('Help', name='aide').result())"),
+        Code("print(spawn('Help', name='child').result())"),
         Code(f"before = {probe}\nrequest(network=True, env='DEPLOY_TOKEN', why='to deploy')"),
         Code(f"after = {probe}\ndone([*before, *after])"),
         "Done.",
     )
 
     assert harness.outputs() == ["['1', '0 given']"]
-    assert {(each.agent, each.why) for each in harness.seen(e.Requested)} == {("aide", "to deploy")}
+    assert {(each.agent, each.why) for each in harness.seen(e.Requested)} == {
+        ("child", "to deploy")
+    }
 
 
 async def test_primes_own_state_is_never_granted(harness, home, tmp_path):

@@ -1,4 +1,4 @@
-"""Drives the embedded engine's sampler, and compares it with a plain pass."""
+"""This module drives the embedded engine's sampler, and compares it with a plain pass."""
 
 import pytest
 

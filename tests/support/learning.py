@@ -1,4 +1,4 @@
-"""Scripted judges and writers, and a way to have learning do its work now."""
+"""This module scripts the models that learning asks, and makes learning do its work now."""
 
 from prime.learning.worker import study_backlog
 from prime.runtime.runtime import Runtime

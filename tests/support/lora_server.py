@@ -1,4 +1,4 @@
-"""Makes a scripted server behave as vLLM's and SGLang's docs say: token ids, adapters, sleep."""
+"""This module gives a scripted server the token ids, adapters and sleep of vLLM and SGLang."""
 
 from pathlib import Path
 

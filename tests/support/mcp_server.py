@@ -1,4 +1,4 @@
-"""An MCP server for what real ones do not do on demand. With a port it serves HTTP behind OAuth."""
+"""This MCP server does what real ones do not on demand. With a port, it serves HTTP and OAuth."""
 
 import os
 import secrets

@@ -1,4 +1,4 @@
-"""A scripted model behind a real HTTP server on loopback. It tests plumbing, not ability."""
+"""This module serves a scripted model over real HTTP. It tests plumbing, not ability."""
 
 import contextlib
 import json

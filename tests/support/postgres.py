@@ -1,4 +1,4 @@
-"""A real PostgreSQL on loopback."""
+"""This module runs a real PostgreSQL on loopback."""
 
 import contextlib
 import glob

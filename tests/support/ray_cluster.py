@@ -1,4 +1,4 @@
-"""A Ray cluster of this machine alone."""
+"""This module runs a Ray cluster on this machine alone."""
 
 import contextlib
 import subprocess

@@ -1,4 +1,4 @@
-"""The TUI as a user has it: keys go in, and text is on the screen."""
+"""This module drives the TUI as a user does: it presses keys and reads the screen."""
 
 import asyncio
 import contextlib

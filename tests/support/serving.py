@@ -1,4 +1,4 @@
-"""Real weights, and real servers on loopback."""
+"""This module provides real weights, and real model servers on loopback."""
 
 import contextlib
 import socket

@@ -1,4 +1,4 @@
-"""A lab in which each variant's true quality is known, for the real search and gate to work in."""
+"""This module runs the real search and gate on variants whose true quality is known."""
 
 from random import Random
 

@@ -1,4 +1,4 @@
-"""A stand-in for Slack on loopback, as its documentation has the Web API and socket mode."""
+"""This module imitates Slack's Web API and socket mode on loopback, as they are documented."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""A model with random weights that trains in an instant, with a tokenizer of single bytes."""
+"""This module makes a tiny model with random weights, and a tokenizer of single bytes."""
 
 from random import Random
 

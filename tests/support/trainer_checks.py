@@ -1,4 +1,4 @@
-"""Drives the trainer's step, and works out the same loss the plain way."""
+"""This module drives the trainer's step, and computes the same loss in a plain way."""
 
 import pytest
 

@@ -92,14 +92,14 @@ async def test_the_user_runs_python_and_shell_in_the_agents_kernel(harness, serv
 
 async def test_a_subagent_is_opened_from_the_tree_and_wakes_for_a_message(harness, server):
     server.script_by_task(
-        Lead=[Code("done(spawn('Help out', name='aide').result())")],
+        Lead=[Code("done(spawn('Help out', name='child').result())")],
         Help=[Code("secret = 9; done('helped')"), Code("done(f'still {secret}')")],
     )
     async with tui(harness, (130, 30)) as user:
         await user.say("Lead on")
-        await user.sees("✓ aide", "✓ main")
+        await user.sees("✓ child", "✓ main")
         await user.press("shift+tab", "shift+tab", "down", "down", "enter")
-        await user.sees("Subagent aide", "Help out", "to aide", "secret int = 9")
+        await user.sees("Subagent child", "Help out", "to child", "secret int = 9")
         await user.say("What do you hold?")
         await user.sees("still 9", "330 tokens")
         await user.press("escape")
@@ -294,18 +294,18 @@ async def test_only_a_long_turn_notifies(harness, server, monkeypatch):
 
 
 async def test_escape_stops_a_subagent_that_has_unread_mail(harness, server):
-    server.script_by_task(Lead=[Code("spawn('Help', name='aide').result()")], Help=[Code(WAIT)])
+    server.script_by_task(Lead=[Code("spawn('Help', name='child').result()")], Help=[Code(WAIT)])
     async with tui(harness, (130, 30)) as user:
         await user.say("Lead on")
-        await user.sees("● aide")
-        await user.say("/agent aide")
-        await user.sees("step 1", "to aide")
+        await user.sees("● child")
+        await user.say("/agent child")
+        await user.sees("step 1", "to child")
         await user.say("Hurry")
         await user.sees("next step: Hurry")
         await user.press("escape")
         await user.sees("Lead on")
         await user.press("escape")
-        await user.sees("■ aide", "■ main")
+        await user.sees("■ child", "■ main")
         await user.pilot.pause(1)
 
         assert len(server.requests) == 2
