@@ -4,6 +4,7 @@ Run it as `boot.py PACKAGES fork_server SOCKET_FOLDER` or `boot.py PACKAGES kern
 PACKAGES is a folder with ipykernel, or is empty if the environment has it.
 """
 
+import gc
 import importlib.util
 import json
 import os
@@ -24,6 +25,7 @@ def main() -> None:
     if packages:
         sys.path.insert(0 if packages_first else len(sys.path), packages)
     _load_package(Path(__file__).parent.parent)
+    gc.disable()  # Imports make many objects and hardly any garbage.
     try:
         from prime_kernels.inside import fork_server, shell
     except Exception:
@@ -31,6 +33,8 @@ def main() -> None:
             raise
         os.environ["PRIME_LENT_FIRST"] = "1"
         os.execv(sys.executable, [sys.executable, *sys.argv])
+    gc.freeze()
+    gc.enable()
     if role == "kernel":
         shell.serve(json.loads(argument))
         return
