@@ -22,9 +22,9 @@ from prime.models.http import LOOPBACK
 from prime.models.model import Model
 from prime.models.selection import ModelAddress, choose
 from prime.runtime.runtime import Runtime
-from prime.sessions.policy import isolated
 from prime.sessions.sandboxing import Sandboxing
 from prime.sessions.session import options_for
+from prime.sessions.session_policy import isolated
 from prime_archive.tasks import Day, Outcome, Suite, Task
 from prime_archive.variant import ROOT, Variant
 

@@ -16,7 +16,7 @@ from prime.evaluation.session_tasks import SessionTasks
 from prime.evaluation.suite_builder import SuiteBuilder
 from prime.learning.models import LearningModels
 from prime.runtime.runtime import Runtime
-from prime.sessions.policy import isolated
+from prime.sessions.session_policy import isolated
 from prime_archive.suites import load_suite
 from prime_archive.tasks import Suite, SuiteError
 

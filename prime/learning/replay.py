@@ -13,8 +13,8 @@ from prime.runtime.runtime import Runtime
 from prime.runtime.trial_session import open_trial, scratch
 from prime.sessions.files.entries import files_after
 from prime.sessions.fork import write_project_files
-from prime.sessions.policy import isolated
 from prime.sessions.sandboxing import Sandboxing, project_environment
+from prime.sessions.session_policy import isolated
 from prime.sessions.trial import Trial
 
 _MOST_STEPS = 30  # A longer turn costs too much to do twice.

@@ -14,7 +14,7 @@ from prime.library.editor import LibraryEditor
 from prime.library.library import Library
 from prime.library.recall import Recall
 from prime.library.wording import headline
-from prime.sessions.policy import SessionPolicy
+from prime.sessions.session_policy import SessionPolicy
 from prime_kernels.kernel import HostCall
 from prime_skills.entry import Kind
 from prime_skills.folder import Scope

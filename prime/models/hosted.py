@@ -16,7 +16,7 @@ from prime.core.events import Json, Report
 from prime.models import catalogue
 from prime.models.base import Declined, ModelError, ModelProfile, ModelRequest, Stalled
 from prime.models.http import Endpoint, Protocol, Relay
-from prime.models.refusals import failure
+from prime.models.http_errors import failure
 from prime.models.selection import SIGNING, ModelAddress, is_providers_own
 
 # Else litellm fetches tables from the web, and loads whatever .env file it finds.

@@ -13,7 +13,7 @@ from prime.core.api_keys import key_in
 from prime.core.errors import UsageError
 from prime.core.events import Json
 from prime.models.base import ModelError, ModelRequest, Outage, Stalled
-from prime.models.refusals import failure
+from prime.models.http_errors import failure
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 Protocol = Literal["openai", "anthropic"]

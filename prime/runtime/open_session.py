@@ -26,10 +26,10 @@ from prime.runtime.runtime import Runtime
 from prime.runtime.session_setup import find_instructions_for, find_tools, opening_notices
 from prime.sessions.agent_tree import SessionParts
 from prime.sessions.approvals import Approvals
-from prime.sessions.policy import QUARANTINE, SessionPolicy
 from prime.sessions.profiles import apply_profile
 from prime.sessions.sandboxing import Sandboxing
 from prime.sessions.session import Session
+from prime.sessions.session_policy import QUARANTINE, SessionPolicy
 from prime.sessions.trial import Trial
 from prime.store.log import SessionLog
 

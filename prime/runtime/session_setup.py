@@ -9,7 +9,7 @@ from prime.core.settings import Settings
 from prime.library.project_files import approved_content
 from prime.library.wording import headline
 from prime.runtime.runtime import Runtime
-from prime.sessions.policy import QUARANTINE, SessionPolicy
+from prime.sessions.session_policy import QUARANTINE, SessionPolicy
 from prime.tools.extension import ToolsExtension
 from prime.tools.mcp_servers import McpCatalogue, find_servers
 from prime.tools.services import ServiceCalls

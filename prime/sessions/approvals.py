@@ -10,7 +10,7 @@ from prime.core.errors import PrimeError
 from prime.core.events import Decided, Event, Listener, Need, Record, Requested
 from prime.core.project import SERVERS
 from prime.core.settings import Settings
-from prime.sessions.policy import SessionPolicy
+from prime.sessions.session_policy import SessionPolicy
 from prime.store.log import SessionLog
 from prime.store.store import Store
 

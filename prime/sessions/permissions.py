@@ -15,7 +15,7 @@ from prime.core.errors import PrimeError
 from prime.core.events import Decided, Event, Json, Mode, ModeSet, Need, Nudged
 from prime.core.text import clip
 from prime.sessions.agent_tree import AgentTree
-from prime.sessions.policy import NOT_IN_A_TEAM
+from prime.sessions.session_policy import NOT_IN_A_TEAM
 from prime_kernels.environment import is_secret
 from prime_kernels.kernel import HostCall
 from prime_kernels.output import OutputCapture

@@ -10,7 +10,7 @@ from prime.runtime.runtime import Runtime
 from prime.server import metrics
 from prime.server.errors import BudgetExhausted
 from prime.server.service import Service
-from prime.sessions.policy import check_for_team
+from prime.sessions.session_policy import check_for_team
 from prime.store.database import require_postgres
 from prime.team.queue import SessionQueue
 

@@ -4,7 +4,7 @@ import pytest
 
 from prime.core.events import Configured, Notice, Spent
 from prime.models import selection
-from prime.models.refusals import failure
+from prime.models.http_errors import failure
 from support.model_server import USAGE, Code, Refusal, Stream, call, deltas
 
 HALF = {"content": "```python\nopen('ran', 'w')\n```"}

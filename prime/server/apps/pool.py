@@ -12,9 +12,9 @@ import httpx2
 
 from prime.core.errors import PrimeError
 from prime.server.service import Service
-from prime.sessions.policy import SessionPolicy, isolated
 from prime.sessions.profiles import apply_profile
 from prime.sessions.sandboxing import Sandboxing
+from prime.sessions.session_policy import SessionPolicy, isolated
 from prime.store.apps import App
 from prime_kernels.web_app import WebApp
 

@@ -6,7 +6,7 @@ import pytest
 
 from prime.core.errors import UsageError
 from prime.core.settings import Settings
-from prime.sessions.policy import SessionPolicy
+from prime.sessions.session_policy import SessionPolicy
 
 POLICIES = {
     "personal": SessionPolicy(),
