@@ -96,13 +96,43 @@ def _from_columns(columns: dict[str, Any]) -> list[Any] | None:
     return [{name: cells[number] for name, cells in columns.items()} for number in numbers]
 
 
+class _Literal(str):
+    """A literal is a number or a truth value, kept as it was spelled."""
+
+
+def spelled(value: Any) -> Any:
+    """Return a row's value with its numbers as text, so that `1.50` stays as it is."""
+    return _map_literals(value, str)
+
+
+def typed(value: Any) -> Any:
+    """Return a row's value with its numbers and truth values as Python's own."""
+    import yaml
+
+    def read(literal: str) -> Any:
+        try:
+            return json.loads(literal)
+        except ValueError:  # It is in one of YAML's own spellings, such as `yes`.
+            return yaml.safe_load(literal)
+
+    return _map_literals(value, read)
+
+
+def _map_literals(value: Any, convert: Callable[[str], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_literals(each, convert) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_map_literals(each, convert) for each in value]
+    return convert(value) if isinstance(value, _Literal) else value
+
+
 def _constant(word: str) -> str | None:
     """Return None for NaN, which is how a DataFrame's empty cell is written."""
     return None if word == "NaN" else word
 
 
 _DECODER = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=_constant, object_pairs_hook=once
+    parse_int=_Literal, parse_float=_Literal, parse_constant=_constant, object_pairs_hook=once
 )
 
 
@@ -165,6 +195,8 @@ def _as_text(node: Any) -> Any:
     YAML's own types would make False of the answer `no`, and 8 of `010`.
     """
     if node.id == "scalar":
+        if node.tag.endswith((":int", ":float", ":bool")):
+            return _Literal(node.value)
         return None if node.tag.endswith(":null") else node.value
     if node.id == "sequence":
         return list(map(_as_text, node.value))
@@ -176,7 +208,7 @@ def _as_text(node: Any) -> Any:
 
 def _toml(text: str) -> Rows:
     try:
-        yield "task 1", tomllib.loads(text, parse_float=str)
+        yield "task 1", tomllib.loads(text, parse_float=_Literal)
     except (ValueError, RecursionError) as error:
         raise RowError(f"as TOML: {error}") from error
 
@@ -207,7 +239,7 @@ def _find_header(text: str) -> tuple[int, str]:
     for above, line in enumerate(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS]):
         for separator in ",;\t|":
             names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            is_graded = _has_field(names, "answer") or _has_field(names, "check")
+            is_graded = any(_has_field(names, x) for x in ("answer", "check", "environment"))
             if is_graded and _has_field(names, "prompt"):
                 return above, separator
     cause = "The table has no header with a prompt, and an answer or a check"

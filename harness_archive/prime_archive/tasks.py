@@ -5,18 +5,28 @@ import hashlib
 import json
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
 
-from prime_archive.suite_files import SYNONYMS, RowError, field_name, once, read_rows
+from prime_archive.suite_files import (
+    SYNONYMS,
+    RowError,
+    field_name,
+    once,
+    read_rows,
+    spelled,
+    typed,
+)
 from prime_archive.variant import digest_of
 from prime_text import TextError, decode, read_bytes
 
 MAX_BYTES = 256 * 1024**2
+DATABASE_SUFFIXES = ".sqlite", ".sqlite3", ".db"  # Such a `start` is copied, and not unpacked.
+_MAX_CODE_BYTES = 1024**2
 
 
 class SuiteError(Exception):
@@ -24,8 +34,19 @@ class SuiteError(Exception):
 
 
 @dataclass(frozen=True)
+class TaskEnvironment:
+    """An environment has Gymnasium's `reset` and `step`, and its rewards are the task's score."""
+
+    name: str  # `file.py:Name`, `module:Name`, or an id of Gymnasium's
+    options: dict[str, Any] = field(default_factory=dict)  # keyword arguments to make it with
+    seed: int = 0
+    max_moves: int | None = None
+    code: str = ""  # the text of that file, which a Ray worker may not have
+
+
+@dataclass(frozen=True)
 class Task:
-    """A task is a prompt with starting files, and either an expected answer or a check command."""
+    """A task is a prompt with starting files, and an answer, a check or an environment."""
 
     id: str
     prompt: str
@@ -37,21 +58,29 @@ class Task:
     family: str = ""
     split: str = ""
     day: str | None = None
-    start: str = ""  # a tar file of starting files, laid out before `files`
+    start: str = ""  # a tar file of starting files or a SQLite database, laid out before `files`
     setup: str = ""  # a command that installs what the task needs
     source: str = ""  # the id of the task that this is a variation of
     origin: str = ""  # a folder that holds its solution
     editable: tuple[str, ...] = ()  # files that look like checkers, and are the agent's to change
+    environment: TaskEnvironment | None = None
 
     @cached_property
     def digest(self) -> str:
         """Return a hash of what is asked and how it is checked, whatever the task's id."""
-        start = ""
-        if self.start:
-            with Path(self.start).open("rb") as file:
-                start = hashlib.file_digest(file, "sha256").hexdigest()
-        given = [self.prompt, self.files, start]
-        return digest_of([*given, self.answer, self.check, self.check_files, self.editable])
+        start = _file_digest(self.start, Path(self.start).stat().st_ctime_ns) if self.start else ""
+        parts: list[object] = [self.prompt, self.files, start]
+        parts += [self.answer, self.check, self.check_files, self.editable]
+        if self.environment:
+            parts.append(asdict(self.environment))
+        return digest_of(parts)
+
+
+@lru_cache(maxsize=1024)
+def _file_digest(path: str, _changed: int) -> str:
+    """Hash a file once for all the tasks that start from it."""
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 Day = list[Task]
@@ -137,7 +166,8 @@ def read_suite(path: Path) -> Suite:
         raise SuiteError(f"{path} cannot be read: {error.strerror}.") from error
     if not tasks:
         raise SuiteError(f"{path} has no tasks. Add one with a prompt, and an answer or a check.")
-    places = (Path(each) for t in tasks.values() for each in (t.start, t.origin) if each)
+    places = [Path(each) for t in tasks.values() for each in (t.start, t.origin) if each]
+    places += filter(None, (_code_file(t.environment, path) for t in tasks.values()))
     return Suite(
         list(tasks.values()), (path.resolve(), *dict.fromkeys(places)), name=str(path.resolve())
     )
@@ -148,16 +178,20 @@ def _fields(row: Any, number: int) -> dict[str, Any]:
     if not isinstance(row, dict):
         raise ValueError("This is no task. Write each as an object, with a prompt and an answer")
     named = once([(field_name(key), value) for key, value in row.items()])
+    named = {key: (typed if key == "environment" else spelled)(named[key]) for key in named}
     fields = {
         key: json.dumps(value) if isinstance(value, int) else value  # which a truth value is too
         for key, value in named.items()
         if value is not None
     }
-    if fields.get("check") and fields.get("answer") == "":  # an empty cell of an exported table
+    is_graded_otherwise = fields.get("check") or fields.get("environment")
+    if is_graded_otherwise and fields.get("answer") == "":  # an empty cell of an exported table
         del fields["answer"]
+    if isinstance(fields.get("environment"), str):
+        fields["environment"] = {"name": fields["environment"]} if fields["environment"] else None
     for name, synonyms in SYNONYMS.items():
         given = [each for each in synonyms if each in fields]
-        if given and name not in fields and not (name == "answer" and fields.get("check")):
+        if given and name not in fields and not (name == "answer" and is_graded_otherwise):
             if len(given) > 1:
                 raise ValueError(f"{' or '.join(given)} could be its {name}. Rename one to {name}")
             fields[name] = fields.pop(given[0])
@@ -185,8 +219,13 @@ def _task(fields: dict[str, Any], suite: Path) -> Task:
     task = msgspec.convert(fields, Task)
     if not task.prompt.strip():
         raise ValueError("This row has no prompt. Give it one under that name, or remove the row")
-    if (task.answer is None) == (not (task.check or "").strip()):
-        raise ValueError("A task needs either an answer or a check. Give it exactly one")
+    graders = [task.answer is not None, bool((task.check or "").strip()), bool(task.environment)]
+    if graders.count(True) != 1:
+        raise ValueError("A task needs either an answer or a check, or an environment. Give one")
+    if task.environment:
+        task = replace(
+            task, environment=_environment(fields["environment"], task.environment, suite)
+        )
     for files in (task.files, task.check_files):
         paths = set(map(PurePosixPath, files))
         for path in paths:
@@ -202,3 +241,28 @@ def _task(fields: dict[str, Any], suite: Path) -> Task:
         name: str((suite.parent / p).resolve()) for name, p in paths_given.items() if p
     }
     return replace(task, split=task.split.strip(), **resolved)
+
+
+def _environment(
+    given: dict[str, Any], environment: TaskEnvironment, suite: Path
+) -> TaskEnvironment:
+    """Validate a row's environment, and read its code if that is a file beside the suite."""
+    if unknown := sorted(given.keys() - {"name", "options", "seed", "max_moves"}):
+        raise ValueError(f"An environment has no {unknown[0]!r}. Put it in its options")
+    if environment.max_moves is not None and environment.max_moves < 1:
+        raise ValueError("max_moves is below 1. Raise it, or leave it out")
+    if environment.name.endswith(".py"):
+        raise ValueError(f"Name the class in that file, as in {environment.name}:Game")
+    if not (file := _code_file(environment, suite)):
+        return environment
+    try:
+        return replace(environment, code=decode(read_bytes(file, _MAX_CODE_BYTES)))
+    except TextError as error:
+        raise ValueError(f"{file} {error}") from error
+    except OSError as error:
+        raise ValueError(f"{file} cannot be read: {error.strerror}. Put it there") from error
+
+
+def _code_file(environment: TaskEnvironment | None, suite: Path) -> Path | None:
+    module = environment.name.rpartition(":")[0] if environment else ""
+    return (suite.parent / module).resolve() if module.endswith(".py") else None

@@ -89,7 +89,7 @@ class Kernel:
     async def call(
         self, name: str, *arguments: Any, beside_cells: bool = False, timeout: float = math.inf
     ) -> Any:
-        """Call a function of `snapshots`, `hooks` or `jobs` in the kernel, and return its value.
+        """Call a function of one of the modules that `inside.shell` connects, and return its value.
 
         It runs between cells, or with `beside_cells` in a thread while a cell may be running.
         """

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from prime.agent.prompts import Prompts
 from prime.agent.recorder import Recorder
 from prime.core.events import Event, Mode, Need, Record
 from prime_kernels.kernel import HostCall
@@ -48,6 +49,10 @@ class Extension:
 
     def on_open(self, root: AgentContext) -> None:
         """Start work. This is called once, in the event loop, when the session has opened."""
+
+    def helper_lines(self, prompts: Prompts) -> dict[str, str]:
+        """Name the optional helpers that cells get, each with its line for the system prompt."""
+        return {}
 
     def host_calls(self, agent: AgentContext) -> dict[str, HostCall]:
         """Return the functions that the agent's cells can call on the host, by name."""

@@ -127,6 +127,8 @@ class _DayRunner:
         async with contextlib.aclosing(outcomes):
             async for outcome in outcomes:
                 if self._plan.learns and outcome.score is not None:
+                    # Its prompt alone may not tell it apart, as when a game adds to that.
+                    self._store.variants.mark_seen(t.digest for t in day if t.id == outcome.id)
                     await self._learn(outcome.session, day[0] if outcome.id == day[0].id else None)
                 if "command not found" in outcome.feedback:
                     problem = f"The check of {outcome.id} may be broken: {outcome.feedback}"

@@ -13,6 +13,7 @@ from prime.agent.spending_limits import SpendingLimit
 from prime.core import events as e
 from prime.core.settings import Settings
 from prime.evaluation.energy import EnergyMeter
+from prime.evaluation.environment import EnvironmentExtension, Game, start_game
 from prime.evaluation.task_workspace import SetupFailed, TaskWorkspace
 from prime.runtime.runtime import Runtime
 from prime.runtime.trial_session import open_trial, scratch
@@ -58,9 +59,17 @@ async def run_rollout(
     async with contextlib.AsyncExitStack() as stack:
         workspace = TaskWorkspace(stack.enter_context(scratch()), rollout.settings, runtime.home)
         session: Session | None = None
+        extension = EnvironmentExtension()
+        has_games = any(task.environment for task in rollout.suite.tasks)
+        games = await stack.enter_async_context(contextlib.AsyncExitStack())
         for task in rollout.suite.tasks:
+            await games.aclose()
+            extension.game = None
             try:
                 await workspace.prepare(task)  # first, as it may bring an AGENTS.md
+                if task.environment:
+                    starting = start_game(task.environment, workspace.settings, runtime.home)
+                    extension.game = await games.enter_async_context(starting)
             except SetupFailed as error:
                 yield Outcome(task.id, task.family, feedback=str(error), cost=0)
                 continue
@@ -73,12 +82,15 @@ async def run_rollout(
                     purpose=rollout.purpose,
                     listener=listen,
                     limits=limits,
+                    extensions=[extension] if has_games else [],
                 )
                 session = await stack.enter_async_context(start)
-            prompt = rollout.trial.prompt(prompts, task.prompt)
+            game = extension.game
+            prompt = game.prompt(prompts, task.prompt) if game else task.prompt
+            prompt = rollout.trial.prompt(prompts, prompt)
             if feedback:
                 prompt = prompts.render("last_feedback", feedback=feedback, task=prompt)
-            outcome = await _attempt(rollout, workspace, session, task, prompt, meter)
+            outcome = await _attempt(rollout, workspace, session, task, prompt, meter, game)
             if faults:
                 outcome = replace(outcome, score=0, feedback=faults[0], crashed=True)
             if outcome.score is not None:
@@ -95,6 +107,7 @@ async def _attempt(
     task: Task,
     prompt: str,
     meter: EnergyMeter,
+    game: Game | None,
 ) -> Outcome:
     """Run one task and score it. An error, an interrupt or a spent budget leaves it unscored."""
     started = time.monotonic()
@@ -116,5 +129,7 @@ async def _attempt(
     )
     if unscored.cut_short or result.status in ("error", "interrupted"):
         return unscored
-    score = await workspace.score(rollout.suite, task, result.answer)
+    if game and game.failure:
+        return replace(unscored, feedback=game.failure)
+    score = game.score(task) if game else await workspace.score(rollout.suite, task, result.answer)
     return replace(unscored, score=score.value, answer=result.answer, feedback=score.feedback)

@@ -19,7 +19,7 @@ from prime.core.text import clip
 from prime.evaluation import setup_cache
 from prime.runtime.trial_session import scratch
 from prime.sessions.sandboxing import Sandboxing
-from prime_archive.tasks import Score, Suite, Task
+from prime_archive.tasks import DATABASE_SUFFIXES, Score, Suite, Task
 from prime_kernels import nofollow
 from prime_kernels.launcher import CommandResult
 
@@ -91,8 +91,11 @@ class TaskWorkspace:
         if task.start:
             if any(self.folder.iterdir()):  # links that cells have made could lead anywhere
                 raise SetupFailed("Only the first task of a day can have a start.")
-            with tarfile.open(task.start) as tar:
-                tar.extractall(self.folder, _within_limits(tar), filter="data")
+            if task.start.endswith(DATABASE_SUFFIXES):
+                shutil.copyfile(task.start, self.folder / Path(task.start).name)
+            else:
+                with tarfile.open(task.start) as tar:
+                    tar.extractall(self.folder, _within_limits(tar), filter="data")
         for path, text in task.files.items():
             nofollow.write(self.folder, path, text.encode())
 
@@ -103,7 +106,7 @@ class TaskWorkspace:
         given = {
             path: text.encode() for path, text in task.files.items() if is_checker(path, check)
         }
-        if task.start:
+        if task.start and not task.start.endswith(DATABASE_SUFFIXES):
             with tarfile.open(task.start) as tar:
                 files = (m for m in tar if m.isfile() and is_checker(m.name, check))
                 given = {m.name: f.read() for m in files if (f := tar.extractfile(m))} | given

@@ -123,6 +123,9 @@ def _assemble(
     extensions = [*more_extensions(library.library), library, tools]
     if policy.learns:
         extensions.append(CrashRollback(runtime, config.prompts.variant, settings.audience))
+    helpers: dict[str, str] = {}
+    for extension in extensions:
+        helpers |= extension.helper_lines(config.prompts)
     config = dataclasses.replace(
         config,
         settings=settings,
@@ -130,7 +133,7 @@ def _assemble(
         has_own_tmp=not sandboxing.backend or sandboxing.backend.has_own_tmp,
         notes=tuple(library.prompt_notes()),
         find_role=library.find_role,
-        tools=tools.lines(config.prompts),
+        tools=helpers,
     )
     return SessionParts(
         runtime.store, log, config, sandboxing, approvals, secrets, extensions, listener

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from prime.agent.extension import Extension
 from prime.agent.spending_limits import SpendingLimit
 from prime.core.events import Listener
 from prime.core.settings import Settings
@@ -36,13 +37,19 @@ async def open_trial(
     purpose: str,
     listener: Listener | None = None,
     limits: Sequence[SpendingLimit] = (),
+    extensions: Sequence[Extension] = (),
 ) -> AsyncIterator[Session]:
     """Open a trial that spends from `limits` too. Its log stays, and its snapshots go."""
     session = runtime.store.create(workspace, purpose=purpose)
     setup = trial, replace(settings, **trial.settings())
     try:
         async with open_session(
-            runtime, workspace, session, listener=listener, trial=setup
+            runtime,
+            workspace,
+            session,
+            listener=listener,
+            trial=setup,
+            more_extensions=lambda _: extensions,
         ) as opened:
             opened.share(limits)
             yield opened

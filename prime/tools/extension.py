@@ -43,8 +43,7 @@ class ToolsExtension(Extension):
             name: McpConnection(server, home, login) for name, server in catalogue.servers.items()
         }
 
-    def lines(self, prompts: Prompts) -> dict[str, str]:
-        """Return the system prompt's line for each helper that is available."""
+    def helper_lines(self, prompts: Prompts) -> dict[str, str]:
         lines = {"web": prompts.render("tool_search" if self._settings.search else "tool_web")}
         if has_browser():
             lines["browser"] = prompts.render("tool_browser")

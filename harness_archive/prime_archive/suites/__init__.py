@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from prime_archive.suites import house, house_long, outside
+from prime_archive.suites import house, house_long, outside, spider, text_games
 from prime_archive.suites.generated import generate
 from prime_archive.tasks import Suite, SuiteError, read_suite
 
@@ -14,6 +14,8 @@ _LOADERS: dict[str, Callable[[str], Suite]] = {
     "reasoning-gym": outside.reasoning_gym,
     "humaneval": lambda _: outside.humaneval(),
     "metaclaw": outside.metaclaw,
+    "textworld": text_games.textworld,
+    "spider": spider.spider,
 }
 
 

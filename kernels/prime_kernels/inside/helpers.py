@@ -10,6 +10,7 @@ from prime_kernels.inside import host, pickling
 from prime_kernels.inside.browser import Browser, end_cell
 from prime_kernels.inside.consent import outside, request
 from prime_kernels.inside.context import Budget, History, ask, ask_many, compact
+from prime_kernels.inside.environments import act
 from prime_kernels.inside.files import edit, grep, read
 from prime_kernels.inside.jobs import background
 from prime_kernels.inside.library import Shelf, SkillImporter
@@ -54,6 +55,7 @@ _FUNCTIONS = (
     request,
     outside,
     show,
+    act,
 )
 HELPERS: dict[str, object] = {
     **{function.__name__: function for function in _FUNCTIONS},
@@ -74,7 +76,18 @@ HELPERS: dict[str, object] = {
     "schedule": Schedules(),
     "secret": secret,
 }
-_OPTIONAL = {"parent", "mcp", "web", "browser", "sandbox", "blobs", "publish", "schedule", "secret"}
+_OPTIONAL = {
+    "parent",
+    "mcp",
+    "web",
+    "browser",
+    "sandbox",
+    "blobs",
+    "publish",
+    "schedule",
+    "secret",
+    "act",
+}
 
 
 def install(shell: Any, optional: list[str]) -> None:

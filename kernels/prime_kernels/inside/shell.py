@@ -30,7 +30,7 @@ from IPython.utils.text import SList
 from traitlets import Type
 from traitlets.config import Config
 
-from prime_kernels.inside import commands, helpers, hooks, host, jobs, pictures
+from prime_kernels.inside import commands, environments, helpers, hooks, host, jobs, pictures
 from prime_kernels.inside.modules import Modules
 from prime_kernels.inside.snapshots import Snapshots
 from prime_kernels.inside.usage import Usage
@@ -259,6 +259,8 @@ def serve(request: dict[str, Any]) -> None:
     for name in ("bash", "sh"):
         shell.magics_manager.magics["cell"][name] = shell.script
     _allow_asyncio_run()
-    host.connect(app.kernel, Snapshots(shell, Path(request["snapshots"])), hooks, jobs)
+    host.connect(
+        app.kernel, Snapshots(shell, Path(request["snapshots"])), hooks, jobs, environments
+    )
     helpers.install(shell, request["helpers"])
     app.start()

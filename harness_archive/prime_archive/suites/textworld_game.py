@@ -1,0 +1,58 @@
+"""This is a TextWorld game with Gymnasium's interface. It is run as a file, in its own sandbox."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+_TRIES = 100  # Some seeds give a world in which no quest of that length can be made.
+_COMMAND = re.compile(r"[\w '-]{1,150}", re.A)
+# The interpreter would take these for a second move, or for an order to itself.
+_NOT_A_MOVE = re.compile(r"\b(then|restart|restore|save|undo|quit|(tran)?script|tw)\b|^q$", re.I)
+
+
+class TextWorldGame:
+    """The game is generated from the seed, as `tw-make custom` would, and pays 1 for a win."""
+
+    def __init__(self, rooms: int, objects: int, quest_length: int) -> None:
+        self._rooms = rooms
+        self._objects = objects
+        self._quest_length = quest_length
+
+    def reset(self, seed: int) -> tuple[str, dict[str, Any]]:
+        import textworld
+
+        infos = textworld.EnvInfos(objective=True, description=True, won=True)
+        self._game = textworld.start(self._generate(seed), request_infos=infos)
+        state = self._game.reset()
+        return f"{state['objective']}\n\n{_tidy(state['description'])}", {}
+
+    def step(self, action: object) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        command = " ".join(str(action).split())
+        if not _COMMAND.fullmatch(command) or _NOT_A_MOVE.search(command):
+            return "Give one plain command, such as: go east", 0.0, False, False, {}
+        state, _, is_over = self._game.step(command)
+        return _tidy(state.feedback), float(state["won"]), is_over, False, {}
+
+    def _generate(self, seed: int) -> str:
+        import textworld
+        from textworld.generator import QuestGenerationError
+
+        os.environ["HOME"] = str(Path.cwd())  # Its compiler makes a folder there.
+        for attempt in range(_TRIES):
+            options = textworld.GameOptions()
+            options.seeds = seed * _TRIES + attempt
+            options.nb_rooms = self._rooms
+            options.nb_objects = self._objects
+            options.quest_length = self._quest_length
+            options.path = "./game.z8"
+            with contextlib.suppress(QuestGenerationError):
+                return str(textworld.make(options)[0])
+        raise ValueError("No quest of that length fits so small a world")
+
+
+def _tidy(text: str) -> str:
+    """Remove the interpreter's prompt and status line, and the blank lines."""
+    lines = (line.strip() for line in text.split("\n"))
+    return "\n".join(line for line in lines if line and not line.startswith(">"))

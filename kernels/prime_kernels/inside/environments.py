@@ -1,0 +1,75 @@
+"""A task's environment has Gymnasium's `reset` and `step`, and cells move in it with `act`.
+
+The environment itself lives in a second kernel, in a sandbox of its own. There the host calls
+`reset_environment` and `step_environment`.
+"""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import math
+import runpy
+from typing import Any
+
+from prime_kernels.inside import host
+from prime_kernels.inside.library import Text
+
+_started: list[Any] = []  # the environment, in the kernel that has one
+
+
+def act(action: object) -> Any:
+    """Make one move in the task's environment, and return what you then see.
+
+    The move that ends the episode also ends the cell and the task.
+    """
+    move = host.wait_for("act", _plain(action))
+    if move["is_over"]:
+        builtins.done(move["observation"])  # type: ignore[attr-defined]
+    observation = move["observation"]
+    return Text(observation) if isinstance(observation, str) else observation
+
+
+def reset_environment(name: str, file: str | None, options: dict[str, Any], seed: int) -> Any:
+    """Make the environment, and return its first observation.
+
+    It is `name` in that Python file, or else `module:name`, or else an id of Gymnasium's.
+    """
+    module, colon, attribute = name.rpartition(":")
+    if file:
+        environment = runpy.run_path(file)[attribute](**options)
+    elif colon and attribute.isidentifier():
+        environment = getattr(importlib.import_module(module), attribute)(**options)
+    else:
+        environment = importlib.import_module("gymnasium").make(name, **options)
+    _started[:] = [environment]
+    observation, _ = environment.reset(seed=seed)
+    return _plain(observation)
+
+
+def step_environment(action: object) -> dict[str, Any]:
+    """Pass one action to the environment, and return what came of it."""
+    try:
+        stepped = _started[0].step(action)
+    except Exception as error:  # noqa: BLE001 - this is how most environments refuse an action
+        stepped = f"That move was refused: {error!r}", 0, False, False, {}
+    observation, reward, terminated, truncated, info = stepped
+    if not math.isfinite(reward):
+        raise ValueError(f"it gave the reward {reward}")
+    return {
+        "observation": _plain(observation),
+        "reward": float(reward),
+        "is_over": bool(terminated or truncated),
+        "feedback": host.text(info.get("feedback", "")),
+    }
+
+
+def _plain(value: Any) -> Any:
+    """Convert a value to what JSON can carry. Arrays become lists."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(each) for each in value]
+    return value if value is None or isinstance(value, (int, float)) else host.text(value)
