@@ -19,7 +19,7 @@ from prime.evaluation.runner import RolloutRunner
 from prime.learning.episode import Episode
 from prime.learning.pipeline import learn_from
 from prime.library.wording import headline
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 from prime_archive.tasks import Day, Outcome, Task, days
 
 OUTAGES = 5  # After so many tasks in a row that could not be tried, the rest would do no better.

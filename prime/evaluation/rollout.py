@@ -18,7 +18,7 @@ from prime.evaluation.task_workspace import SetupFailed, TaskWorkspace
 from prime.runtime.runtime import Runtime
 from prime.runtime.trial_session import open_trial, scratch
 from prime.sessions.session import Session
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 from prime_archive.tasks import Outcome, Suite, Task
 from prime_archive.variant import Variant
 

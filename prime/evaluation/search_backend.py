@@ -15,7 +15,7 @@ from prime.evaluation.runner import RolloutRunner
 from prime.learning.retries import hinted_retry
 from prime.models.model import Model
 from prime.sessions.session import options_for
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 from prime.store.changes import Author, Change
 from prime_archive.backend import Attempt, NoProposal, SearchLimits, SearchState
 from prime_archive.gate import Verdict

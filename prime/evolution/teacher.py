@@ -16,7 +16,7 @@ from prime.library.redaction import redact
 from prime.models.base import Declined, Overflow
 from prime.models.model import Model
 from prime.runtime.trial_session import open_trial, scratch
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 from prime.variants import variant_files
 from prime.variants.evidence import transcript
 from prime_archive.backend import NoProposal, OutOfBudget

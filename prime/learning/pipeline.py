@@ -22,7 +22,7 @@ from prime.learning.retries import Replay, hinted_retry, retry_count
 from prime.learning.skill_writer import SkillWriter
 from prime.library.editor import LibraryEditor
 from prime.library.library import Library
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 from prime.store.lessons import Hint
 from prime.store.store import PROXY
 from prime_skills.entry import SkillExample

@@ -15,7 +15,7 @@ from prime.sessions.files.entries import files_after
 from prime.sessions.fork import write_project_files
 from prime.sessions.sandboxing import Sandboxing, project_environment
 from prime.sessions.session_policy import isolated
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 
 _MOST_STEPS = 30  # A longer turn costs too much to do twice.
 _SPARE_STEPS = 5

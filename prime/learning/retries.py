@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from prime.core.settings import Settings
 from prime.learning.episode import Episode
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 
 _RETRIES = 1
 _SMALL_MODEL_RETRIES = 12  # A small model needs luck, and costs little.

@@ -19,7 +19,7 @@ from prime.library.library import Library
 from prime.library.project_files import ProjectFileWatcher
 from prime.library.recall import BYTES_PER_TOKEN, WINDOW_SHARE, Recall
 from prime.sessions.session_policy import SessionPolicy
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 from prime.store.store import Store
 from prime_kernels.kernel import HostCall
 from prime_kernels.writes import Writes

@@ -30,7 +30,7 @@ from prime.sessions.profiles import apply_profile
 from prime.sessions.sandboxing import Sandboxing
 from prime.sessions.session import Session
 from prime.sessions.session_policy import QUARANTINE, SessionPolicy
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 from prime.store.log import SessionLog
 
 _SAFEGUARDS = ["sandbox", "max_memory", "max_processes"]  # A resume keeps them, however they came.

@@ -15,7 +15,7 @@ from prime.core.settings import Settings
 from prime.runtime.open_session import open_session
 from prime.runtime.runtime import Runtime
 from prime.sessions.session import Session
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 
 
 @contextlib.contextmanager

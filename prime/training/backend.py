@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from prime.evaluation.rollout import Rollout
 from prime.evaluation.runner import RolloutRunner
 from prime.evaluation.search_backend import SessionBackend
-from prime.sessions.trial import Trial
+from prime.sessions.trial_options import Trial
 from prime_archive.backend import Attempt
 from prime_archive.tasks import Day, Outcome
 from prime_archive.variant import Variant
