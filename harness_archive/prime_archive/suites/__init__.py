@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from prime_archive.suites import house, house_long, outside, spider, text_games
+from prime_archive.suites import house, house_long, house_transfer, outside, spider, text_games
 from prime_archive.suites.generated import generate
 from prime_archive.tasks import Suite, SuiteError, read_suite
 
 _LOADERS: dict[str, Callable[[str], Suite]] = {
     "house": lambda _: generate(house.FAMILIES),
     "house-long": lambda _: generate(house_long.FAMILIES),
+    "house-transfer": house_transfer.house_transfer,
     "reasoning-gym": outside.reasoning_gym,
     "humaneval": lambda _: outside.humaneval(),
     "metaclaw": outside.metaclaw,
