@@ -79,6 +79,7 @@ def prime(home: Path, options: argparse.Namespace, *words: str) -> Iterator[dict
     if options.base_url:
         command += ["--base-url", options.base_url]
     variables = os.environ | {"PRIME_HOME": str(home)}
+    variables["PRIME_MAX_REPLY_TOKENS"] = str(options.max_reply_tokens)
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=variables) as process:
         yield from map(json.loads, process.stdout)
     if process.returncode:
@@ -184,6 +185,7 @@ def main() -> None:
     parser.add_argument("--condition", action="append", choices=CONDITIONS)
     parser.add_argument("--jobs", type=int, default=8)
     parser.add_argument("--max-steps", type=int, default=12)
+    parser.add_argument("--max-reply-tokens", type=int, default=120, help="Thinking needs more.")
     parser.add_argument("--rollouts", type=int, default=600, help="For evolve, and for train.")
     parser.add_argument("--homes", type=Path, default=user_cache_path("prime-scoreboard"))
     options = parser.parse_args()

@@ -21,6 +21,7 @@ _PYTHON_FENCE = re.compile(r"(?<![`~])(?:`{3,}|~{3,})[ \t]*i?py", re.I)
 _THOUGHT = re.compile(r"\s*<(think|thinking)>(.*?)(?:</\1>|\Z)\s*", re.S)
 # Comments and one-line strings are matched only so that the quotes inside them are passed over.
 _QUOTES = re.compile(r"""\"\"\"|'''|#.*|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?""")
+_BARE_CALL_LINES = 50
 _ESCAPE = re.compile(r'\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt])|(\\)')
 
 
@@ -55,6 +56,9 @@ def read_reply(model: str, completion: Completion, *, fences_run: bool) -> Repli
         if not block.closed or may_be_thought:
             problem = "cut_off" if cut_off else "unclosed"
         cells = [Cell(new_call_id(), block.code, problem)]
+    elif not cells and (call := _bare_call(text)):
+        text = text.strip().removeprefix(call).strip()
+        cells = [Cell(new_call_id(), call)]
     return Replied(model, text, cells, reasoning, bool(block), cut_off, completion.extra)
 
 
@@ -88,6 +92,29 @@ def python_blocks(text: str) -> Iterator[CodeBlock]:
             block = _take_block(lines, opening[1], opening[2], is_python=is_python)
             if is_python:
                 yield block
+
+
+def _bare_call(text: str) -> str | None:
+    """Return the call of `done` or `act` with which a reply opens, outside any cell.
+
+    Some models write one where they should call the tool, and it would else be taken for their
+    answer. Its argument must be a literal, so that prose about such a function does not run.
+    """
+    if not text.lstrip().startswith(("done(", "act(")):
+        return None
+    lines = text.strip().split("\n", _BARE_CALL_LINES)[:_BARE_CALL_LINES]
+    for count in range(1, len(lines) + 1):
+        code = "\n".join(lines[:count])
+        with (
+            warnings.catch_warnings(),
+            contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError),
+        ):
+            warnings.simplefilter("ignore")
+            match ast.parse(code, mode="eval").body:
+                case ast.Call(ast.Name(), [ast.Constant()], []):
+                    return code
+            return None
+    return None
 
 
 def _take_block(lines: Iterator[str], indent: str, ticks: str, *, is_python: bool) -> CodeBlock:

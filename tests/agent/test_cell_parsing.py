@@ -208,3 +208,22 @@ def test_a_block_in_what_may_be_an_unfinished_thought_does_not_run(before, expec
     reply = parse({"content": f"{before}```python\na\n```\nBut wait"}, finish="length")
 
     assert runnable(reply) == expected
+
+
+@pytest.mark.parametrize("fences_run", [True, False])
+@pytest.mark.parametrize(
+    ("text", "cell", "prose"),
+    [
+        ('done("SELECT 1")', 'done("SELECT 1")', ""),
+        ('\ndone("""a\nb""")\n\nThat is it.', 'done("""a\nb""")', "That is it."),
+        ('act("look")  # first\nact("go east")', 'act("look")  # first', 'act("go east")'),
+        ("done(value) ends the turn.", None, "done(value) ends the turn."),
+        ("act(callback)", None, "act(callback)"),
+        ('done("half', None, 'done("half'),
+        ('Call done("x")', None, 'Call done("x")'),
+    ],
+)
+def test_a_reply_that_opens_with_a_bare_call_runs_it(text, cell, prose, fences_run):
+    reply = parse({"content": text}, fences_run=fences_run)
+
+    assert (runnable(reply), reply.text) == ([cell] if cell else [], prose)
