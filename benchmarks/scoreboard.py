@@ -111,7 +111,14 @@ def measure(options: argparse.Namespace, suite: str, condition: str) -> None:
     """Score the first test tasks, unless all of their scores are stored."""
     name = "spider" if suite.startswith("spider:") else suite
     entry = Entry(name, options.model, condition)
-    known = read_scores()[entry]
+    limits = [options.max_steps, options.max_reply_tokens]
+    scores = read_scores()
+    for other, tasks in scores.items():
+        is_compared = (other.suite, other.model) == (entry.suite, entry.model)
+        if is_compared and (theirs := next(iter(tasks.values()))["limits"]) != limits:
+            flags = "--max-steps {} --max-reply-tokens {}".format(*theirs)
+            sys.exit(f"This model's stored scores had other limits. Give {flags}, to compare.")
+    known = scores[entry]
     if len(known) >= TEST_TASKS:
         return
     home = options.homes / re.sub(r"[^\w.-]+", "_", " ".join(dataclasses.astuple(entry)))
@@ -125,7 +132,9 @@ def measure(options: argparse.Namespace, suite: str, condition: str) -> None:
         if line["kind"] == "task" and line["score"] is not None and line["id"] not in known:
             kept = {key: line[key] for key in ("id", "score", "steps", "tokens", "seconds")}
             with RESULTS.open("a") as file:
-                print(json.dumps(dataclasses.asdict(entry) | kept), file=file)
+                print(json.dumps(dataclasses.asdict(entry) | kept | {"limits": limits}), file=file)
+    if len(read_scores()[entry]) < TEST_TASKS:
+        sys.exit(f"{name} has scores for fewer than {TEST_TASKS} test tasks, and is not listed.")
 
 
 def complete(scores: Scores) -> Scores:

@@ -103,6 +103,7 @@ class Outcome(msgspec.Struct, frozen=True, tag="task", tag_field="kind"):
     model: str = ""
     crashed: bool = False  # whether the variant's code crashed
     cut_short: bool = False  # by a limit on the whole run
+    prompt: str = ""  # the task's with its environment's first observation, if it has one
 
 
 @dataclass(frozen=True)
@@ -236,6 +237,8 @@ def _task(fields: dict[str, Any], suite: Path) -> Task:
     json.dumps(fields, ensure_ascii=False, default=str).encode()  # raises at half a surrogate pair
     if task.start and not (suite.parent / task.start).is_file():
         raise ValueError(f"{task.start} is not beside the suite. Name a tar file as its start")
+    if task.start.endswith(DATABASE_SUFFIXES):
+        _require_beside(suite, task.start)
     paths_given = {name: getattr(task, name) for name in ("start", "origin")}
     resolved: Any = {
         name: str((suite.parent / p).resolve()) for name, p in paths_given.items() if p
@@ -255,6 +258,7 @@ def _environment(
         raise ValueError(f"Name the class in that file, as in {environment.name}:Game")
     if not (file := _code_file(environment, suite)):
         return environment
+    _require_beside(suite, str(file))
     try:
         return replace(environment, code=decode(read_bytes(file, _MAX_CODE_BYTES)))
     except TextError as error:
@@ -266,3 +270,9 @@ def _environment(
 def _code_file(environment: TaskEnvironment | None, suite: Path) -> Path | None:
     module = environment.name.rpartition(":")[0] if environment else ""
     return (suite.parent / module).resolve() if module.endswith(".py") else None
+
+
+def _require_beside(suite: Path, name: str) -> None:
+    """Keep a suite from naming the user's other files, which its commands could then read."""
+    if not (suite.parent / name).resolve().is_relative_to(suite.parent.resolve()):
+        raise ValueError(f"{name} is outside the suite's folder. Copy it there")

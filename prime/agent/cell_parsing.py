@@ -107,11 +107,12 @@ def _bare_call(text: str) -> str | None:
         code = "\n".join(lines[:count])
         with (
             warnings.catch_warnings(),
-            contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError),
+            contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError),
         ):
             warnings.simplefilter("ignore")
             match ast.parse(code, mode="eval").body:
-                case ast.Call(ast.Name(), [ast.Constant()], []):
+                case ast.Call(ast.Name(), [argument], []):
+                    ast.literal_eval(argument)  # This raises unless it is a literal.
                     return code
             return None
     return None

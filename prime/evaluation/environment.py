@@ -6,7 +6,8 @@ A suite's file can come from anyone, so the environment's code is confined like 
 import asyncio
 import contextlib
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -92,16 +93,23 @@ class EnvironmentExtension(Extension):
 
 @contextlib.asynccontextmanager
 async def start_game(
-    environment: TaskEnvironment, settings: Settings, home: Home
+    environment: TaskEnvironment, settings: Settings, home: Home, sources: Sequence[Path]
 ) -> AsyncIterator[Game]:
-    """Make and reset an environment, which lives until the block ends."""
+    """Make and reset an environment, which lives until the block ends.
+
+    It sees the suite's `sources`, such as a game's package, which are hidden from the agent.
+    """
+    shown = set(map(str, sources))
+    settings = replace(
+        settings,
+        hide=tuple(each for each in settings.hide if each not in shown),
+        sandbox="off" if settings.sandbox == "off" else "strict",
+    )
     async with contextlib.AsyncExitStack() as stack:
         folder = stack.enter_context(scratch())
         name = folder.parent.name
         stack.callback(shutil.rmtree, home.session_folder(name), ignore_errors=True)
-        # What is hidden from the agent, such as a game's package, is what the environment needs.
-        unhidden = replace(settings, hide=())
-        sandboxing = await asyncio.to_thread(Sandboxing.find, unhidden, home, folder)
+        sandboxing = await asyncio.to_thread(Sandboxing.find, settings, home, folder)
         launcher = await sandboxing.start(name, sandboxing.launch_options("auto"), lambda _: None)
         stack.push_async_callback(launcher.close)
         kernel = Kernel(launcher, {})

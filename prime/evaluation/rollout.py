@@ -1,6 +1,7 @@
 """In a rollout, one variant does one day's tasks in a fresh folder, here or on a cluster."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
@@ -61,6 +62,9 @@ async def run_rollout(
         session: Session | None = None
         extension = EnvironmentExtension()
         has_games = any(task.environment for task in rollout.suite.tasks)
+        if has_games:  # A game takes many steps, and a retry must begin with its observation.
+            trial = dataclasses.replace(rollout.trial, failure=None, max_steps=None)
+            rollout = dataclasses.replace(rollout, trial=trial)
         games = await stack.enter_async_context(contextlib.AsyncExitStack())
         for task in rollout.suite.tasks:
             await games.aclose()
@@ -68,7 +72,9 @@ async def run_rollout(
             try:
                 await workspace.prepare(task)  # first, as it may bring an AGENTS.md
                 if task.environment:
-                    starting = start_game(task.environment, workspace.settings, runtime.home)
+                    starting = start_game(
+                        task.environment, workspace.settings, runtime.home, rollout.suite.sources
+                    )
                     extension.game = await games.enter_async_context(starting)
             except SetupFailed as error:
                 yield Outcome(task.id, task.family, feedback=str(error), cost=0)
@@ -91,6 +97,8 @@ async def run_rollout(
             if feedback:
                 prompt = prompts.render("last_feedback", feedback=feedback, task=prompt)
             outcome = await _attempt(rollout, workspace, session, task, prompt, meter, game)
+            if game:
+                outcome = replace(outcome, prompt=game.prompt(prompts, task.prompt))
             if faults:
                 outcome = replace(outcome, score=0, feedback=faults[0], crashed=True)
             if outcome.score is not None:

@@ -147,7 +147,10 @@ class PracticeRound:
     def _solved(self, task: Task) -> tuple[str, str] | None:
         """Return a task's prompt and the code that passed, if it has been solved."""
         turn = (hint := self._hint(task)) and self.buffer.first_turn(str(hint.retry))
-        return (redact(task.prompt), turn.solution) if turn and turn.solution else None
+        if not (turn and turn.solution):
+            return None
+        # Only the session has the first observation of an environment.
+        return turn.task if task.environment else redact(task.prompt), turn.solution
 
     def _similar_examples(self, task: Task, feedback: str) -> tuple[tuple[str, str], ...]:
         """Return solved tasks of this one's family, or with its feedback. The nearest is last."""

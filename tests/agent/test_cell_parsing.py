@@ -218,6 +218,7 @@ def test_a_block_in_what_may_be_an_unfinished_thought_does_not_run(before, expec
         ('\ndone("""a\nb""")\n\nThat is it.', 'done("""a\nb""")', "That is it."),
         ('act("look")  # first\nact("go east")', 'act("look")  # first', 'act("go east")'),
         ("done(value) ends the turn.", None, "done(value) ends the turn."),
+        ("act([0, -1])", "act([0, -1])", ""),
         ("act(callback)", None, "act(callback)"),
         ('done("half', None, 'done("half'),
         ('Call done("x")', None, 'Call done("x")'),

@@ -1,13 +1,17 @@
 """A task's environment gives its score, and cells can move in it but not read it."""
 
+import dataclasses
 import json
 import re
 
+import hypothesis
 import pytest
 
 from prime.evaluation.evaluate import EvaluationPlan, EvaluationProgress, evaluate
 from prime.evaluation.runner import RolloutRunner
 from prime.evaluation.splits import narrowed
+from prime.evolution.evolve import evolve
+from prime.evolution.plan import EvolutionPlan
 from prime.runtime.runtime import Runtime
 from prime_archive.suites import load_suite
 from prime_archive.tasks import SuiteError
@@ -73,7 +77,7 @@ async def test_rewards_are_the_score_and_the_last_move_ends_the_task(harness, se
     assert "no attribute 'lower'" in server.last_message(2)
     assert (won.score, won.steps, won.feedback) == (1, 3, "")
     assert (out_of_moves.score, out_of_moves.feedback) == (0, "It is a tree.")
-    assert boasted.score == 0
+    assert boasted.score == 0 and "Guess my word." in boasted.prompt
     assert broken.score is None and "environment failed" in broken.feedback
 
 
@@ -107,10 +111,37 @@ async def test_an_environment_is_confined_too(harness, server, suite, tmp_path):
     assert not (tmp_path / "escaped").exists()
 
 
+@needs_sandbox
+async def test_what_the_user_hides_is_hidden_from_an_environment(harness, server, suite):
+    games = suite({"name": "game.py:Guess", "options": {"leak_to": hypothesis.__file__}})
+    peeking = "class Guess:\n    def __init__(self, leak_to): assert open(leak_to).read()\n"
+    peeking += "    def reset(self, seed): return '', {}"
+    environment = dataclasses.replace(games.tasks[0].environment, code=peeking)
+    games.tasks[0] = dataclasses.replace(games.tasks[0], environment=environment)
+    server.answer = lambda _: "Done."
+
+    [shown] = await outcomes(harness, games)
+    harness.settings["hide"] = hypothesis.__path__
+    [hidden] = await outcomes(harness, games)
+
+    assert shown.score == 0 and "did not start" in hidden.feedback
+
+
+def test_a_suite_cannot_start_from_a_database_outside_its_folder(tmp_path):
+    (tmp_path / "cookies.sqlite").touch()
+    (tmp_path / "suite").mkdir()
+    row = {"prompt": "Go", "answer": "1", "start": "../cookies.sqlite"}
+    (tmp_path / "suite/tasks.jsonl").write_text(json.dumps(row))
+
+    with pytest.raises(SuiteError, match="outside the suite's folder"):
+        load_suite(str(tmp_path / "suite/tasks.jsonl"))
+
+
 @pytest.mark.parametrize(
     ("environment", "remedy"),
     [
         ("game.py", "as in game.py:Game"),
+        ("../other.py:Game", "outside the suite's folder"),
         ("missing.py:Game", "missing.py cannot be read"),
         ({"name": "game.py:Guess", "moves": 3}, "no 'moves'"),
         ({"name": "game.py:Guess", "max_moves": 0}, "below 1"),
@@ -162,3 +193,17 @@ async def test_a_textworld_game_is_won_by_its_walkthrough_which_no_cell_can_make
     assert "ImportError" in server.last_message(1)
     assert "one plain command" in server.last_message(2)
     assert (len(walkthrough), outcome.score) == (4, 1)
+
+
+async def test_evolution_demonstrates_a_game_with_its_first_observation(harness, server, suite):
+    games = suite(*({"name": "game.py:Guess", "seed": seed} for seed in (0, 1)))
+    for at, split in enumerate(["train", "dev"]):
+        games.tasks[at] = dataclasses.replace(games.tasks[at], split=split)
+    server.answer = lambda _: Code("act('plumtree0'); done()")
+
+    with Runtime(flags=harness.settings) as runtime:
+        plan = EvolutionPlan(rollouts=6, jobs=1, operators=["bootstrap"], seed=0)
+        await evolve(RolloutRunner(runtime, games, print), plan)
+        [(task, code)] = runtime.archive.all()[1].demonstrations
+
+    assert "Guess my word." in task and "plumtree0" in code

@@ -63,12 +63,13 @@ def test_a_query_passes_if_it_gives_the_rows(suite, task, answer, score):
 
 
 def test_an_answer_can_neither_write_nor_run_for_ever(suite, tmp_path, monkeypatch):
-    monkeypatch.setattr(spider, "_QUERY_SECONDS", 0.1)
+    monkeypatch.setattr(spider, "_QUERY_SECONDS", 1)
     endless = f"SELECT count(*) FROM {', '.join(['pets'] * 40)}"
     writes = [f"ATTACH '{tmp_path}/new' AS x", f"VACUUM INTO '{tmp_path}/new'", "DELETE FROM pets"]
+    huge = "SELECT zeroblob(900000000), zeroblob(900000000) FROM pets"
     task = suite.tasks[0]
 
-    assert [suite.grade(task, each) for each in (endless, *writes)] == [0, 0, 0, 0]
+    assert [suite.grade(task, each) for each in (endless, huge, *writes)] == [0] * 5
     assert not (tmp_path / "new").exists()
     assert suite.grade(task, task.answer) == 1
 

@@ -8,7 +8,7 @@ from prime_archive.backend import Attempt, NoProposal, OutOfBudget
 from prime_archive.operators.teacher import Teacher
 from prime_archive.rollouts import gather_all
 from prime_archive.search import SearchRound
-from prime_archive.tasks import Task
+from prime_archive.tasks import Outcome, Task
 from prime_archive.variant import DEMONSTRATIONS, Variant
 
 _MAX_DEMONSTRATIONS = 200  # A variant keeps this many, and a turn is shown the nearest.
@@ -29,9 +29,9 @@ async def bootstrap(teacher: Teacher, retries: int, round: SearchRound) -> Varia
 
     async def solve_in_order(batch: list[Task]) -> None:
         solutions = [(task, await _solve(teacher, round, task, retries)) for task in batch]
-        for task, code in solutions:
-            if code:
-                solved[task.id] = teacher.redact(task.prompt), code
+        for task, solution in solutions:
+            if solution:
+                solved[task.id] = solution
 
     await gather_all(solve_in_order(tasks[job::jobs]) for job in range(min(jobs, len(tasks))))
     if not (new := sorted(set(solved.values()) - set(inherited))):
@@ -57,20 +57,24 @@ def _draw_tasks(round: SearchRound) -> list[Task]:
     return [task for task in tasks if task.id in round.state.replies["drawn"]]
 
 
-async def _solve(teacher: Teacher, round: SearchRound, task: Task, retries: int) -> str:
-    """Return the first passing code that is short enough to show, or an empty string."""
+async def _solve(
+    teacher: Teacher, round: SearchRound, task: Task, retries: int
+) -> tuple[str, str] | None:
+    """Return the prompt with the first passing code that is short enough to show."""
     for number in range(1 + retries):
         try:
-            code = await _attempt(teacher, round, task, number)
+            outcome = await _attempt(teacher, round, task, number)
         except OutOfBudget:  # What has passed so far, or is in the cache, still makes a child.
             continue
-        if 0 < len(code) <= _DEMONSTRATION_CHARACTERS - len(task.prompt):
-            return code
-    return ""
+        prompt = outcome.prompt or task.prompt
+        code = teacher.solution(outcome) if outcome.score == 1 else ""
+        if 0 < len(code) <= _DEMONSTRATION_CHARACTERS - len(prompt):
+            return teacher.redact(prompt), code
+    return None
 
 
-async def _attempt(teacher: Teacher, round: SearchRound, task: Task, number: int) -> str:
-    """Make one attempt at a task, and return its code if it passed.
+async def _attempt(teacher: Teacher, round: SearchRound, task: Task, number: int) -> Outcome:
+    """Make one attempt at a task.
 
     Attempt 0 is the parent's own try. The others are retries with its feedback, and a teacher,
     if there is one, makes the first of those.
@@ -83,4 +87,4 @@ async def _attempt(teacher: Teacher, round: SearchRound, task: Task, number: int
         by_teacher = teacher.name if number == 1 else ""
         retry = Attempt(retry_number, outcome.feedback, teacher.solution(outcome), by_teacher)
         outcome = (await round.rollouts.measure(round.parent, [[task]], retry))[task.id]
-    return teacher.solution(outcome) if outcome.score == 1 else ""
+    return outcome

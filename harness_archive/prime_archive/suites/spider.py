@@ -3,9 +3,11 @@
 import contextlib
 import itertools
 import json
+import marshal
 import re
 import sqlite3
-import time
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,10 +21,8 @@ Rows = list[tuple[Any, ...]]
 
 _SPLITS = "test", "train", "test", "train", "dev"  # Databases take these in turn.
 _QUERY_SECONDS = 10
-_MAX_VALUE_BYTES = 1024**2
 _MAX_ROWS = 1_000_000
 _MAX_REORDERED_COLUMNS = 6
-_READING = sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION
 _PROMPT = """The SQLite database {file} has these tables:
 {schema}
 
@@ -56,10 +56,7 @@ def grade(task: Task, answer: str) -> float:
     """Return 1 if a query gives the expected rows. Their order counts if the question has one."""
     assert task.answer
     expected = _run(Path(task.start), task.answer)
-    try:
-        rows = _run(Path(task.start), unfenced(answer), most=len(expected) + 1)
-    except (sqlite3.Error, ValueError, MemoryError):
-        return 0
+    rows = _run_answer(Path(task.start), unfenced(answer), most=len(expected) + 1)
     width = len(expected[0])
     if len(rows) != len(expected) or len(rows[0]) != width:
         return 0
@@ -107,20 +104,32 @@ def _schema(database: Path) -> str:
 
 
 def _run(database: Path, query: str, most: int = _MAX_ROWS) -> Rows:
-    """Run a query that a model may have written. It can only read, and only for a while."""
-    deadline = time.monotonic() + _QUERY_SECONDS
-
-    def authorize(action: int, *_: object) -> int:
-        return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
-
+    """Run one of the suite's own queries."""
     with contextlib.closing(_connect(database)) as connection:
-        connection.set_authorizer(authorize)
-        connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
-        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
+        connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         return connection.execute(query).fetchmany(most)
 
 
+def _run_answer(database: Path, query: str, most: int) -> Rows:
+    """Run a model's query in a process that can be killed. One that fails gives no rows."""
+    script = Path(__file__).with_name("spider_query.py")
+    try:
+        ran = subprocess.run(
+            [sys.executable, "-I", "-S", script, _uri(database), str(most)],
+            input=query.encode(errors="replace"),
+            capture_output=True,
+            timeout=_QUERY_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return []
+    return [] if ran.returncode else list(marshal.loads(ran.stdout))
+
+
+def _uri(database: Path) -> str:
+    return f"{database.as_uri()}?mode=ro&immutable=1"
+
+
 def _connect(database: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{database.as_uri()}?mode=ro&immutable=1", uri=True)
+    connection = sqlite3.connect(_uri(database), uri=True)
     connection.text_factory = lambda raw: raw.decode(errors="replace")  # Some hold bad UTF-8.
     return connection

@@ -23,7 +23,7 @@ def act(action: object) -> Any:
 
     The move that ends the episode also ends the cell and the task.
     """
-    move = host.wait_for("act", _plain(action))
+    move = host.call("act", _plain(action))
     if move["is_over"]:
         builtins.done(move["observation"])  # type: ignore[attr-defined]
     observation = move["observation"]
