@@ -11,7 +11,6 @@ from prime_archive.rollouts import gather_all, require_scores
 from prime_archive.suites.rehearsal import rehearsal_tasks
 from prime_archive.tasks import Outcome, Task
 
-_TASKS_A_ROUND = 12  # after the first, which may take many more steps
 _BUDGET_SHARE = 0.2
 
 
@@ -35,7 +34,7 @@ async def rehearse(context: TrainingContext, buffer: TrainingBuffer, random: Ran
         run.rehearsed = [each.session for each in found.values() if each.score is not None]
     sessions = [*filter(context.runner.runtime.store.exists, run.rehearsed)]
     random.shuffle(sessions)
-    for session in sessions[: _TASKS_A_ROUND if run.round else None]:
+    for session in sessions:
         buffer.add_rehearsal(session)
     if not (buffer.rehearsals or run.round):
         context.runner.notify("No general task could be rehearsed, so the model may forget more.")

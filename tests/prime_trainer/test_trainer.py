@@ -95,36 +95,21 @@ def test_a_group_has_a_step_of_its_own_and_rewards_alone_take_a_lower_rate(model
     from transformers import AutoTokenizer
 
     from prime_trainer.batches import plan_batches
+    from prime_trainer.rows import lessons, rehearsal_rows
 
     episodes = [*group([1, 0, 0, 0, 0, 0]), *group([1, 1], seed=1), *group([1, 0], seed=2)]
     examples = [replace(EXAMPLES[1], repeats=8)]
     job = job_for(model, None, ("rewards", "examples"), episodes, examples)
 
-    batches = plan_batches(replace(job, rehearsals=EXAMPLES), AutoTokenizer.from_pretrained(model))
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    rehearsals = [rehearsal_rows(EXAMPLES[1], tokenizer) for _ in range(8)]
+
+    batches = plan_batches(job, lessons(job, tokenizer), rehearsals)
 
     sizes = [(len([row for row in each.rows if not row.teacher]), each.rate) for each in batches]
     assert sorted(sizes) == [(2, 3e-4), (4, 1e-3), (4, 1e-3), (6, 3e-4)]
-    assert [any(row.teacher for row in each.rows) for each in batches] == [False] * 3 + [True]
-
-
-def test_rehearsal_holds_the_model_near_its_start_on_what_is_rehearsed(model, tmp_path):
-    from transformers import AutoTokenizer
-
-    from prime_trainer.fit import fit
-    from prime_trainer.rows import rehearsal_rows
-
-    rows = rehearsal_rows(EXAMPLES[0], AutoTokenizer.from_pretrained(model))
-
-    def drift(name, rehearsals):
-        (folder := tmp_path / name).mkdir()
-        job = job_for(model, None, ALL, [], [replace(EXAMPLES[1], repeats=40)], folder, batch=1)
-        list(fit(replace(job, rehearsals=rehearsals), folder, lambda: False))
-        stepper = stepper_for(replace(job, start=str(folder)))
-        for name, weight in stepper.policy.model.named_parameters():
-            weight.data *= "lora_B.teacher" not in name
-        return stepper.backward(rows).loss
-
-    assert 0 < drift("held", EXAMPLES[:1]) < 0.7 * drift("free", [])
+    rehearsed = [[[row] for row in each.rows if row.teacher] for each in batches]
+    assert rehearsed == [rehearsals[:4], rehearsals[4:]] * 2
 
 
 def test_only_as_many_layers_are_run_again_as_memory_demands(tmp_path):

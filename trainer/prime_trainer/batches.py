@@ -3,14 +3,12 @@
 import itertools
 from dataclasses import dataclass
 from random import Random
-from typing import Any
 
 from prime_trainer.episodes import TrainingJob
-from prime_trainer.rows import EpisodeRows, TokenRow, lessons, rehearsal_rows
+from prime_trainer.rows import EpisodeRows, TokenRow
 
 _REWARD_RATE = 0.3  # of the recipe's. One group's rewards are far noisier than an example.
-_REHEARSAL_INTERVAL = 4  # steps
-_REHEARSED_TOGETHER = 4  # sessions, which then share their system prompt
+_REHEARSED_TOGETHER = 4  # sessions in each step
 
 
 @dataclass(frozen=True)
@@ -22,18 +20,18 @@ class Batch:
     rate: float
 
 
-def plan_batches(job: TrainingJob, tokenizer: Any) -> list[Batch]:
+def plan_batches(
+    job: TrainingJob, lessons: list[EpisodeRows], rehearsals: list[list[TokenRow]]
+) -> list[Batch]:
     """Return the job's batches, in an order that its seed and round decide."""
-    rehearsals = itertools.cycle([rehearsal_rows(each, tokenizer) for each in job.rehearsals])
-    count = min(_REHEARSED_TOGETHER, len(job.rehearsals))
+    in_turn = itertools.cycle(rehearsals)
+    count = min(_REHEARSED_TOGETHER, len(rehearsals))
     batches = []
-    steps = _deal(job, lessons(job, tokenizer))
-    for at, dealt in enumerate(steps, 1):
+    for dealt in _deal(job, lessons):
         rows = [row for each in dealt for row in each.rows]
         only_rewards = not any(row.supervised or row.teacher for row in rows)
         rate = job.recipe.rate * (_REWARD_RATE if only_rewards else 1)
-        if at % _REHEARSAL_INTERVAL == 0 or at == len(steps):
-            rows += [row for each in itertools.islice(rehearsals, count) for row in each]
+        rows += [row for each in itertools.islice(in_turn, count) for row in each]
         outcomes = [each.outcome for each in dealt if each.outcome is not None]
         batches.append(Batch(rows, outcomes, rate))
     return batches

@@ -1,6 +1,7 @@
 """This module runs one round. Stopped or killed at any moment, it resumes to the same weights."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from transformers import AutoTokenizer
 from prime_trainer.batches import plan_batches
 from prime_trainer.episodes import ProgressPoint, TrainingJob
 from prime_trainer.learner import Learner, Stopped
+from prime_trainer.rows import TokenRow, lessons, rehearsal_rows
 
 SAVE_SECONDS = 30
 
@@ -23,10 +25,15 @@ def fit(
 ) -> Iterator[ProgressPoint]:
     """Train on a job, and yield a point for each step.
 
-    Whether it ends or is stopped, the adapter so far is then in the job's target.
+    Whether it ends or is stopped, any adapter so far is then in the job's target.
     """
-    learner = _learner(job, folder, is_stopped, notify)
-    batches = plan_batches(job, AutoTokenizer.from_pretrained(job.checkpoint))
+    tokenizer = AutoTokenizer.from_pretrained(job.checkpoint)
+    rehearsals = [rehearsal_rows(each, tokenizer) for each in job.rehearsals]
+    try:
+        learner = _learner(job, folder, [*itertools.chain(*rehearsals)], is_stopped, notify)
+    except Stopped:
+        return
+    batches = plan_batches(job, lessons(job, tokenizer), rehearsals)
     done = learner.restore()
     last_saved = time.monotonic()
     with contextlib.suppress(Stopped):
@@ -53,7 +60,11 @@ def fit(
 
 
 def _learner(
-    job: TrainingJob, folder: Path, is_stopped: Callable[[], bool], notify: Callable[[str], None]
+    job: TrainingJob,
+    folder: Path,
+    rehearsed: list[TokenRow],
+    is_stopped: Callable[[], bool],
+    notify: Callable[[str], None],
 ) -> Learner:
     """Return the learner that the job asks for. Each needs libraries that the other does not."""
     if job.server:
@@ -62,4 +73,4 @@ def _learner(
         return TinkerLearner(job, job.server, folder, is_stopped)
     from prime_trainer.local_learner import LocalLearner
 
-    return LocalLearner(job, folder, is_stopped, notify)
+    return LocalLearner(job, folder, rehearsed, is_stopped, notify)

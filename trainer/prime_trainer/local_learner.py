@@ -1,16 +1,21 @@
 """The local learner trains an adapter with this machine's processors."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
 from prime_trainer.episodes import STATE, TrainerError, TrainingJob
-from prime_trainer.learner import MAX_GRADIENT_NORM, NOT_FINITE, Measures
+from prime_trainer.learner import MAX_GRADIENT_NORM, NOT_FINITE, Measures, Stopped
+from prime_trainer.packing import pack
 from prime_trainer.policy import Policy
 from prime_trainer.processes import ProcessGroup
+from prime_trainer.projection import Directions, Projection, main_directions
 from prime_trainer.rows import TokenRow
 from prime_trainer.step import Stepper
+
+_DIRECTIONS = "directions.pt"
 
 
 class LocalLearner:
@@ -20,6 +25,7 @@ class LocalLearner:
         self,
         job: TrainingJob,
         folder: Path,
+        rehearsed: list[TokenRow],
         is_stopped: Callable[[], bool],
         notify: Callable[[str], None],
     ) -> None:
@@ -34,6 +40,9 @@ class LocalLearner:
         weights = self._policy.weights.values()
         self._optimiser = torch.optim.AdamW(weights, recipe.rate, weight_decay=0, fused=True)
         self._stepper = Stepper(self._policy, is_stopped)
+        self._projection = Projection(self._policy, self._directions(rehearsed, is_stopped))
+        if not job.start:
+            self._projection.project_weights()
 
     def restore(self) -> int:
         if not self._file.exists():
@@ -45,21 +54,43 @@ class LocalLearner:
 
     def step(self, rows: list[TokenRow], rate: float) -> Measures:
         measures = self._stepper.backward(rows)
+        self._projection.project_gradients()
         norm = torch.nn.utils.clip_grad_norm_(self._policy.weights.values(), MAX_GRADIENT_NORM)
         if not norm.isfinite():
             raise TrainerError(NOT_FINITE)
         self._optimiser.param_groups[0]["lr"] = rate
-        self._optimiser.step()
+        with self._projection.projecting_update():
+            self._optimiser.step()
         return measures
 
     def save(self, done: int) -> None:
-        if self._processes.leads:
-            state = {"round": self._job.round, "done": done, "weights": self._policy.weights}
-            draft = self._file.with_name(f"{STATE}.new")
-            torch.save(state | {"optimiser": self._optimiser.state_dict()}, draft)
-            draft.replace(self._file)
+        state = {"round": self._job.round, "done": done, "weights": self._policy.weights}
+        self._write(self._file, state | {"optimiser": self._optimiser.state_dict()})
 
     def finish(self) -> None:
         if self._processes.leads:
             self._policy.save(self._job.target)
         self._processes.close()
+
+    def _directions(self, rehearsed: list[TokenRow], is_stopped: Callable[[], bool]) -> Directions:
+        """Return the main directions of the rehearsed inputs, which are found once for a run."""
+        file = self._file.with_name(_DIRECTIONS)
+        found: Directions | None = None
+        if file.exists():
+            found = torch.load(file, self._policy.device)
+            return found
+        packs = pack(rehearsed, self._stepper.pack_tokens, branches=self._policy.branches)
+        with contextlib.suppress(Stopped):
+            found = main_directions(self._policy, packs, is_stopped)
+        [stopped] = self._processes.total(found is None)
+        if stopped or found is None:
+            raise Stopped
+        if found:
+            self._write(file, found)
+        return found
+
+    def _write(self, file: Path, value: object) -> None:
+        if self._processes.leads:
+            draft = file.with_name(f"{file.name}.new")
+            torch.save(value, draft)
+            draft.replace(file)

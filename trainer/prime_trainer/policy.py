@@ -11,6 +11,7 @@ import psutil
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from peft.helpers import disable_input_dtype_casting
+from peft.tuners.lora import LoraLayer
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PreTrainedModel
 from trl.kernels.chunked_logprob import ChunkedLogProbFunction
@@ -89,6 +90,15 @@ class Policy:
         """Return how many tokens fit in memory if all layers are run again."""
         return int(self.tokens_in_memory / _LEAST_KEPT)
 
+    @property
+    def lora_inputs(self) -> dict[str, tuple[torch.nn.Module, torch.Tensor]]:
+        """Return each adapted layer by its name, with the weight A that takes its input."""
+        return {
+            name: (layer, layer.lora_A[_TRAINED].weight)
+            for name, layer in self.model.named_modules()
+            if isinstance(layer, LoraLayer)
+        }
+
     def score(
         self, pack: Pack, others: torch.Tensor | None = None
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
@@ -103,6 +113,11 @@ class Policy:
             chunks = hidden.split(_TOKEN_CHUNK)
             ids = torch.cat([self._head(chunk).topk(count).indices for chunk in chunks])
             return ids, self._score(pack, hidden, ids)[1]
+
+    def read(self, pack: Pack) -> None:
+        """Run the pack through the run's first weights, for hooks to see."""
+        with torch.no_grad(), self._as_teacher():
+            self._hidden(pack)
 
     def save(self, folder: str) -> None:
         """Write the adapter as a PEFT folder, with each layer named as in the checkpoint."""

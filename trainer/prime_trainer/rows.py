@@ -17,6 +17,8 @@ from prime_trainer.episodes import (
     common_start,
 )
 
+_REHEARSAL_WEIGHT = 4
+
 
 @dataclass(eq=False)
 class TokenRow:
@@ -31,6 +33,7 @@ class TokenRow:
     teacher: "TokenRow | None" = None  # the same replies, after a prompt that has the hint
     supervised: bool = False
     is_sampled: bool = False  # by a policy, at `logprobs`
+    weight: float = 1  # of each place's loss
 
     def add(self, observed: list[int], own: list[int], logprobs: list[float] | None = None) -> None:
         """Append tokens that the model saw, and then its own, which get gradients."""
@@ -78,7 +81,10 @@ def lessons(job: TrainingJob, tokenizer: Any) -> list[EpisodeRows]:
 
 def rehearsal_rows(example: TrainingExample, tokenizer: Any) -> list[TokenRow]:
     """Return rows whose teacher sees just what they do, so that the policy is held near it."""
-    return [replace(row, supervised=False, teacher=row) for row in _supervised(example, tokenizer)]
+    return [
+        replace(row, supervised=False, teacher=row, weight=_REHEARSAL_WEIGHT)
+        for row in _supervised(example, tokenizer)
+    ]
 
 
 def _row(thread: Thread, values: Iterator[float], tokenizer: Any, *, hints: bool) -> TokenRow:

@@ -120,9 +120,12 @@ class Stepper:
         is_sampled = by_token(lambda row: [row.is_sampled] * len(row.places))
         measures.drift += divergence(logprobs.detach(), sampled)[is_sampled].sum().item()
         measures.sampled += int(is_sampled.sum())
-        rewards = policy_loss(logprobs, sampled, greedy, by_token(lambda r: r.advantages)).sum()
-        hints = 0 if of_others is None else hint_loss(of_others[hinted], teacher).sum()
-        return rewards + hints - logprobs[supervised].sum()
+        losses = policy_loss(logprobs, sampled, greedy, by_token(lambda r: r.advantages))
+        losses = losses - logprobs * supervised
+        if of_others is not None and teacher is not None:
+            hints = hint_loss(of_others[hinted], teacher)
+            losses = losses.index_put((hinted,), hints, accumulate=True)
+        return (losses * by_token(lambda row: [row.weight] * len(row.places))).sum()
 
     def _teach(self, rows: list[TokenRow]) -> None:
         """Compute and keep the teacher's likeliest tokens for these hinted rows."""

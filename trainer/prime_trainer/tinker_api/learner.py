@@ -102,7 +102,7 @@ class TinkerLearner:
             if row.is_sampled:
                 measures.drift += divergence(logprobs.detach(), sampled).sum().item()
                 measures.sampled += len(sampled)
-        loss = losses.sum() / measures.places
+        loss = row.weight * losses.sum() / measures.places
         [gradient] = torch.autograd.grad(loss, logprobs)
         if not (loss.isfinite() and gradient.isfinite().all()):
             raise TrainerError(NOT_FINITE)
