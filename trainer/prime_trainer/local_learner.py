@@ -75,14 +75,13 @@ class LocalLearner:
     def _directions(self, rehearsed: list[TokenRow], is_stopped: Callable[[], bool]) -> Directions:
         """Return the main directions of the rehearsed inputs, which are found once for a run."""
         file = self._file.with_name(_DIRECTIONS)
-        found: Directions | None = None
         if file.exists():
-            found = torch.load(file, self._policy.device)
-            return found
+            return dict(torch.load(file, self._policy.device))
+        found = None
         packs = pack(rehearsed, self._stepper.pack_tokens, branches=self._policy.branches)
         with contextlib.suppress(Stopped):
             found = main_directions(self._policy, packs, is_stopped)
-        [stopped] = self._processes.total(found is None)
+        [stopped] = self._processes.total(found is None)  # No process goes on without the others.
         if stopped or found is None:
             raise Stopped
         if found:
