@@ -200,9 +200,16 @@ class Gate:
         if verdict.passed and len(families) > 1:
             first = [day for days in families.values() for day in days[:_FAMILY_TASKS]]
             kinds.append((GuardTasks("this suite", first, sealed), self.comparison.pairs))
+        outside: list[Pair] = []
+
+        async def run(days: list[Day]) -> list[Pair]:
+            pairs = await self._run(days)
+            outside.extend(pair for pair in scored(pairs) if not pair.group)
+            return pairs
+
         for tasks, known in kinds:
             try:
-                harm = await find_harm(tasks, known, self._run)
+                harm = await find_harm(tasks, known, run)
             except OutOfBudget:
                 unsure = replace(verdict, finding="not enough evidence", is_promising=False)
                 is_open = verdict.is_open or verdict.passed
@@ -210,7 +217,8 @@ class Gate:
             if harm:
                 harmful = replace(verdict, finding="harmful", harm=harm)
                 return replace(harmful, is_open=False, is_promising=False)
-        return verdict
+        gains = [*mean_gains((pair.old.id, pair) for pair in outside).values()]
+        return replace(verdict, other_tasks=len(gains), other_gain=fmean(gains or [0]))
 
     async def _run(self, days: list[Day]) -> list[Pair]:
         """Run one more pair of each day. The two take turns, so both meet the same conditions."""

@@ -27,6 +27,8 @@ class Verdict(msgspec.Struct, frozen=True):
     is_open: bool = False  # More rollouts of the same tasks may decide it.
     is_promising: bool = False  # It is unproven, but worth a try on real work.
     awaits_guard: bool = False  # It has won, but the guard has not ended.
+    other_tasks: int = 0  # outside the suite, on which the guard found no harm
+    other_gain: float = 0
 
     @property
     def passed(self) -> bool:
@@ -39,6 +41,8 @@ class Verdict(msgspec.Struct, frozen=True):
         text += "." if self.cost is None else f", at {self.cost:.0%} of the cost."
         if self.finding == "cheaper":
             text += f" It loses at most {100 * max(-self.bounds[0], 0):.1f} points."
+        if self.other_tasks:
+            text += f" On {self.other_tasks} other tasks: {100 * self.other_gain:+.1f} points."
         if not self.tasks:
             text = "Not enough evidence: too few sealed tasks could be used for a test."
         if self.harm:

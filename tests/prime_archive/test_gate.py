@@ -177,6 +177,18 @@ async def test_a_variant_that_wins_and_harms_something_is_refused(family, name):
     assert str(verdict).endswith(f"points on the family {family} of {name}.")
 
 
+async def test_a_winner_is_reported_with_its_score_on_the_tasks_outside_the_suite():
+    class GainsOne(Fixed):
+        async def run(self, variant, day, attempt, pay):
+            if day not in OUTSIDE:
+                return await super().run(variant, day, attempt, pay)
+            return [Outcome(day[0].id, score=float(day == OUTSIDE[0] and variant != ROOT))]
+
+    verdict = await GainsOne([(0, 1)] * 8).decide()
+
+    assert verdict.passed and str(verdict).endswith("On 10 other tasks: +10.0 points.")
+
+
 @pytest.mark.parametrize(("lost", "harm"), [(6, None), (7, "It loses 3.5 points on all.")])
 async def test_over_three_points_lost_on_200_tasks_are_harm_however_they_are_spread(lost, harm):
     days = [[Task(str(n), "", family=str(n % 20))] for n in range(200)]

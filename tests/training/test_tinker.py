@@ -127,7 +127,7 @@ def test_a_rehearsal_pulls_towards_the_first_weights(tinker, job, tmp_path):
 
     _, rows = tinker.batches[-1]
     pulls = sorted(float(max(row["advantages"], key=abs)) * 2 * len("Six.$") for row in rows)
-    assert pulls == pytest.approx(sorted([1, TAUGHT - LOGPROB])) and last.kl is None
+    assert pulls == pytest.approx(sorted([1, 4 * (TAUGHT - LOGPROB)])) and last.kl is None
 
 
 def test_a_round_survives_a_dropped_connection_and_resumes_after_an_outage(

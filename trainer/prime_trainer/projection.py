@@ -28,13 +28,11 @@ class Projection:
         layers = policy.lora_inputs
         self._pairs = [(layers[name][1], each) for name, each in directions.items()]
 
-    @torch.no_grad()
     def project_weights(self) -> None:
         """Project a new adapter's weights, which are random."""
         for weight, directions in self._pairs:
-            weight -= _along(weight, directions)
+            weight.data -= _along(weight.data, directions)
 
-    @torch.no_grad()
     def project_gradients(self) -> None:
         for weight, directions in self._pairs:
             if weight.grad is not None:
@@ -43,11 +41,10 @@ class Projection:
     @contextlib.contextmanager
     def projecting_update(self) -> Iterator[None]:
         """Project what the optimiser adds, as Adam turns a gradient by scaling each entry."""
-        before = [weight.detach().clone() for weight, _ in self._pairs]
+        before = [weight.data.clone() for weight, _ in self._pairs]
         yield
-        with torch.no_grad():
-            for (weight, directions), old in zip(self._pairs, before, strict=True):
-                weight -= _along(weight - old, directions)
+        for (weight, directions), old in zip(self._pairs, before, strict=True):
+            weight.data -= _along(weight.data - old, directions)
 
 
 def main_directions(
