@@ -12,6 +12,7 @@ from pathlib import Path
 
 from arms import GYM, MODEL, Arm, gain, gain_text, gym_tasks, percent
 
+from prime_archive.suites import load_suite
 from prime_archive.tasks import Task
 
 DAYS = 5
@@ -19,6 +20,8 @@ SEALED = 12  # tasks of each dataset
 VALIDATION = 2
 RETRIES = 4
 NIGHTS = ("evolve", 150), ("train", 1200)  # with their rollouts
+PRACTISED = "arithmetic", "reversal"  # the families of `basics` that resemble a dataset
+EVERYDAY = 80  # tasks
 
 
 def share(tasks: list[Task], split: str, start: int, count: int) -> list[Task]:
@@ -50,7 +53,17 @@ def main(options: argparse.Namespace) -> bool:
             scores = arm.test(f"after-night-{number}", held_out)
         cells = f"`prime {job}`", percent(scores), gain_text(skills, scores), night["verdict"]
         print(f"| {' | '.join(cells)} |", flush=True)
+    _print_everyday(arm)
     return gain(skills, scores)[1] > 0
+
+
+def _print_everyday(arm: Arm) -> None:
+    """Compare the root with the active variant, on new tasks of kinds that were not practised."""
+    tasks = [x for x in load_suite("basics:week").tasks if x.family not in PRACTISED][:EVERYDAY]
+    suite = arm.suite("everyday", [dataclasses.replace(x, split="test") for x in tasks])
+    before, after = arm.test("root", suite, "--variant=root"), arm.test("active", suite)
+    change = f"{percent(before)} before, {percent(after)} after, {gain_text(before, after)}"
+    print(f"On {len(before)} everyday tasks: {change}.")
 
 
 if __name__ == "__main__":
