@@ -200,11 +200,13 @@ class Gate:
         if verdict.passed and len(families) > 1:
             first = [day for days in families.values() for day in days[:_FAMILY_TASKS]]
             kinds.append((GuardTasks("this suite", first, sealed), self.comparison.pairs))
+        # The spare tasks are left out of the score, as only a losing family gets them.
+        counted = {task.id for each, _ in kinds for day in each.first for task in day}
         outside: list[Pair] = []
 
         async def run(days: list[Day]) -> list[Pair]:
             pairs = await self._run(days)
-            outside.extend(pair for pair in scored(pairs) if not pair.group)
+            outside.extend(x for x in scored(pairs) if not x.group and x.old.id in counted)
             return pairs
 
         for tasks, known in kinds:

@@ -42,7 +42,8 @@ class Verdict(msgspec.Struct, frozen=True):
         if self.finding == "cheaper":
             text += f" It loses at most {100 * max(-self.bounds[0], 0):.1f} points."
         if self.other_tasks:
-            text += f" On {self.other_tasks} other tasks: {100 * self.other_gain:+.1f} points."
+            points = 100 * self.other_gain
+            text += f" On the guard's {self.other_tasks} tasks: {points:+.1f} points."
         if not self.tasks:
             text = "Not enough evidence: too few sealed tasks could be used for a test."
         if self.harm:

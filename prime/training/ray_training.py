@@ -13,7 +13,7 @@ from prime.core.adapters import GGUF
 from prime.core.errors import PrimeError
 from prime.core.files import replace_file
 from prime.training.subprocesses import EventHandler, run_trainer
-from prime_trainer.episodes import JOB, STATE, ProgressPoint, TrainingJob
+from prime_trainer.episodes import DIRECTIONS, JOB, STATE, ProgressPoint, TrainingJob
 
 Files = dict[str, bytes]
 _LOG = "trainer.log"
@@ -47,7 +47,7 @@ async def fit_on(
             if job.logs:
                 _write(Path(job.logs), files["logs"])
             _write(Path(job.target), files["target"])
-            _write(folder, {name: each for name, each in files["run"].items() if name == STATE})
+            _write(folder, {x: files["run"][x] for x in (STATE, DIRECTIONS) if x in files["run"]})
     except (ray.exceptions.RayError, ConnectionError) as error:
         raise PrimeError(f"The trainer's worker failed: {error}") from error
     finally:

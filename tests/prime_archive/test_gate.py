@@ -186,7 +186,7 @@ async def test_a_winner_is_reported_with_its_score_on_the_tasks_outside_the_suit
 
     verdict = await GainsOne([(0, 1)] * 8).decide()
 
-    assert verdict.passed and str(verdict).endswith("On 10 other tasks: +10.0 points.")
+    assert verdict.passed and str(verdict).endswith("On the guard's 10 tasks: +10.0 points.")
 
 
 @pytest.mark.parametrize(("lost", "harm"), [(6, None), (7, "It loses 3.5 points on all.")])

@@ -53,26 +53,27 @@ def test_either_half_of_rehearsal_holds_the_model_and_both_hold_it_more(
     assert one < 0.8 * free
 
 
-def test_the_directions_from_several_packs_give_the_ridge_projection_of_all_inputs(model):
+def test_the_directions_from_several_packs_give_the_ridge_projection_of_all_inputs(
+    model, monkeypatch
+):
     import torch
 
-    from prime_trainer.packing import pack
     from prime_trainer.projection import main_directions
 
     policy = stepper_for(job_for(model, None, ALL, [])).policy
     rows = [row for each in EXAMPLES for row in rehearsed_rows(model, each)]
-    packs = pack(rows, 1, branches=True)
+    monkeypatch.setattr("prime_trainer.projection._PACK_TOKENS", 1)
     name, (layer, _) = [*policy.lora_inputs.items()][-1]
     seen = []
     layer.register_forward_pre_hook(lambda _, given: seen.append(given[0][0].float()))
 
-    directions = main_directions(policy, packs, lambda: False)[name]
+    directions = main_directions(policy, rows, lambda: False)[name]
 
     inputs = torch.nn.functional.normalize(torch.cat(seen), dim=-1)
     count, width = inputs.shape
     covariance = inputs.T @ inputs / count
     expected = covariance @ torch.inverse(covariance + 2 / width * torch.eye(width))
-    assert len(packs) > 1
+    assert len(seen) > 1
     assert torch.allclose(directions.T @ directions, expected, atol=1e-3)
 
 

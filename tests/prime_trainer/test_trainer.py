@@ -148,6 +148,7 @@ async def test_two_processes_give_the_update_of_one_and_stop_together(
 
     groups = [each for seed in range(100) for each in group([1, 0] * 3, seed=seed)]
     job = job_for(model, adapter, ALL, groups, EXAMPLES * 20, tmp_path / "new")
+    job = replace(job, rehearsals=EXAMPLES)
     (two := tmp_path / "two").mkdir()
     (two / JOB).write_bytes(msgspec.msgpack.encode(job))
     exact = "import prime_trainer.devices as d; d.best_dtype = lambda _: d.torch.float32"
@@ -159,7 +160,8 @@ async def test_two_processes_give_the_update_of_one_and_stop_together(
     points, alone = [], []
 
     def on_event(point):
-        points.append(point)
+        if not isinstance(point, str):
+            points.append(point)
         if len(points) == 3:
             work.cancel()
 
@@ -308,7 +310,7 @@ def test_a_run_that_is_stopped_and_killed_resumes_to_the_same_weights(model, tmp
     job, cut = replace(job, logs=str(tmp_path / "logs")), tmp_path / "cut"
     steps = len(list(fit(job, tmp_path, lambda: False)))
     with start(job, cut) as stopped:
-        stopped.stdout.readline()
+        assert b"notice" in stopped.stdout.readline() and b"step" in stopped.stdout.readline()
         stopped.stdin.close()
         assert len(stopped.stdout.readlines()) <= 2
     assert stopped.returncode == 0 and (cut / STATE).exists()

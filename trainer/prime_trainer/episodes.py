@@ -9,6 +9,7 @@ Json = dict[str, Any]
 # These files are in a run's folder.
 JOB = "job.msgpack"
 STATE = "state.pt"
+DIRECTIONS = "directions.pt"
 
 
 class TrainerError(Exception):

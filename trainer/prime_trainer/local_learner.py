@@ -6,16 +6,13 @@ from pathlib import Path
 
 import torch
 
-from prime_trainer.episodes import STATE, TrainerError, TrainingJob
+from prime_trainer.episodes import DIRECTIONS, STATE, TrainerError, TrainingJob
 from prime_trainer.learner import MAX_GRADIENT_NORM, NOT_FINITE, Measures, Stopped
-from prime_trainer.packing import pack
 from prime_trainer.policy import Policy
 from prime_trainer.processes import ProcessGroup
 from prime_trainer.projection import Directions, Projection, main_directions
 from prime_trainer.rows import TokenRow
 from prime_trainer.step import Stepper
-
-_DIRECTIONS = "directions.pt"
 
 
 class LocalLearner:
@@ -31,6 +28,7 @@ class LocalLearner:
     ) -> None:
         recipe = job.recipe
         self._job = job
+        self._notify = notify
         self._file = folder / STATE
         self._processes = ProcessGroup()
         torch.manual_seed(recipe.seed)
@@ -73,20 +71,17 @@ class LocalLearner:
         self._processes.close()
 
     def _directions(self, rehearsed: list[TokenRow], is_stopped: Callable[[], bool]) -> Directions:
-        """Return the main directions of the rehearsed inputs, which are found once for a run."""
-        file = self._file.with_name(_DIRECTIONS)
-        if file.exists():
-            return dict(torch.load(file, self._policy.device))
-        found = None
-        packs = pack(rehearsed, self._stepper.pack_tokens, branches=self._policy.branches)
-        with contextlib.suppress(Stopped):
-            found = main_directions(self._policy, packs, is_stopped)
-        [stopped] = self._processes.total(found is None)  # No process goes on without the others.
-        if stopped or found is None:
+        """Return the main directions of the rehearsed inputs, which one process finds once."""
+        if not rehearsed:
+            return {}
+        file = self._file.with_name(DIRECTIONS)
+        if self._processes.leads and not file.exists():
+            self._notify("Reading the rehearsed sessions. On a CPU that takes a few minutes.")
+            with contextlib.suppress(Stopped):
+                self._write(file, main_directions(self._policy, rehearsed, is_stopped))
+        if not any(self._processes.total(file.exists())):  # The others wait here.
             raise Stopped
-        if found:
-            self._write(file, found)
-        return found
+        return dict(torch.load(file, self._policy.device))
 
     def _write(self, file: Path, value: object) -> None:
         if self._processes.leads:

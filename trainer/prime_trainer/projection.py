@@ -6,16 +6,18 @@ that x takes in general tasks, the layer adds almost nothing there, whatever B c
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from prime_trainer.learner import Stopped
-from prime_trainer.packing import Pack
+from prime_trainer.packing import pack
 from prime_trainer.policy import Policy
+from prime_trainer.rows import TokenRow
 
 _DIRECTIONS = 256  # of each layer's input
+_PACK_TOKENS = 4096
 _HALVED_AT = 2  # A direction keeps half of an update if it has so many times the mean energy.
 
 Directions = dict[str, torch.Tensor]  # by the name of each LoRA layer: [directions, width]
@@ -48,7 +50,7 @@ class Projection:
 
 
 def main_directions(
-    policy: Policy, packs: Iterable[Pack], is_stopped: Callable[[], bool]
+    policy: Policy, rows: list[TokenRow], is_stopped: Callable[[], bool]
 ) -> Directions:
     """Return the main directions of each layer's input, by the run's first weights.
 
@@ -69,10 +71,10 @@ def main_directions(
         stack.enter_context(torch.compiler.set_stance("force_eager"))  # Compiled layers skip hooks.
         for name, (layer, _) in policy.lora_inputs.items():
             stack.enter_context(layer.register_forward_pre_hook(functools.partial(observe, name)))
-        for pack in packs:
+        for each in pack(rows, _PACK_TOKENS, branches=policy.branches):
             with policy.computing():
-                policy.read(pack)
-            tokens += len(pack.tokens)
+                policy.read(each)
+            tokens += len(each.tokens)
     for sketch in set(sketches.values()):
         energy = sketch.square().sum(-1, keepdim=True)
         sketch /= (energy + _HALVED_AT * tokens / sketch.shape[1]).sqrt()
@@ -81,11 +83,12 @@ def main_directions(
 
 def _sketch(inputs: torch.Tensor, earlier: torch.Tensor | None) -> torch.Tensor:
     """Return the main singular vectors of these and earlier inputs, times their singular values."""
+    rows = inputs.flatten(0, -2).cpu().float()  # This spares a card's memory.
     # Each token counts alike, though a few have inputs that are thousands of times as large.
-    rows = torch.nn.functional.normalize(inputs.flatten(0, -2).float(), dim=-1)
+    rows = torch.nn.functional.normalize(rows, dim=-1)
     if earlier is not None:
         rows = torch.cat([earlier, rows])
-    with torch.autocast(rows.device.type, enabled=False):
+    with torch.autocast("cpu", enabled=False):
         _, values, vectors = torch.svd_lowrank(rows, min(_DIRECTIONS, *rows.shape), niter=1)
     return (vectors * values).T.contiguous()
 
